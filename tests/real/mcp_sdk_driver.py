@@ -1,0 +1,29 @@
+"""Call a stdio server's tools through the official MCP SDK. Runs under the SDK's own Python.
+
+Usage: mcp_sdk_driver.py MODE COMMAND...
+Reads a JSON list of [tool, arguments] from stdin and prints a JSON report.
+"""
+
+import asyncio
+import json
+import sys
+
+from mcp import Client, StdioServerParameters
+
+
+def plain(model):
+    return model.model_dump(mode="json", by_alias=True)
+
+
+async def drive(calls, mode, command, *args):
+    server = StdioServerParameters(command=command, args=list(args))
+    async with Client(server, mode=mode, read_timeout_seconds=30) as client:
+        return {
+            "instructions": client.instructions,
+            "tools": plain(await client.list_tools())["tools"],
+            "results": [plain(await client.call_tool(*call)) for call in calls],
+        }
+
+
+if __name__ == "__main__":
+    json.dump(asyncio.run(drive(json.load(sys.stdin), *sys.argv[1:])), sys.stdout)

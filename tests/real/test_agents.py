@@ -1,0 +1,128 @@
+"""`memo setup`, judged by what each real client then sends to its model and leaves in the memory."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+from agents import AGENTS, User
+from scripted_model import THINKING, ScriptedModel
+
+AWKWARD = "it's $212, run `x`"
+QUESTION = "Which port does the Zanzibar billing gateway listen on?"
+ANSWER = "The Zanzibar billing gateway listens on port 48213."
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)
+
+
+@pytest.fixture(params=AGENTS, ids=lambda agent: agent.name)
+def agent(request, user):
+    with ScriptedModel() as model:
+        yield request.param(user, model)
+
+
+def import_notes(user, count):
+    # Several bytes to a character, because hosts differ in which of the two they count.
+    text = (
+        "2026-06-01 Crate {} left the café in Łódź for 東京 by rail, sealed, weighed and signed for twice.\n"
+    )
+    user.memo("import", "-", stdin="".join(map(text.format, range(count))))
+
+
+def texts(rows):
+    return [row["text"] for row in rows]
+
+
+def test_a_wake_near_the_size_cap_reaches_the_model_whole(user, agent):
+    import_notes(user, 200)
+    agent.setup()
+    request = agent.ask("Good morning.")
+
+    wake = re.search(r"#0\b[^\n]*Crate.*?You are awake\.", request, re.S)[0]
+    spans = re.findall(r"^#(\d+)(?:-(\d+))? ", wake, re.M)
+    assert {n for lo, hi in spans for n in range(int(lo), int(hi or lo) + 1)} == set(range(200))
+    assert "truncated" not in wake
+    assert 7500 < len(wake.encode()) <= 10000
+    assert request.count(wake) == 1
+    assert f"{user.launcher} note" in request
+
+
+def test_the_agent_may_note_and_nap_under_default_permissions(user, agent):
+    import_notes(user, 8)
+    (due,) = json.loads(user.memo("nap", "--json"))["due"]
+    agent.setup()
+    # shlex.quote writes an apostrophe as '"'"'. Codex's rules do not match the backslash spelling.
+    request = agent.ask(
+        "Remember the price.",
+        agent.shell(f"{user.launcher} note {shlex.quote(AWKWARD)}"),
+        agent.shell(f"{user.launcher} nap {due['id']} 'Eight crates went by rail.'"),
+    )
+
+    assert "Saved as #8." in request
+    assert texts(user.stored("note"))[8:] == [AWKWARD]
+    assert json.loads(user.memo("nap", "--json"))["due"] == []
+
+
+def test_a_turn_is_captured_once_and_only_its_visible_text(user, agent):
+    import_notes(user, 3)
+    agent.setup("--capture")
+    agent.ask(QUESTION, agent.shell(f"{user.launcher} recall Crate"), answer=ANSWER)
+
+    turns = user.stored("turn")
+    assert [turn["role"] for turn in turns] == ["user", "tool", "assistant"]
+    question, trace, answer = texts(turns)
+    assert (question, answer) == (QUESTION, ANSWER)
+    assert "recall Crate" in trace
+    assert "by rail" not in trace and THINKING not in trace
+
+    user.memo("backfill", agent.name)
+    assert user.stored("turn") == turns
+
+
+def test_a_resumed_conversation_keeps_its_history_and_is_not_captured_again(user, agent):
+    agent.setup("--capture")
+    agent.ask(QUESTION, answer=ANSWER)
+    request = agent.ask("Thank you.", answer="Any time.", resume=True)
+
+    assert QUESTION in request and "You are awake." in request
+    assert texts(user.stored("turn")) == [QUESTION, ANSWER, "Thank you.", "Any time."]
+
+
+def test_backfill_reads_a_conversation_from_before_setup(user, agent):
+    agent.ask(QUESTION, answer=ANSWER)
+    user.memo("backfill", agent.name)
+    assert texts(user.stored("turn")) == [QUESTION, ANSWER]
+
+
+def test_another_host_recalls_the_turn(user, agent):
+    other = AGENTS[AGENTS.index(type(agent)) - 1](user, agent.model)
+    import_notes(user, 40)
+    agent.setup("--capture")
+    other.setup()
+    agent.ask(QUESTION, answer=ANSWER)
+    assert ANSWER in other.ask("Remind me of the port of the Zanzibar billing gateway.")
+
+
+def test_the_model_may_call_the_note_tool_without_approval(user, agent):
+    agent.setup("--mcp")
+    assert "Saved as #0." in agent.ask("Remember the price.", agent.mcp("note", text=AWKWARD))
+    assert texts(user.stored("note")) == [AWKWARD]
+
+
+def test_remove_restores_the_files(user, agent):
+    before = user.files()
+    agent.setup("--capture", "--mcp")
+    assert user.files() != before
+    agent.setup("--remove")
+    assert user.files() == before
+
+
+def test_a_deleted_memo_does_not_block_a_turn(user, agent):
+    agent.setup("--capture", "--mcp")
+    shutil.rmtree(user.launcher.parent)
+    assert QUESTION in agent.ask(QUESTION)
+    assert len(agent.model.requests) == 1  # a failing turn-end hook makes some hosts ask again

@@ -1,0 +1,58 @@
+"""`memo mcp`, driven by the official SDK's client, which validates every reply against the protocol."""
+
+import json
+from pathlib import Path
+
+import pytest
+from agents import TOOLS, User
+
+DRIVER = [TOOLS / "mcp-sdk/bin/python", Path(__file__).with_name("mcp_sdk_driver.py")]
+
+# One conversation: a tool, its arguments, and what the reply has to hold.
+TOUR = [
+    *[("note", {"text": f"Crate {n} went to Łódź."}, f"Saved as #{n}.") for n in range(8)],
+    ("nap", {}, "0-7@"),
+    ("nap", {"summaries": [{"id": "0-7", "text": "Eight crates were shipped."}]}, ""),
+    ("zoom", {"id": "0-7"}, "Crate 5 went to Łódź."),
+    ("forget", {"id": "0-7"}, ""),
+    ("nap", {}, "0-7@"),
+    ("note", {"text": "Crate 3 went to Porto.", "replaces": "3"}, "Saved as #8."),
+    ("note", {"text": "The dock is shut this week.", "expires": "7d"}, "Saved as #9."),
+    ("note", {"text": "Ada prefers tabs.", "global": True, "pin": True}, "Saved as #g0."),
+    ("recall", {"regex": "p.rto"}, "Crate 3 went to Porto."),
+    ("search", {"words": "who prefers tabs?", "limit": 1}, "Ada prefers tabs."),
+    ("timeline", {"when": "today"}, "The dock is shut this week."),
+    ("wake", {}, "You are awake."),
+    ("status", {}, "notes"),
+]
+
+
+@pytest.fixture(params=["auto", "legacy"])
+def connect(request, tmp_path):
+    """Makes calls in one connection, opened by discovery (auto) or by the older handshake (legacy)."""
+    user = User(tmp_path)
+    command = [*DRIVER, request.param, user.launcher, "mcp"]
+    return lambda *calls: json.loads(user.run(*command, stdin=json.dumps(calls)))
+
+
+def test_every_tool_works(connect):
+    report = connect(*[(tool, arguments) for tool, arguments, _ in TOUR])
+    assert {tool["name"] for tool in report["tools"]} == {tool for tool, _, _ in TOUR}
+    for (tool, _, expected), result in zip(TOUR, report["results"]):
+        text = result["content"][0]["text"]
+        assert not result["isError"] and expected in text, f"{tool}: {text}"
+        assert ".memo/memo nap" not in text, "a reply names tools, not shell commands"
+
+
+def test_the_server_explains_itself_and_needs_no_approval(connect):
+    report = connect()
+    assert "wake" in report["instructions"]
+    for tool in report["tools"]:
+        hints = tool["annotations"]
+        assert tool["description"]
+        assert hints["readOnlyHint"] or (hints["destructiveHint"], hints["openWorldHint"]) == (False, False)
+
+
+def test_a_failed_call_is_reported_and_the_server_goes_on(connect):
+    report = connect(("zoom", {"id": "99"}), ("recall", {"regex": "("}), ("status", {}))
+    assert [result["isError"] for result in report["results"]] == [True, True, False]
