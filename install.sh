@@ -39,26 +39,33 @@ fetch prompt.md
 "$python" -I "$stage/memo.py" prompt 2>/dev/null | grep -q wake ||
     fail "$source does not hold a working memo. Nothing was changed."
 
-# Python caches the bytecode of what it imports, never of what it runs, so the launcher imports.
+# Python caches the bytecode of what it imports, never of what it runs, so the launcher imports. The
+# everyday commands need only the first part of memo.py, which loads in less than half the time.
+sed '/^# == Dates ==/,$d' "$stage/memo.py" >"$stage/memo_core.py"
 cat >"$stage/memo" <<EOF
 #!/bin/sh
 python=$(quote "$python")
+here=$(quote "$target")
 [ -x "\$python" ] || python=\$(command -v python3 || command -pv python3) || {
     echo "memo: Python is gone. Install Python 3.9 or newer." >&2
     exit 1
 }
-exec "\$python" -I -S -c 'import sys
-sys.path.append(sys.argv.pop(1))
-sys.argv[0] = sys.path[-1] + "/memo"
-import memo
-memo.main()' $(quote "$target") "\$@"
+module=memo
+case \${1:-} in wake | note | nap | zoom | forget | pin | unpin)
+    [ "\$here/memo.py" -nt "\$here/memo_core.py" ] || module=memo_core
+esac
+exec "\$python" -I -S -c "import sys
+sys.path.insert(0, sys.argv.pop(1))
+sys.argv[0] = sys.path[0] + '/memo'
+import \$module
+\$module.main()" "\$here" "\$@"
 EOF
 chmod 700 "$stage/memo"
 
 # Each rename is atomic, so a running agent sees the old memo or the new one.
-for file in prompt.md memo.py memo; do
+for file in prompt.md memo.py memo_core.py memo; do
     mv -f "$stage/$file" "$target/$file"
 done
-"$python" -I -m py_compile "$target/memo.py"
+"$python" -I -m py_compile "$target/memo.py" "$target/memo_core.py"
 
 "$target/memo" init

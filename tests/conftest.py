@@ -5,6 +5,9 @@ import socket
 from pathlib import Path
 
 import pytest
+from support import Machine, install
+
+pytest.register_assert_rewrite("provider_contract")
 
 REAL = Path(__file__).parent / "real"
 
@@ -39,3 +42,20 @@ def private_home(tmp_path, monkeypatch):
                 monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "no-home"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def launcher(tmp_path_factory):
+    return install(tmp_path_factory.mktemp("installed"))
+
+
+@pytest.fixture
+def machine(tmp_path, launcher):
+    """Makes machines: `machine("laptop", memory=folder)`."""
+    return lambda name, **options: Machine(tmp_path / name, launcher, **options)
+
+
+@pytest.fixture
+def m(machine):
+    """One machine with an empty memory."""
+    return machine("home")

@@ -189,9 +189,7 @@ class Mem0Cloud(Store):
 
     def search(self, query, filters, top_k=10, threshold=0.1):
         require(query.strip() and 1 <= top_k <= 1000, "bad query or top_k")
-        return 200, {
-            "results": [hit for hit in self.hits(query, filters) if hit["score"] >= threshold][:top_k]
-        }
+        return 200, {"results": [hit for hit in self.hits(query, filters) if hit["score"] >= threshold][:top_k]}
 
     def list(self, filters, page=1, page_size=100):
         hits, size = self.hits("", filters), int(page_size)

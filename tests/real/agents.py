@@ -186,9 +186,7 @@ class OpenCode(Agent):
         },
         # Without these two, any plugin makes it wait two minutes for a package that it cannot download.
         ".config/opencode/node_modules/.keep": "",
-        ".config/opencode/package-lock.json": {
-            "packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}
-        },
+        ".config/opencode/package-lock.json": {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}},
     }
 
 

@@ -21,10 +21,7 @@ class Call(NamedTuple):
 def anthropic(step, id):
     usage = {"input_tokens": 10, "output_tokens": 10}
     message = {"id": f"msg_{id}", "type": "message", "role": "assistant", "model": "m", "content": []}
-    thinking = [
-        {"type": "thinking_delta", "thinking": THINKING},
-        {"type": "signature_delta", "signature": id},
-    ]
+    thinking = [{"type": "thinking_delta", "thinking": THINKING}, {"type": "signature_delta", "signature": id}]
     if isinstance(step, Call):
         stop, block = "tool_use", {"type": "tool_use", "id": f"toolu_{id}", "name": step.name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(step.arguments)}
@@ -44,11 +41,7 @@ def anthropic(step, id):
 
 def responses(step, id):
     usage = {"input_tokens": 10, "output_tokens": 10, "total_tokens": 20}
-    thinking = {
-        "type": "reasoning",
-        "id": f"rs_{id}",
-        "summary": [{"type": "summary_text", "text": THINKING}],
-    }
+    thinking = {"type": "reasoning", "id": f"rs_{id}", "summary": [{"type": "summary_text", "text": THINKING}]}
     if isinstance(step, Call):
         item = {"type": "function_call", "call_id": id, **step._asdict()}
         item["arguments"] = json.dumps(step.arguments)

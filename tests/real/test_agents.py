@@ -27,9 +27,7 @@ def agent(request, user):
 
 def import_notes(user, count):
     # Several bytes to a character, because hosts differ in which of the two they count.
-    text = (
-        "2026-06-01 Crate {} left the café in Łódź for 東京 by rail, sealed, weighed and signed for twice.\n"
-    )
+    text = "2026-06-01 Crate {} left the café in Łódź for 東京 by rail, sealed, weighed and signed for twice.\n"
     user.memo("import", "-", stdin="".join(map(text.format, range(count))))
 
 
