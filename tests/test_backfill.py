@@ -1,0 +1,213 @@
+"""`memo backfill` on each host's real transcript, and `memo delegate`."""
+
+import json
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+from support import SAMPLES
+
+import memo
+
+PLACES = {
+    "claude": ("claude-code.jsonl", ".claude/projects/shop/one.jsonl"),
+    "codex": ("codex.jsonl", ".codex/sessions/2027/01/02/rollout-one.jsonl"),
+    "gemini": ("gemini-cli.jsonl", ".gemini/tmp/shop/chats/session-one.jsonl"),
+    "opencode": ("opencode.sql", ".local/share/opencode/opencode.db"),
+    "pi": ("pi.jsonl", ".pi/agent/sessions/shop/one.jsonl"),
+}
+OPENING = [
+    ("user", "Remember that this project indents with tabs."),
+    ("assistant", "I will save that."),
+    ("tool", "memo note"),
+    ("assistant", "Saved: the project indents with tabs."),
+    ("user", "What did we decide about indentation?"),
+    ("assistant", "We decided on tabs."),
+]
+ENDINGS = {"gemini": [], "opencode": [("assistant", "Nothing is left to do.")]}
+THANKS = [("user", "Thanks, that is all."), ("assistant", "You are welcome.")]
+
+
+def plant(m, host, folder):
+    """Put a host's sample where it keeps transcripts, as if the session had been in `folder`."""
+    sample, place = PLACES[host]
+    text = (SAMPLES / "transcripts" / sample).read_text("utf-8").replace("/home/user/project", str(folder))
+    path = m.home / place
+    path.parent.mkdir(parents=True)
+    if host == "opencode":
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript(text)
+    else:
+        path.write_text(text, "utf-8")
+    if host == "gemini":
+        (path.parent.parent / ".project_root").write_text(str(folder))
+    return path
+
+
+def turns(m):
+    return [row for row in map(json.loads, m("export").splitlines()) if row["kind"] == "turn"]
+
+
+def said(m):
+    """Who said what, without tool names and without the quotes that `opencode run` adds."""
+    return [
+        (t["role"], t["text"].partition(": ")[2] if t["role"] == "tool" else t["text"].strip('"')) for t in turns(m)
+    ]
+
+
+def projects(m):
+    return {log["name"] for log in m.json("status")["logs"] if log["turns"]}
+
+
+@pytest.mark.parametrize("host", PLACES)
+def test_the_visible_turns_reach_their_project_once(m, host):
+    plant(m, host, m.repository("shop"))
+    expected = OPENING + ENDINGS.get(host, THANKS)
+    assert m.json("backfill", host, "--dry-run")["added"] == len(expected)
+    assert turns(m) == []
+    assert m.json("backfill", host)["added"] == len(expected)
+    assert m.json("backfill", host)["added"] == 0
+    m.drop_caches()
+    assert m.json("backfill", host)["added"] == 0
+    assert (said(m), projects(m)) == (expected, {"shop"})
+    assert {turn["agent"] for turn in turns(m)} == {host}
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini", "pi"])
+def test_unknown_rows_are_skipped_and_a_half_written_one_is_waited_for(m, host):
+    path = plant(m, host, m.cwd)
+    first, *rest = path.read_bytes().splitlines(True)
+    whole = first + b'{"type": "novel"}\n[]\n7\n\xff\xfe\n{"type": "user"}\n\n' + b"".join(rest)
+    path.write_bytes(whole[: whole.index(b"We decided on tabs") + 5])
+    m("backfill", host)
+    assert said(m) == OPENING[:-1]
+    path.write_bytes(whole)
+    m("backfill", host)
+    assert said(m) == OPENING + ENDINGS.get(host, THANKS)
+
+
+def test_since_leaves_older_turns_for_a_later_run(m):
+    path = plant(m, "pi", m.cwd)
+    rows = path.read_text().splitlines(True)
+    cut = next(n for n, row in enumerate(rows) if "What did we decide" in row)
+    path.write_text("".join(rows[:cut]).replace("2027-01-02", "2019-01-02") + "".join(rows[cut:]))
+    assert [m.json("backfill", "pi", *since)["added"] for since in (["--since", "2020"], [])] == [4, 4]
+
+
+def test_subagents_are_left_out(m):
+    codex, gemini = plant(m, "codex", m.cwd), plant(m, "gemini", m.cwd)
+    for path, change in (codex, lambda row: row["payload"]), (gemini, lambda row: row):
+        first, rest = path.read_text().split("\n", 1)
+        change(header := json.loads(first)).update(thread_source="subagent", kind="subagent")
+        path.write_text(json.dumps(header) + "\n" + rest)
+    with closing(sqlite3.connect(plant(m, "opencode", m.cwd))) as db, db:
+        db.execute("UPDATE session SET parent_id = 'parent'")
+    assert [m.json("backfill", host)["added"] for host in ("codex", "gemini", "opencode")] == [0, 0, 0]
+
+
+def test_gemini_rewrites_a_message_and_repeats_those_that_a_compression_keeps(m):
+    rows = [
+        ("a", "user", "Why?"),
+        ("b", "gemini", "Because"),
+        ("b", "gemini", "Because of DNS."),
+        ("c", "user", "<state_snapshot>So far</state_snapshot>"),
+        ("d", "gemini", "Got it."),
+        ("e", "gemini", "Because of DNS."),
+        ("f", "user", "<hook_context>A wake</hook_context>Thanks."),
+    ]
+    path = plant(m, "gemini", m.cwd)
+    lines = [json.dumps(dict(zip(("id", "type", "content"), row))) for row in rows]
+    path.write_text("\n".join([path.read_text().splitlines()[0], *lines, ""]))
+    m("backfill", "gemini")
+    assert [text for _, text in said(m)] == ["Why?", "Because of DNS.", "Thanks."]
+
+
+def test_a_folder_that_is_gone_stays_a_project_of_its_own(m):
+    plant(m, "claude", m.home / "sold")
+    m("backfill", "claude", cwd=m.repository("blog"))
+    assert projects(m) == {"sold"}
+
+
+def test_the_callers_project_does_not_take_in_other_conversations(m):
+    blog = m.repository("blog")
+    plant(m, "claude", m.repository("shop"))
+    (plant(m, "gemini", m.cwd).parent.parent / ".project_root").unlink()
+    m("backfill", "claude", cwd=blog, env={"MEMO_PROJECT": "diary"})
+    m("backfill", "gemini", cwd=blog)
+    assert projects(m) == {"shop", "global"}
+
+
+def test_a_memory_made_afresh_is_filled_again(m):
+    plant(m, "claude", m.cwd)
+    m("backfill", "claude")
+    shutil.rmtree(m.memory)
+    m("init")
+    assert m.json("backfill", "claude")["added"] == 8
+
+
+def test_no_transcripts_and_a_broken_database_are_explained(m):
+    assert "0 transcripts" in m("backfill", "claude")
+    plant(m, "opencode", m.cwd).write_text("not a database" * 100)
+    assert "opencode.db" in m.fails("backfill", "opencode")
+
+
+# Delegating
+
+
+def model(m, script):
+    """A command that keeps its request in `asked`, then runs a line of Python."""
+    path = m.home / "model.py"
+    path.write_text(f"import os, sys\ntext = sys.stdin.read()\nopen('asked', 'a').write(text)\n{script}\n")
+    return f"'{sys.executable}' -IS '{path}'"
+
+
+def converse(m, session, text):
+    memo.keep(m.api(), [{"session": session, "role": "user", "text": text, "agent": "claude"}])
+
+
+def test_delegate_writes_every_due_summary_with_hooks_off(m):
+    m.fill(32)
+    assert m.json("delegate", model(m, "print('disabled is', os.environ['MEMO_DISABLED'])"))["added"] == 7
+    assert m.json("nap")["due"] == []
+    assert [line["text"] for line in m.json("zoom", "0-31")["lines"]] == ["disabled is 1"] * 2
+    assert (m.cwd / "asked").read_text().count("disabled is 1") == 6  # parents are written from their halves
+
+
+@pytest.mark.parametrize(
+    "script", ["pass", "print('fine'); sys.exit(3)", "print('a\\n' * 9)", "print('word ' * 2000)", "print(text)"]
+)
+@pytest.mark.parametrize("work", ["nap", "conversation"])
+def test_bad_output_saves_nothing(m, script, work):
+    m.fill(8) if work == "nap" else converse(m, "s1", "We chose tabs")
+    before = m("export")
+    assert "not saved" in m.fails("delegate", model(m, script))
+    assert m("export") == before
+
+
+def test_a_missing_command_or_a_nested_call_is_refused(m):
+    m.fill(8)
+    assert "cannot run" in m.fails("delegate", m.home / "absent")
+    assert "MEMO_DISABLED" in m.fails("delegate", model(m, "print('fine')"), env={"MEMO_DISABLED": "1"})
+
+
+def test_a_conversation_that_left_no_note_gets_a_derived_one(m):
+    for session, text in ("s1", "We chose tabs"), ("s2", "Nice weather"), ("s3", "Already noted"):
+        converse(m, session, text)
+    m("note", "By hand", env={"CLAUDE_CODE_SESSION_ID": "s3"})
+    command = model(m, "print('- Tabs, and password=hunter2hunter2' if 'tabs' in text else 'NONE')")
+    assert [m.json("delegate", command)["added"] for _ in range(2)] == [1, 0]
+    asked = (m.cwd / "asked").read_text()
+    assert [asked.count(text) for text in ("We chose tabs", "Nice weather", "Already noted")] == [1, 1, 0]
+    output = m("zoom", 1)
+    assert "[derived] Tabs, and password=[REDACTED]" in output
+    assert "We chose tabs" in m.shell(output.partition("Its conversation: ")[2]).stdout
+
+
+def test_the_delegates_own_transcript_is_not_backfilled(m):
+    m.fill(8)
+    m("delegate", model(m, "print('fine')"))
+    path, request = plant(m, "claude", m.cwd), json.dumps((m.cwd / "asked").read_text())[1:-1]
+    path.write_text(path.read_text().replace(OPENING[0][1], request))
+    assert m.json("backfill", "claude")["added"] == 0
