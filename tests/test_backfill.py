@@ -66,7 +66,7 @@ def test_the_visible_turns_reach_their_project_once(m, host):
     plant(m, host, m.repository("shop"))
     expected = OPENING + ENDINGS.get(host, THANKS)
     assert m.json("backfill", host, "--dry-run")["added"] == len(expected)
-    assert turns(m) == []
+    assert projects(m) == set()
     assert m.json("backfill", host)["added"] == len(expected)
     assert m.json("backfill", host)["added"] == 0
     m.drop_caches()

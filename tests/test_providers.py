@@ -241,6 +241,13 @@ def test_a_copy_that_could_not_be_deleted_is_not_served(m, server):
     assert found(m, "walrus") == [("local", "It eats clams"), ("local", "The walrus eats fish")]
 
 
+def test_a_damaged_ledger_is_named_and_stops_nothing_else(m, server):
+    add(m, server)
+    (ledger,) = m.state.rglob("team.db")
+    ledger.write_text("not a database" * 100)
+    assert "team.db" in m("status")
+
+
 # Searches
 
 
@@ -270,6 +277,14 @@ def test_a_threshold_and_the_filters_apply_to_remote_hits(m, server):
     add(m, server, "threshold=0.9")
     assert found(m, "walrus tusk") == [("team", "walrus tusk")]
     assert found(m, "walrus tusk", "--until", "2025") == found(m, "walrus tusk", "--role", "user") == []
+
+
+def test_a_setting_spoilt_by_hand_is_named(m, server):
+    add(m, server)
+    settings = m.home / ".memo/settings"
+    settings.write_text(settings.read_text().replace("timeout = 30", "timeout = soon"))
+    done = m.run("search", "walrus")
+    assert "timeout" in done.stdout + done.stderr
 
 
 def test_a_required_provider_fails_a_search_but_never_a_hook(m, start):
