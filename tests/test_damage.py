@@ -90,6 +90,11 @@ def flip_text(line):
     return flip(max(line.find(b"port"), 0) + 1)(line)
 
 
+def swap(data):
+    first, second, *rest = data.splitlines(True)
+    return b"".join([second, first, *rest])
+
+
 CHANGES = {
     "flip in the first line": on_line(0, flip_text),
     "flip in a middle line": on_line(1, flip_text),
@@ -99,12 +104,13 @@ CHANGES = {
     "flip in the last newline": flip(-1),
     "zeroed line": on_line(1, lambda line: bytes(len(line))),
     "deleted line": on_line(1, lambda line: b""),
+    "swapped lines": swap,
     "CRLF": lambda data: data.replace(b"\n", b"\r\n"),
     "conflict markers": on_line(1, lambda line: b"<<<<<<< HEAD\n" + line + b"=======\n>>>>>>> theirs\n"),
     "squeezed line": on_line(1, lambda line: b" ".join(line.split()) + b"\n"),
 }
 HARMLESS = ("CRLF", "conflict markers")
-TWO_LINES = ("flip in a newline", "zeroed line")
+TWO_LINES = ("flip in a newline", "zeroed line", "swapped lines")
 CASES = [(kind, name) for kind in KINDS for name in CHANGES]
 
 
@@ -295,6 +301,8 @@ def test_a_fuzzed_index_causes_no_traceback(writer):
             data[at] ^= 1 << chance.randrange(8)
         path.write_bytes(data)
         assert served(writer) <= good
+        path.write_bytes(data)
+        assert problems(writer) == ""
 
 
 def test_repair_cures_an_index_that_is_wrong_but_well_formed(writer):

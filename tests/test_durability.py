@@ -394,6 +394,22 @@ def test_parallel_writers_who_nap_are_never_handed_the_same_one(m):
     assert len(naps) + m.pay_naps() == 15
 
 
+def test_a_note_in_the_middle_of_a_nap_is_not_handed_the_same_one(used, monkeypatch):
+    other, replace, handed = used.api(), os.replace, []
+    other.patience = 0
+    import_lines(other, [{"text": f"more {n}"} for n in range(7)])
+
+    def interrupted(old, new):
+        with monkeypatch.context() as patch, suppress(memo.MemoError):
+            patch.setattr(os, "replace", replace)
+            handed.extend(memo.note(other, "in between")["due"])
+        replace(old, new)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    handed.extend(memo.nap(used.api(), [("8-15", "condensed")])["due"])
+    assert sorted(due["id"].partition("@")[0] for due in handed) == ["16-23"]
+
+
 WRITER = """
 import itertools, os, sys, memo
 memory = memo.Memory()
