@@ -73,6 +73,7 @@ NOTE_BYTES = 64 << 10
 TURN_BYTES = 2 << 20
 PIN_BYTES = 2500  # all the pins of one log: two logs' worth is half of the smallest channel
 LOG_NOTES = 1 << 24
+SCAN_LIMIT = 8192  # notes that are quicker read than looked up
 HOOK_BYTES = 10_000  # the least that any host takes whole from a hook
 MCP_BYTES = 19_000  # and from an MCP tool
 GLOBAL = "global"
@@ -240,18 +241,23 @@ KEY_PREFIXES = (
     "ya29.", "GOCSPX-", "hf_", "npm_", "pypi-", "SG.", "gsk_", "xai-", "m0-", "dop_v1_", "shpat_", "lin_api_",
     "AGE-SECRET-KEY-", "eyJ", "hooks.slack.com/services/",
 )  # fmt: skip
-KEY_NAMES = ("password", "passwd", "passphrase", "pwd", "secret", "token", "key")
-KEY_SIGNS = tuple(name + sign for name in KEY_NAMES for sign in ("=", ":", "is"))
+KEY_NAMES = ("password", "passwd", "passphrase", "_pass", "pwd", "secret", "token", "key")
+KEY_SIGNS = tuple(name + sign for name in KEY_NAMES for sign in ("=", ":", "is", "for"))
+KEY_SIGNS += ("--password", "--token", "--api-key")
 PRIVATE_KEY = (
     r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(?:.{0,9000}?-----END [A-Z ]+-----|(?:\s+[\w+/=]{16,})*)"  # noqa: E501
 )
-URL_PASSWORD = r"://[^\s/:@]{0,200}:(?P<value>[^\s/\"']{1,200})@"
+URL_PASSWORD = r"://(?:[^\s/:@?]{0,200}:|(?=[^\s/:@]{20}))(?P<value>[^\s/\"'?]{1,200})@"
 AUTHORIZATION = r"(?i)\b(?:bearer|authorization: *(?:basic|token|api-key)) +(?P<value>[\w.~+/=-]{12,})"
+CURL_USER = r"\bcurl\b.{0,200}? (?:-u|--user) +[\"']?[^\s:]{1,200}:(?P<value>[^\s\"']{4,200})"
 ASSIGNMENT = r"""(?xi)
-    (?P<name> pass(?:word|wd|phrase) | pwd | secret | token | (?-i:_KEY)
+    (?P<name> pass(?:word|wd|phrase) | pwd | (?-i:_PASS) | secret | token | (?-i:_KEY)
         | (?:api|access|secret|private|auth|account|master|signing|encryption|licen[cs]e) [ _-]? key )
-    ["']? (?P<sign> [ ]{0,3} [:=] [ ]{0,3} | [ ]is:?[ ] ) (?P<quote> ["'`]? )
-    (?P<value> (?<=["'`]) [^\n"'`]{4,200} (?=["'`]) | [^\s"'`,;&]* [^\s"'`,;&.)] )"""
+    ["'*]{0,2} (?P<sign> [ ]{0,3} (?:=>|:=|[:=]) (?:\*\*)? [ \t]{0,3} | (?:[ ]for[ ][\w.-]+)? [ ]is:?[ ]
+        | (?:(?<=--password)|(?<=--token)|(?<=--api-key)) [ ] ) (?P<quote> ["'`]? )
+    (?P<value> (?<=["'`]) [^\n"'`]{4,200} (?=["'`]) | (?: [^\s"'`,;&] | [,;&](?!\w+[=:]) )* [^\s"'`,;&.)] )"""
+# A name made of words, such as refresh_token_v2 or AccessTokenProvider. No key looks like that.
+WORDS = r"(?:[A-Z][a-z]{2,}){2,}|(?=.*[-_/.:])(?:(?:[A-Z]?[a-z]{0,14}|[A-Z]{1,14}|v?\d{1,4})(?:[-_/.:]|$))+"
 
 
 def clean(text: str) -> str:
@@ -263,7 +269,7 @@ def clean(text: str) -> str:
     text = re.sub(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))", "", text)
     text = re.sub("\r\n?|[\v\f\x1c-\x1e\x85\u2028\u2029]", "\n", text)
     text = re.sub("[\ud800-\udfff]", "\ufffd", text)
-    return re.sub("[\0-\b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufeff]", "", text)
+    return re.sub("[\0-\b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufeff\U000e0000-\U000e007f]", "", text)
 
 
 def secret_patterns(text: str) -> Iterator[str]:
@@ -280,8 +286,10 @@ def secret_patterns(text: str) -> Iterator[str]:
     lower = text.lower()
     if "bearer " in lower or "authorization:" in lower:
         yield AUTHORIZATION
+    if "curl " in text and "-u" in text:
+        yield CURL_USER
     if "key" in lower or "pass" in lower or "token" in lower or "secret" in lower or "pwd" in lower:
-        squeezed = lower.replace(" ", "").replace('"', "").replace("'", "")
+        squeezed = lower.replace(" ", "").replace('"', "").replace("'", "").replace("*", "")
         if any(sign in squeezed for sign in KEY_SIGNS):
             yield ASSIGNMENT
 
@@ -290,24 +298,31 @@ def is_secret(found: dict[str, str]) -> bool:
     """Tell a secret from the prose, code and placeholders that stand in the same places."""
     import re
 
-    value, name = found.get("value", ""), found.get("name", "").lower()
+    value, name = found.get("value") or found.get("body", ""), found.get("name", "").lower()
+    wordy = len(value) < 60 and re.fullmatch(WORDS, value)
     if "body" in found:
-        return bool(re.search(r"[A-Z]|\d[a-z]", found["body"]) or re.search(r"\d{4}", found["body"]))
-    if re.match(r"[$<{\[(*%/~=]|\.\.|[\w.]+[(\[]|\w+://", value):
+        return not wordy and bool(re.search(r"[A-Z]|\d[a-z]|\d{4}", value))
+    if re.match(r"[$<{\[(*%~=]|/(?![\w+/]{39}$)|/[a-z]+/|\.\.|[\w.]+[(\[]|\w+://", value):
         return False
     if not name:
-        return not value or not re.fullmatch(r"[a-z_-]{12,}|[A-Z_]+|pass(word)?", value)
+        return not value or not (
+            wordy and value.isalpha() or re.fullmatch(r"[a-z_/.-]{12,}|[A-Z_]+|pass(word)?", value)
+        )
     if re.fullmatch(r"[A-Za-z_]+(\.[A-Za-z_]\w*)+|[A-Z]+(_[A-Z0-9]+)+|(?i:true|false|none|null)", value):
         return False
-    if name.startswith("p") and not name.endswith("key"):
+    if name.lstrip("_").startswith("p") and not name.endswith("key"):
         if found["quote"] or found["sign"] == "=":
-            return value.lower() not in KEY_NAMES
+            return not re.fullmatch(r"(?i)([a-z]+_)*(pass(word|wd|phrase)?|pwd?|secret|token|key)", value)
         shortest = 6
+    elif wordy:
+        return False
     else:
         shortest = 8 if name != "_key" else 16
     if re.fullmatch(r"(?i)(argon|base|sha-?|ed|oauth|pbkdf|utf-?|aes-?|[hre]s)\d+[a-z-]*|\d+-?[a-z]+", value):
         return False
-    mixed = re.search(r"\d", value) and re.search(r"\D", value) or re.search(r"([a-z][A-Z].*){5}|\d{6}", value)
+    mixed = (
+        re.search(r"\d", value) and re.search(r"\D", value) or re.search(r"([a-z][A-Z].*){5}|\d{6}|^[a-z]{24}", value)
+    )
     return len(value) >= shortest and " " not in value and bool(mixed)
 
 
@@ -375,6 +390,7 @@ def unescape(text: str) -> str:
 # A cache is only ever a shortcut: one that is missing, stale, damaged or unwritable is worked around.
 
 SEAL = 20
+HEX = b"0123456789abcdef"
 BINARY = getattr(os, "O_BINARY", 0)
 
 
@@ -391,7 +407,7 @@ def unseal(line: bytes) -> bytes | None:
     """The line as it was written, even if its ending has become CRLF; None if it is damaged."""
     if line.endswith(b"\r\n"):
         line = line[:-2] + b"\n"
-    return line if is_sealed(line) else None
+    return line if is_sealed(line) and not line[-19:-10].strip(HEX) else None
 
 
 def fields_of(line: bytes) -> list[str]:
@@ -561,10 +577,10 @@ class File:
 
     def measure(self) -> None:
         stat = os.stat(self.path)
-        self.size, self.stamp = stat.st_size, stat.st_mtime_ns
+        self.size, self.stamp = 0 if stat.st_mode & 0o40000 else stat.st_size, stat.st_mtime_ns  # a folder has no lines
 
     def read(self, offset: int, count: int) -> bytes:
-        return self.reader.read(self.path, offset, count)
+        return self.reader.read(self.path, offset, count) if count else b""
 
     def tail(self, end: int) -> bytes:
         """The seal that ends at an offset: if it is still there, so is what came before."""
@@ -775,6 +791,7 @@ class Memory:
         self.cache = os.path.join(self.root, "state", "cache", checksum(self.folder))
         self.patience = 60.0  # seconds to wait for a lock
         self.tools = False  # whether replies name MCP tools in place of shell commands
+        self.as_text = False  # whether replies will be read as text, and so should have a bound
         self.colour = False  # whether hits say which of their words matched
         self.agent = ""  # the host that is calling, where the environment does not tell
         self.progress: Callable[[str], None] = lambda text: None
@@ -876,7 +893,12 @@ class Memory:
 
     def say(self, name: str, *words: str) -> str:
         """How the reader of a reply should run a command."""
-        return f"the {name} tool {' '.join(words)}".rstrip() if self.tools else command(name, *words)
+        if self.tools:
+            return f"the {name} tool {' '.join(words)}".rstrip()
+        if os.environ.get("GEMINI_CLI") and "host.gemini.wired" in self.settings:
+            # Gemini CLI withdraws its permission from any path that a command's output has spelled.
+            return " ".join(["your memo command with:", name, *map(quote, words)])
+        return command(name, *words)
 
     def lock(self, name: str = "write", wait: float | None = None) -> Lock:
         return Lock(f"{self.state}/{name}.lock", self.patience if wait is None else wait)
@@ -944,8 +966,17 @@ class Memory:
 RECORD = 400
 BODY = 305  # what a record has left for text and attributes
 LINKS = 1 << 48
-NOTE, ADOPT, BLANKED = "n", "a", "e"
+NOTE, ADOPT, UNSURE = "n", "a", "u"  # unsure: imported while notes were missing, so it may repeat one of them
 HOLE, VOID = "?", "-"  # in place of a file: notes that have not arrived, and notes that stand elsewhere
+
+
+def is_record(line: bytes) -> bool:
+    """Whether a line is sealed, and has numbers where a record has them."""
+    numbers = line[36:52] + line[53:65] + line[66:72] + line[-19:-10]
+    if len(line) != RECORD or not is_sealed(line) or numbers.strip(HEX) or not line[1:9].isdigit():
+        return False
+    adopts = line[75:-SEAL].split() if chr(line[73]) == ADOPT else [b"1", b"0", b"0"]
+    return int(line[1:9]) < LOG_NOTES and len(adopts) == 3 and not b"".join(adopts).strip(HEX)
 
 
 def link_of(record: bytes) -> int:
@@ -961,7 +992,7 @@ def make_record(position: int, when: str, key: str, link: int, run: int, flag: s
 
 
 def follows(record: bytes, before: bytes) -> bool:
-    return parent_of(record) == link_of(before) and ADOPT.encode() not in (record[73:74], before[73:74])
+    return parent_of(record) == link_of(before) and chr(record[73]) == chr(before[73]) != ADOPT
 
 
 class Records:
@@ -970,13 +1001,14 @@ class Records:
     def __init__(self, file: File) -> None:
         self.file, self.count = file, file.size // RECORD
         self.salvaged: list[bytes] | None = None
-        self.marred = False
+        self.marred = self.spoiled = False
         offset = (self.count - 1) * RECORD
         last = file.read(offset, RECORD) if self.count else b""
-        if last and not (is_sealed(last) and last[-19:-10] == b"%09x" % offset):
+        if last and not (is_record(last) and last[-19:-10] == b"%09x" % offset):
             lines = [line.rstrip()[1 - RECORD :] + b"\n" for _, line in file.lines() if b"#" in line]
-            self.salvaged = [line for line in lines if len(line) == RECORD and is_sealed(line)]
+            self.salvaged = [line for line in lines if is_record(line)]
             self.marred = bool(lines) and not is_sealed(lines[-1])
+            self.spoiled = self.marred and len(lines[-1]) == RECORD and last.endswith(b"\n")  # whole, so not torn
             self.count = len(self.salvaged)
 
     def read(self, index: int, count: int) -> bytes:
@@ -986,7 +1018,8 @@ class Records:
 
     def get(self, index: int) -> bytes | None:
         record = self.read(index, 1)
-        return record if len(record) == RECORD and is_sealed(record) else None
+        in_place = self.salvaged is not None or record[-19:-10] == b"%09x" % (index * RECORD)
+        return record if in_place and is_record(record) else None
 
     def pieces(self, floor: int = 0) -> Iterator[Piece]:
         """The file's stretches from a record on, the last one first."""
@@ -1032,6 +1065,14 @@ class Piece:
             if record := self.record(position - 1):
                 return link_of(record)
             position -= 1
+
+    def flag_repeats(self, flags: bytearray, lo: int, hi: int, known: set[bytes]) -> None:
+        """Flag each of these records whose key is known, and make the others known."""
+        for start in range(lo, hi, 4096):
+            keys = keys_in(self.records.read(self.index + start, min(4096, hi - start)))
+            for at, key in enumerate(keys, start) if not known.isdisjoint(keys) else ():
+                flags[at] |= key in known and key.isalnum()
+            known.update(keys)
 
     def beyond(self, twin: Piece) -> Piece | None:
         """What is left of this piece after the records that a copy of it also holds."""
@@ -1135,6 +1176,7 @@ class Order:
         self.size = self.total = self.tip = 0
         self.loose: list[tuple[int, int, int]] = []  # to adopt: how many, and the last one's position and link
         self.marred = False  # whether a file that has no copy ends in a damaged record
+        self.orphans = False  # whether a note's parent is missing, even if others stand in for it
         self.seen: Cursors = {}
 
     def place(self, piece: Piece | None, lo: int, hi: int, gap: str = HOLE) -> None:
@@ -1160,29 +1202,30 @@ class Order:
         tip = max(forest.pieces, key=lambda piece: (piece.end, link_of(piece.last)))
         self.tip = link_of(tip.last)
         placed = {piece: bytearray(piece.end - piece.start) for piece in forest.pieces if not piece.adopts}
-        for piece, (lo, hi) in reversed(forest.chain(tip, tip.end, 0, True)):
+        chain, known = forest.chain(tip, tip.end, 0, True), set[bytes]()
+        row = sorted(forest.pieces, key=lambda piece: piece.start)
+        twins = any(chr(b.first[73]) != NOTE or parent_of(b.first) != link_of(a.last) for a, b in zip(row, row[1:]))
+        self.orphans = twins and any(p.start and not forest.find(p.start - 1, parent_of(p.first)) for p in row)
+        for piece, (lo, hi) in reversed(chain):
             if not piece:
                 self.place(None, lo, hi)
                 continue
+            if twins:
+                piece.flag_repeats(placed[piece], lo - piece.start, hi - piece.start, known)
             for taken, (a, b) in stretches(placed[piece], lo - piece.start, hi - piece.start):
                 self.place(None if taken else piece, piece.start + a, piece.start + b, VOID)
                 placed[piece][a:b] = b"\1" * (b - a)
+        if any(r.spoiled and r.salvaged and r.salvaged[-1] == tip.last for r in sources.values()):
+            self.place(None, tip.end, tip.end + 1)  # a damaged last note keeps its position
         loose = [piece for piece, flags in placed.items() if 0 in flags]
         if loose:
-            self.gather(sorted(loose, key=lambda piece: (piece.start, link_of(piece.first))), placed, sources)
+            self.gather(sorted(loose, key=lambda piece: (piece.start, link_of(piece.first))), placed, known)
 
-    def gather(self, loose: list[Piece], placed: dict[Piece, bytearray], sources: Mapping[str, Records]) -> None:
+    def gather(self, loose: list[Piece], placed: dict[Piece, bytearray], known: set[bytes]) -> None:
         """Append what the chain left out, except notes that both sides of a fork imported."""
-        known: set[bytes] = set()
-        for _, name, index, count in self.runs(loose[0].start, self.size):
-            known.update(keys_in(sources[name].read(index, count)) if name in sources else ())
         for piece in loose:
             flags = placed[piece]
-            for start in range(flags.find(0), len(flags), 4096):
-                chunk = piece.records.read(piece.index + start, min(4096, len(flags) - start))
-                for at, key in enumerate(keys_in(chunk), start):
-                    flags[at] |= key in known
-                    known.add(key)
+            piece.flag_repeats(flags, flags.find(0), len(flags), known)
             for taken, (a, b) in stretches(flags, 0, len(flags)):
                 if not taken:
                     self.place(piece, piece.start + a, piece.start + b)
@@ -1196,7 +1239,8 @@ class Order:
                 return False
             pieces += records.pieces(self.seen.get(records.file.name, (0,))[0] // RECORD)
         for piece in sorted(pieces, key=lambda piece: piece.start):
-            if self.loose or piece.adopts or (piece.start, parent_of(piece.first)) != (self.size, self.tip):
+            plain = chr(piece.first[73]) == NOTE
+            if self.loose or not plain or (piece.start, parent_of(piece.first)) != (self.size, self.tip):
                 return False
             self.place(piece, piece.start, piece.end)
             self.tip = link_of(piece.last)
@@ -1224,11 +1268,12 @@ class Order:
 # A Log is a snapshot of that folder. Writing to it needs the memory's lock.
 
 KINDS = ("notes", "long", "marks", "tree", "turns", "damaged")
+ATTRIBUTES = ("agent", "session", "expires", "replaces", "derived")
 OBEYED = "marks-obeyed.txt"  # in the spare: the tombstones that this machine has carried out
 
 
 class Note:
-    """`attributes` may hold `agent`, `session`, `expires`, `replaces` and `derived`."""
+    """While only its record has been read, a long note also has the attribute `long`."""
 
     __slots__ = ("time", "key", "text", "attributes")
 
@@ -1292,7 +1337,12 @@ class Marks:
     def build(self, log: Log, old: dict[str, int]) -> None:
         rows, obeyed = set(), set()
         for file, _, fields in unread({}, log.of_kind("marks")):
-            if len(fields) == 7 and all(map(is_number, (fields[1], fields[4], fields[6]))):
+            if (
+                len(fields) == 7
+                and all(map(is_number, (fields[1], fields[4], fields[6])))
+                and is_hex(fields[2], 12)
+                and is_hex(fields[3], 12 if fields[0] == "forget" else 16)
+            ):
                 rows.add((int(fields[1]), *fields))
                 if file.name.endswith(OBEYED):
                     obeyed.add(fields[3])
@@ -1330,6 +1380,11 @@ class Marks:
             self.expiry[position] = value
         elif kind in ("pin", "pass"):
             (self.ever_pinned if kind == "pin" else self.passed).add(key)
+
+
+def spare_stamp(file: File, size: int) -> int:
+    """The time to give a spare of some size, so that a change in its file's time or size shows."""
+    return file.stamp + 1000 * (file.size - size)
 
 
 class Log:
@@ -1374,7 +1429,7 @@ class Log:
         strays = [name for name, file in self.files.items() if file.writer in writers and name not in self.spares]
         for name, spare in self.spares.items():
             file = self.files.get(name)
-            if file and file.stamp == spare.stamp and file.size >= spare.size or not file and not spare.size:
+            if file and spare.stamp == spare_stamp(file, spare.size) or not file and not spare.size:
                 continue
             if name != OBEYED and name not in self.placeholders:
                 strays.append(name)
@@ -1456,7 +1511,7 @@ class Log:
     def long_text(self, found: Note) -> str:
         writer, _, offset = found.attributes["long"].partition(":")
         files = [file for file in self.of_kind("long") if file.writer == writer]
-        for file in files:
+        for file in files if offset and is_hex(offset.zfill(9), 9) else ():
             if (fields := file.fields(int(offset, 16))) and fields[0] == found.key:
                 return unescape(fields[1])
         return next((unescape(fields[1]) for _, _, fields in unread({}, files) if fields[0] == found.key), "")
@@ -1472,9 +1527,15 @@ class Log:
 
     def chunks(self, lo: int, hi: int) -> Iterator[tuple[int, bytes]]:
         """A span's records in bulk, unchecked, each chunk with its first position."""
+        writers = [file.writer for file in self.of_kind("notes")]
+        copies = len(set(writers)) < len(writers)
         for position, name, index, count in self.order.runs(lo, hi):
             if name not in (HOLE, VOID):
-                yield position, self.records(name).read(index, count)
+                chunk = self.records(name).read(index, count)
+                if copies:  # one of them may hold what is damaged here
+                    records = enumerate([chunk[at : at + RECORD] for at in range(0, len(chunk), RECORD)], position)
+                    chunk = b"".join([r if is_sealed(r) else self.record(at) or r for at, r in records])
+                yield position, chunk
 
     def locate(self, hints: Mapping[str, int]) -> dict[str, int]:
         """The position of each key, or -1. A note that has moved is seldom far below where it was."""
@@ -1543,7 +1604,7 @@ class Log:
                     return file
         name = f"{kind}-{machine}{os.urandom(3).hex()}.txt"
         for files, folder in ((self.spares, self.spare), (self.files, self.folder)):
-            append_file(f"{folder}/{name}", [], flush=files is self.files)
+            append_file(f"{folder}/{name}", [])
             files[name] = File(name, f"{folder}/{name}", self.reader)
         return self.files[name]
 
@@ -1591,7 +1652,7 @@ class Log:
                 bodies[at] = cut(parts[at][0], BODY - len(tail.encode())).rstrip("\\") + tail
         return bodies
 
-    def add(self, notes: Sequence[Note]) -> int:
+    def add(self, notes: Sequence[Note], imported: bool = False) -> int:
         """Append notes, and return the position of the first."""
         order, first = self.order, self.size
         if first + len(notes) > LOG_NOTES:
@@ -1604,10 +1665,11 @@ class Log:
             records.append(make_record(position, local_time(), key, link, 0, ADOPT, "%x %x %x" % adopted))  # noqa: UP031
             position += adopted[0]
         last = file.read(file.size - RECORD, RECORD) if file.size else b""
-        continues = is_sealed(last) and link_of(last) == link and chr(last[73]) != ADOPT
+        flag = UNSURE if imported and (order.orphans or HOLE in order.files) else NOTE
+        continues = is_sealed(last) and link_of(last) == link and chr(last[73]) == flag
         for run, (new, body) in enumerate(zip(notes, bodies), int(last[66:72], 16) + 1 if continues else 0):
             link = (link + int(new.key, 16)) % LINKS
-            records.append(make_record(position, new.time, new.key, link, run, NOTE, body))
+            records.append(make_record(position, new.time, new.key, link, run, flag, body))
             position += 1
         self.append(file, records)
         self.refresh()
@@ -1621,13 +1683,13 @@ class Log:
 
 def blank(log: Log, kind: str, line: bytes) -> bytes:
     """A line without its erased text, the same length as before. A summary goes unless it is still valid."""
+    if kind == "notes" and len(line) > RECORD and not len(line) % RECORD:  # damage has joined records
+        return b"".join(blank(log, kind, line[at : at + RECORD]) for at in range(0, len(line), RECORD))
     body = line.rstrip(b"\r\n")
     sound = unseal(body + b"\n")
     if not sound and kind != "tree":  # the damage may be in the key itself
-        head = body[:80].decode(errors="replace")
-        if not any(key[:8] in head or key[8:] in head for key in log.marks.erased) and not (
-            kind == "damaged" and head[:1].isdigit() and head.partition("\t")[0].isdigit()
-        ):
+        text = body.decode(errors="replace")
+        if not any(key[:8] in text or key[8:] in text for key in log.marks.erased):
             return line
         kept = b""
     elif kind == "tree":
@@ -1640,7 +1702,7 @@ def blank(log: Log, kind: str, line: bytes) -> bytes:
         key = body[36:52] if kind == "notes" else body[:16]
         if kind in ("marks", "damaged") or key.decode(errors="replace") not in log.marks.erased:
             return line
-        kept = body[:73] + BLANKED.encode() if kind == "notes" else key
+        kept = body[:74] if kind == "notes" else key
     if not sound:
         return kept.ljust(len(body)) + line[len(body) :]
     return seal(kept.ljust(len(sound) - SEAL), int(sound[-19:-10], 16))[:-1] + line[len(body) :]
@@ -1648,22 +1710,46 @@ def blank(log: Log, kind: str, line: bytes) -> bytes:
 
 def summary_block(fields: list[str]) -> Span | None:
     """The block of a line in a `tree` file: first, size, digest, corrections, their sum, two days, text."""
-    if len(fields) == 8 and all(map(is_number, (fields[0], fields[1], fields[3]))):
+    if (
+        len(fields) == 8
+        and all(map(is_number, (fields[0], fields[1], fields[3])))
+        and is_hex(fields[4].zfill(12), 12)
+        and fields[4]
+    ):
         lo, size = int(fields[0]), int(fields[1])
         if size >= LEAF and not size & (size - 1) and not lo % size:
             return lo, lo + size
     return None
 
 
-def purge(log: Log, file: File) -> None:
-    if any(blank(log, file.kind, line) != line for _, line in file.lines()):
+def blanked(log: Log, file: File) -> Iterator[tuple[bytes, bytes]]:
+    """A file in blocks of lines, each as it is and as it should be. Most blocks hold no erased key at all."""
+    kind = "tree" if ".tree." in file.name else file.kind  # what repair kept of summaries has no keys
+    clues = [half.encode() for key in log.marks.erased for half in (key[:8], key[8:])]
+    with open(file.path, "rb") as stream:
+        while block := stream.read(1 << 20) + stream.readline():
+            if kind == "tree" or len(clues) > 40 or any(clue in block for clue in clues):
+                yield block, b"".join([blank(log, kind, line) for line in split_lines(block)])
+            else:
+                yield block, block
 
-        def blanked() -> Iterator[bytes]:
-            yield from batches_of_bytes(blank(log, file.kind, line) for _, line in file.lines())
+
+def split_lines(data: bytes) -> list[bytes]:
+    *lines, rest = data.split(b"\n")
+    return [line + b"\n" for line in lines] + [rest]
+
+
+def purge(log: Log, file: File) -> None:
+    def content() -> Iterator[bytes]:
+        new = b""
+        for _, new in blanked(log, file):
+            yield new
+        if new.endswith(b"\n"):  # a torn last line stays torn
             yield b"\n"  # a copy tool that goes by size and whole seconds must still see a change
 
+    if file.size and any(old != new for old, new in blanked(log, file)):
         log.reader.close()
-        replace_file(file.path, blanked())
+        replace_file(file.path, content())
         file.measure()
 
 
@@ -1689,6 +1775,7 @@ def obey_tombstones(log: Log) -> None:
         for name in list_folder(folder):  # the draft of a rewrite that was killed
             if name.endswith(".tmp") and name.partition("-")[2][:14] in writers and name[1:].startswith(KINDS):
                 remove_file(f"{folder}/{name}")
+    was_indexed = log.size > SCAN_LIMIT and os.path.exists(log.cache + ".words")
     for entry in list_folder(f"{state}/cache"):
         for name in list_folder(f"{state}/cache/{entry}"):
             if name.lstrip(".").startswith((log.name + ".", "prompt-")):
@@ -1696,6 +1783,8 @@ def obey_tombstones(log: Log) -> None:
     marks = [seal("\t".join(mark).encode(), 0) for mark in log.marks.unobeyed]
     append_file(f"{log.spare}/{OBEYED}", [b"\n", *marks])
     memory.changed()
+    if was_indexed:
+        memory.detach("index", "--project", log.name.removeprefix(PROJECT))
 
 
 def sound_lines(file: File) -> Iterator[bytes]:
@@ -1727,14 +1816,16 @@ def lacks(file: File | None, spare: File) -> bool:
     return any(hash(line[-SEAL:]) not in held for line in sound_lines(spare))
 
 
-def restore(log: Log, name: str) -> None:
+def restore(log: Log, name: str, purged: bool = False) -> None:
     """Settle one of this machine's files that something else has touched."""
     file, spare = log.files.get(name), log.spares.get(name)
     for copy in (file, spare):
-        if copy and log.marks.erased:
+        if copy and log.marks.erased and not purged:
             purge(log, copy)
     if "/" in name:
         return
+    if file and spare and file.size > spare.size:
+        append_file(file.path, [])  # flush what a killed command wrote, before anyone relies on it
     lost = spare is not None and lacks(file, spare)
     if spare and lost:
         publish(log, spare, (line for _, line in spare.lines() if line == b"\n" or unseal(line)))
@@ -1742,18 +1833,19 @@ def restore(log: Log, name: str) -> None:
         log.reader.close()
         replace_file(f"{log.spare}/{name}", [])  # retired: only its time is still of use
     if file:
-        os.utime(f"{log.spare}/{name}", ns=(file.stamp, file.stamp))
+        stamp = spare_stamp(file, os.path.getsize(f"{log.spare}/{name}"))
+        os.utime(f"{log.spare}/{name}", ns=(stamp, stamp))
 
 
 def tended_log(memory: Memory, name: str) -> Log:
     """A log that is ready to be written to. The caller holds the lock."""
     log = Log(memory, name)
-    if log.marks.unobeyed:
+    if purged := bool(log.marks.unobeyed):
         obey_tombstones(log)
         log = Log(memory, name)
     if log.strays:
         for stray in log.strays:
-            restore(log, stray)
+            restore(log, stray, purged)
         log = Log(memory, name)
     if memory.alias and name in memory.projects:
         append_file(f"{memory.folder}/{memory.alias}", [])
@@ -2118,6 +2210,10 @@ def store_turns(memory: Memory, name: str, turns: Sequence[Turn]) -> int:
 # prints, an id ends in `@` and a checksum of what was shown, so nothing can misdirect it.
 
 
+if TYPE_CHECKING:
+    Opener = Callable[[Memory, str], Log]  # open_log to read, or tended_log to write
+
+
 def span_name(lo: int, hi: int) -> str:
     return str(lo) if hi - lo == 1 else f"{lo}-{hi - 1}"
 
@@ -2147,7 +2243,7 @@ def parse_span(name: str, text: str) -> Span:
     return int(first), int(last or first) + 1
 
 
-def find_span(memory: Memory, text: str, opener: Callable[[Memory, str], Log] = open_log) -> tuple[Log, int, int]:
+def find_span(memory: Memory, text: str, opener: Opener = open_log) -> tuple[Log, int, int]:
     """The log and the positions that an id names. An anchored note is followed to where it stands now."""
     names, name, anchor = split_id(memory, text)
     lo, hi = parse_span(name, text)
@@ -2164,26 +2260,28 @@ def find_span(memory: Memory, text: str, opener: Callable[[Memory, str], Log] = 
     raise MemoError(f"The notes of {name} have changed since they were shown. See what is due now: {memory.say('nap')}")
 
 
-def find_note(memory: Memory, text: str, opener: Callable[[Memory, str], Log]) -> tuple[Log, int, Note]:
+def find_note(memory: Memory, text: str, opener: Opener) -> tuple[Log, int, Note]:
     log, lo, hi = find_span(memory, text, opener)
     if hi - lo > 1:
-        raise MemoError(
-            f"#{id_of(log, lo, hi)} is several notes. Name one of them: {memory.say('zoom', id_of(log, lo, hi))}"
-        )
+        listing = memory.say("zoom", f"{memory.title(log.name)}:{span_name(lo, hi)}")
+        raise MemoError(f"#{id_of(log, lo, hi)} is several notes. Name one of them: {listing}")
     found = log.note(lo)
     if not found:
         raise MemoError(f"#{id_of(log, lo)} is damaged or has not been synced yet. Run: {command('doctor')}")
     return log, lo, found
 
 
-def find_turn(memory: Memory, text: str, opener: Callable[[Memory, str], Log]) -> tuple[Turns, Turn] | None:
+def find_turn(memory: Memory, text: str, erased: bool = False) -> tuple[Turns, Turn] | None:
     """The turn that an id names, or None if it is not a turn's id."""
     names, name, _ = split_id(memory, text)
     if not name.startswith("t") or not is_hex(name[1:], 12):
         return None
-    for turns in (Turns(opener(memory, log)) for log in names):
+    for turns in (Turns(open_log(memory, log)) for log in names):
         if turn := turns.find(name[1:]):
             return turns, turn
+        for key in turns.log.marks.erased if erased else ():
+            if key.startswith(name[1:]):
+                return turns, Turn([key, *[""] * 7])
     raise MemoError(f"There is no turn {name}. It may have been erased.")
 
 
@@ -2252,6 +2350,8 @@ def corrections(log: Log, lo: int, hi: int, summary: Summary, width: int) -> tup
         successor = log.marks.latest(position)
         found = log.note(successor) if successor != position else None
         line = note_line(log, successor, found, width) if found else {"id": "?", "text": ""}
+        if found and not log.is_current(successor, found):
+            line["text"] = "(expired or erased)"
         line["replaces"] = id_of(log, position)
         lines.append(line)
     return lines, len(set(unknown))
@@ -2401,14 +2501,16 @@ class Command:
             option = options.get(name)
             if word == "--":
                 plain += rest
-            elif not name.startswith("--") or len(name.split()) > 1 or not option and plain and "CMD..." in self.shapes:
+            elif (
+                not name.startswith("--") or not option and (len(word.split()) > 1 or plain and self.name == "delegate")
+            ):
                 plain.append(word)
             elif not option or option.is_flag and equals:
                 hint = suggest(name, options) or " If it is text, put -- before it."
                 raise MemoError(f"{self.name} has no option {quoted(word)}.{hint}")
             elif option.is_flag:
                 keywords[option.keyword] = True
-            elif value := value if equals else next(rest, ""):
+            elif (value := value if equals else next(rest, "")) and value not in options:
                 keywords[option.keyword] = option.read(value)
             else:
                 raise MemoError(f"{name} needs a value. Usage: {self.usage()}")
@@ -2609,7 +2711,12 @@ def nap_request(memory: Memory, due: list[Due]) -> str:
     if memory.tools:
         summaries = ", ".join(f'{{"id": "{name}", "text": "{text}"}}' for name, text in pairs)
         return f"{request}\nThen call the nap tool with summaries: [{summaries}]"
-    return f"{request}\nThen run: {command('nap', *[word for pair in pairs for word in pair])}"
+    return f"{request}\nThen run: {memory.say('nap', *[word for pair in pairs for word in pair])}"
+
+
+def is_placeholder(text: str) -> bool:
+    bracketed = text[:1] + text[-1:] == "<>" and len(text) < 80 and not set(text[2:-1]) & set('<>="/')
+    return bracketed or text in ("...", "…")
 
 
 def admit_words(text: str, what: str) -> tuple[str, int]:
@@ -2618,8 +2725,7 @@ def admit_words(text: str, what: str) -> tuple[str, int]:
     text = text.strip()
     if not text:
         raise MemoError(f"The {what} is empty. Nothing was saved.")
-    inner = text[1:-1]
-    if text[0] + text[-1] == "<>" and len(text) < 80 and not set(inner) & set('<>="/') or text in ("...", "…"):
+    if is_placeholder(text):
         raise MemoError(f"{text} is a placeholder. Put the {what} itself in its place.")
     return text, secrets
 
@@ -2634,7 +2740,7 @@ def summary_days(tree: Tree, lo: int, hi: int) -> list[str]:
     return [day for half in halves(lo, hi) if (old := tree.summary(*half)) for day in (old.first, old.last)]
 
 
-def find_block(memory: Memory, text: str, opener: Callable[[Memory, str], Log]) -> tuple[Log, int, int]:
+def find_block(memory: Memory, text: str, opener: Opener) -> tuple[Log, int, int]:
     log, lo, hi = find_span(memory, text, opener)
     if not is_block(lo, hi) or hi > log.size:
         raise MemoError(
@@ -2708,8 +2814,12 @@ def nap(memory: Memory, summaries: Sequence[tuple[str, str]] = (), *, project: s
     # An agent that paid the little that `note` asked for is not drawn into the whole backlog.
     full = not summaries or len(summaries) > FEW // 2
     reply: Reply = {"due": [], "remaining": backlog}
-    if full or backlog <= FEW:
-        reply = ask_naps(trees, channel(memory) - 500, full=full, lease=not full)
+    if full:
+        reply = ask_naps(trees, channel(memory) - 500, full=True)
+    elif 0 < backlog <= FEW:
+        with memory.lock():  # a lease is read and taken in one step, against the summaries as they are now
+            trees = [Tree(tended_log(memory, tree.log.name)) for tree in trees]
+            reply = ask_naps(trees, channel(memory) - 500, lease=True)
     reply["messages"], reply["added"] = messages, saved
     if reply["remaining"] and (reply["due"] or backlog > FEW):
         reply["closing"] = [f"{plural(reply['remaining'], 'more summary')} can wait for a later nap."]
@@ -2728,7 +2838,11 @@ def forget(memory: Memory, id: str) -> Reply:
         dropped = [block for block in tree.blocks_over(lo) if block[1] - block[0] >= hi - lo and tree.state(*block)]
         if not dropped:
             raise MemoError(f"#{id_of(log, lo, hi)} has no summary to forget. See what is due: {memory.say('nap')}")
+        leaked = any(scrub(old.text)[1] for block in dropped if (old := tree.summary(*block)))
         log.mark([("forget", f"{log.keys_sum(lo, hi):012x}", lo, "", hi - lo)])
+        if leaked:  # any tombstone has every machine blank its void summaries
+            log.mark([("erase", new_key(), 0, "turn", 0)])
+            log = tended_log(memory, log.name)
         reply = ask_naps([Tree(log)], channel(memory) - 500, first=[(lo, hi)])
     reply["messages"] = [f"Forgot {', '.join('#' + id_of(log, *block) for block in dropped)}."]
     return reply
@@ -2897,6 +3011,19 @@ def unpin(memory: Memory, id: str) -> Reply:
     return set_pin(memory, id, False)
 
 
+def find_erasable(memory: Memory, name: str) -> tuple[Log, int, Line]:
+    """What an id names, even if it is damaged or was erased before."""
+    if pair := find_turn(memory, name, erased=True):
+        return pair[0].log, 0, turn_line(pair[0].log, pair[1], 300)
+    log, position, end = find_span(memory, name)
+    key = b"".join(chunk[36:52] for _, chunk in log.chunks(position, position + 1)).decode(errors="replace")
+    if end - position == 1 and is_hex(key, 16) and not log.note(position):
+        found = Note("", key, "(damaged)", {})
+    else:
+        log, position, found = find_note(memory, name, open_log)
+    return log, position, note_line(log, position, found, 300)
+
+
 @offer("ID...", "[--yes]", "[--all-files]", example="12")
 def erase(memory: Memory, ids: Sequence[str], *, yes: bool = False, all_files: bool = False) -> Reply:
     """Destroy the text of notes or turns. Without --yes, only show them.
@@ -2904,32 +3031,24 @@ def erase(memory: Memory, ids: Sequence[str], *, yes: bool = False, all_files: b
     Each machine blanks its own files. --all-files also blanks those of machines that are gone for good.
     """
     memory.open()
-    lines, anchored = [], []
-    marks: dict[str, list[tuple[str, str, int, str, int]]] = {}
-    for name in dict.fromkeys([ids] if isinstance(ids, str) else ids):
-        if pair := find_turn(memory, name, open_log):
-            log, position, line = pair[0].log, 0, turn_line(pair[0].log, pair[1], 300)
-            anchored.append(line["id"])
-        else:
-            log, position, found = find_note(memory, name, open_log)
-            line = note_line(log, position, found, 300)
-            anchored.append(f"{line['id']}@{found.key}")
-        lines.append(line)
-        marks.setdefault(log.name, []).append(("erase", line["key"], position, line["kind"], 0))
+    targets = [find_erasable(memory, name) for name in dict.fromkeys([ids] if isinstance(ids, str) else ids)]
+    lines = [line for _, _, line in targets]
+    anchored = [line["id"] if line["kind"] == "turn" else f"{line['id']}@{line['key']}" for line in lines]
     if not yes:
         again = command("erase", *anchored, "--yes", *only_if(all_files, "--all-files"))
         return {"lines": lines, "closing": [f"Nothing was erased. This cannot be undone; to do it, run: {again}"]}
     with memory.lock():
-        for name, tombstones in marks.items():
-            tended_log(memory, name).mark(tombstones)
+        for name in {log.name for log, _, _ in targets}:
+            marks = [("erase", line["key"], at, line["kind"], 0) for log, at, line in targets if log.name == name]
+            tended_log(memory, name).mark(marks)
             log = tended_log(memory, name)
             for file in log.files.values() if all_files else ():
                 purge(log, file)
-    others = "" if all_files else " Other machines blank their own files when they next run memo after a sync."
-    reach = (
-        "memo cannot reach git history, a sync service's old versions, backups, exports or the agents' own transcripts."
-    )
-    return {"messages": ["Erased, with the summaries made from it:"], "lines": lines, "closing": [reach + others]}
+    closing = ["memo cannot reach git history, a sync service's old versions, backups, exports or agents' transcripts."]
+    if not all_files:
+        closing.append("Other machines blank their own files when they next run memo after a sync.")
+        closing.append(f"For one that is gone for good: {command('erase', *anchored, '--yes', '--all-files')}")
+    return {"messages": ["Erased, with the summaries made from it:"], "lines": lines, "closing": closing}
 
 
 # Waking
@@ -3020,7 +3139,9 @@ def wake(
     larger = any(config[name] > CONFIG[name][0] for name in ("WAKE_LINES", "ENTRY_CHARS"))
     smaller = any(config[name] < CONFIG[name][0] for name in ("PART_CHARS", "PART_LINES"))
     if part != 1 or t or (larger or smaller) and not bytes_ and not memory.tools:
-        return wake_part(logs, part, str(t), ["--all"] if all_ else ["--project", project] if project else [])
+        logs = [log for log in logs if log.files or log.name == GLOBAL]
+        scope = ["--project", memory.title(logs[-1].name)]  # so that the next part can be run from any folder
+        return wake_part(logs, part, str(t), ["--all"] if all_ else only_if(len(logs) > 1, *scope))
     waker = Waker(logs, [log.size for log in logs])
     reply = finish_wake(waker, room // 3)
     reply["lines"] = waker.fit(room - size_of(render(reply)))
@@ -3050,7 +3171,8 @@ def wake_part(logs: list[Log], part: int, snapshot: str, scope: list[str]) -> Re
     known = len(sizes) == len(logs) and all(size <= log.size for size, log in zip(sizes, logs))
     waker = Waker(logs, sizes if known else [log.size for log in logs])
     lines = waker.lines(memory.config["WAKE_LINES"], memory.config["ENTRY_CHARS"])
-    digest = checksum(str([line["id"] for line in lines] + [log.shape(size) for log, size in zip(logs, waker.sizes)]))
+    shapes = [(log.name, log.shape(size)) for log, size in zip(logs, waker.sizes)]
+    digest = checksum(f"{shapes} {[line['id'].rpartition(':')[2].lstrip('g') for line in lines]}")
     if not known or check not in ("", digest):
         again = wake_part(logs, 1, "", scope)
         again["messages"] = ["The memory changed under this wake, so it starts again.", *again.get("messages", [])]
@@ -3059,9 +3181,8 @@ def wake_part(logs: list[Log], part: int, snapshot: str, scope: list[str]) -> Re
         if start >= len(lines) and number > 1:
             raise MemoError(f"This wake has no part {part}. Start again: {memory.say('wake')}")
         room = max(0, channel(memory) - size_of(command()) - 300)
-        page = (
-            trim(lines[start : start + memory.config["PART_LINES"] - 1][::-1], room)[::-1] or lines[start : start + 1]
-        )
+        page = lines[start : start + memory.config["PART_LINES"] - 1]
+        page = trim(page[::-1], room)[::-1] or page[:1]
         start += len(page)
     if start >= len(lines):
         spare = memory.config["PART_LINES"] - len(page) > 100
@@ -3079,7 +3200,7 @@ def zoom(memory: Memory, id: str, *, depth: int = 1, context: int = 0) -> Reply:
     memory.open()
     if not 1 <= depth <= 10:
         raise MemoError("--depth is from 1 to 10.")
-    if pair := find_turn(memory, id, open_log):
+    if pair := find_turn(memory, id):
         turns, turn = pair
         near = neighbours(turns, turn, context)
         return {"lines": [turn_line(turns.log, each, 0 if each.key == turn.key else 1000) for each in near]}
@@ -3176,7 +3297,7 @@ def explain(error: Exception) -> str:
             cure = " Free some space, then try again."
         elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
             cure = f" If an agent's sandbox is the cause, run this outside it: {command('setup')}"
-        place = f": {error.filename}" if error.filename else ""
+        place = f": {error.filename2 or error.filename}" if error.filename else ""
         return f"{error.strerror or error}{place}.{cure}"
     if os.environ.get("MEMO_DEBUG"):
         raise error
@@ -3233,6 +3354,8 @@ def dispatch(words: list[str], memory: Memory) -> tuple[str, list[str]]:
     """What a command line prints, and the problems that make it fail."""
     if any(word.encode(errors="ignore").decode() != word for word in words):
         raise MemoError("An argument is not valid UTF-8. Nothing was done.")
+    if words[:1] == ["--json"]:
+        words = [*words[1:2], "--json", *words[2:]] if words[1:] else []
     if words[:1] in (["--version"], ["-V"]):
         return f"memo {__version__}\n", []
     if words[:1] in ([], ["help"], ["--help"], ["-h"]):
@@ -3249,11 +3372,13 @@ def dispatch(words: list[str], memory: Memory) -> tuple[str, list[str]]:
     as_json = keywords.pop("json", False)
     if row.name == "note" and arguments == ["-"]:
         try:
-            arguments = [sys.stdin.buffer.read(NOTE_BYTES + 1000).decode()]
+            with open(0, "rb", closefd=False) as stream:
+                arguments = [stream.read(NOTE_BYTES + 1000).decode()]
         except UnicodeError as error:
             raise MemoError(
                 f"Standard input is not UTF-8 text of at most 64 KiB ({error}). Nothing was saved."
             ) from None
+    memory.as_text = not as_json
     memory.colour = os.isatty(1) and not (as_json or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb")
     reply = row.run(memory, *arguments, **keywords)
     if as_json and (row.name != "export" or "messages" in reply):
@@ -3271,7 +3396,8 @@ def run(words: list[str]) -> int:
             text, problems = dispatch(words, memory)
         finally:
             progress.clear()
-        write_all(1, text.encode(errors="replace"))
+        if sys.stdout:
+            write_all(1, text.encode(errors="replace"))
     except BrokenPipeError:  # the reader has seen enough; the work is done
         pass
     except KeyboardInterrupt:
@@ -3298,8 +3424,8 @@ MONTH = r"""(?: jan(?:uary)? | feb(?:ruary)? | mar(?:ch)? | apr(?:il)? | may | j
 DATE = rf"""(?: \d{{4}} [-/.] \d\d? [-/.] \d\d? | \d\d? [-/.] \d\d? [-/.] (?:\d{{4}}|\d\d) | (?:19|20)\d{{6}}
     | \d\d?(?:st|nd|rd|th|\.)? [ -] (?:of[ ])? {MONTH} ,?[ -]? (?:\d{{4}}|(?<=-)\d\d)
     | {MONTH} [ ] \d\d?(?:st|nd|rd|th)? (?:,[ ]?|[ ]) \d{{4}} ) (?!\d)"""
-CLOCK = r"""(\d\d?) : (\d\d) (?: :(\d\d) (?:[.,]\d+)? )? (?: [ ]? ([ap])m\b )?
-    (?: [ ]? (z\b | utc\b | gmt\b | [-+]\d\d(?::?\d\d)?\b) )?"""
+CLOCK = r"""([01]?\d|2[0-3]) : ([0-5]\d) (?: :([0-5]\d|60) (?:[.,]\d+)? )? (?: [ ]? ([ap])m\b )?
+    (?: [ ]? (z\b | utc\b | gmt\b | [-+][01]\d:?[0-5]\d\b | (?<![ ])[-+][01]\d\b) )?"""
 MOMENT = rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?[ ])? ({DATE}) (?: (?:t|,?[ ]) {CLOCK} )?"
 
 
@@ -3361,8 +3487,6 @@ def moments(value: object) -> tuple[str, str]:
     date, hour, minute, second, half, zone = match.groups("")
     hours = int(hour or 0) % 12 + 12 * (half.lower() == "p") if half else int(hour or 0)
     zone = f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}" if zone[:1] in ("+", "-") else "Z"
-    if hours > 23 or int(minute or 0) > 59 or int(second or 0) > 60:
-        raise MemoError(f"{text} is not a time of day.")
     clock = f"T{hours:02}:{minute or '00'}:{second or '00'}{zone.replace('+00:00', 'Z')}"
     first, other = readings(date)
     return first and first + clock, other and other + clock
@@ -3547,6 +3671,8 @@ def character_kind(char: str) -> str:
 
 def words_in(token: str) -> list[str]:
     """A token's words, the parts of its identifiers and those parts joined; pairs, in a script with no spaces."""
+    if token.isascii() and token.isalnum():
+        return humps(token)
     import itertools
 
     if not token.isascii():
@@ -3586,22 +3712,6 @@ class Lexicon(dict[str, str]):
 def fold(text: str) -> str:
     """Whatever `re.IGNORECASE` takes for equal is equal after this."""
     return text.lower() if text.isascii() else text.replace("İ", "i").replace("ı", "i").casefold()
-
-
-def plain_lines(log: Log, lo: int, hi: int, prefix: str) -> Iterator[tuple[int, str]]:
-    """`#id date text` for the notes of a span, quickly: no checksum is tested, so confirm before showing."""
-    writers = [file.writer for file in log.of_kind("notes")]
-    mendable = len(set(writers)) < len(writers)
-    for start, chunk in log.chunks(lo, hi):
-        rows = chunk.decode(errors="replace").split("\n")[:-1]
-        if mendable or len(rows) * RECORD != len(chunk):
-            rows = ["\\"] * (len(chunk) // RECORD)
-        for position, row in enumerate(rows, start):
-            if "\\" not in row and "\tlong=" not in row:
-                text = row[75 : row.find("\t", 75)].rstrip(" ")
-                yield position, f"#{prefix}{position} {row[10:20]} {text}"
-            elif found := log.note(position):
-                yield position, f"#{prefix}{position} {found.time[:10]} {found.text}"
 
 
 BATCH = 8192  # items in one transaction
@@ -3912,7 +4022,7 @@ def afresh(caches: Sequence[Cache], work: Callable[[], Any]) -> Any:
 
     try:
         return work()
-    except (sqlite3.DatabaseError, TypeError, UnicodeError):
+    except (sqlite3.DatabaseError, TypeError, ValueError, AttributeError, LookupError, ArithmeticError, MemoryError):
         for cache in caches:
             cache.discard()
         return work()
@@ -3927,6 +4037,7 @@ USER, SPEAKER, DATED, WHEN, NAME, OPENING, ASKING = 3.0, 2.0, 5.0, 2.0, 0.5, 0.5
 NEARBY = {-4: 0.5, -3: 0.5, -2: 0.8, -1: 0.7, 1: 0.6, 2: 0.6}  # what a term is worth so many turns away
 ANSWERED = 1.2  # and in the turn before, if that asks a question
 POSTINGS, COMMON_POSTINGS, SHORTLIST, SEEDS = 10_000, 1500, 1500, 60  # bounds on the work
+SMALL = 50  # items; in a memory with fewer, a missing word says little
 WHEN_PHRASES = ("how long ", "what date", "what day", "which month", "what year", "which year")
 
 
@@ -3963,6 +4074,7 @@ class Question:
         self.specificity = sum(rarity.values()) / math.log(11 + self.total)  # in words that occur once
         self.words, self.speaker = list(counts), speakers[0] if speakers else ""
         self.asks_when = text.lower().startswith("when ") or any(map(text.lower().__contains__, WHEN_PHRASES))
+        self.is_look_up = len(text.split()) <= 3  # a few keywords: what holds them beats what stands near it
         self.closeness: dict[str, Callable[[set[int]], dict[int, float]]] = {}  # by log, with embeddings
 
     def prior(self, at: int, day: int, speaker: str, flags: int) -> float:
@@ -4078,8 +4190,8 @@ def matches(index: Words, question: Question) -> Iterator[Match]:
                 speaker = question.speaker
             score = OWN * own[at] + AROUND * question.weigh(context) + MEANING * closeness.get(at, 0.0)
             score += CONVERSATION * (talks[at // FIRST_TURN] if at >= FIRST_TURN else own[at])
-            score += question.prior(at, day, speaker, flags)
             relevance, held = (sum(map(question.shares.__getitem__, found)) for found in (context, strengths[at]))
+            score += question.prior(at, day, speaker, flags) + (USER * held if question.is_look_up else 0.0)
             yield Match(index, at, score, relevance, held, closeness.get(at, 0.0))
 
 
@@ -4093,15 +4205,22 @@ def answers(indexes: Sequence[Words], question: Question) -> list[Match]:
     """The ranking, unless no good hit covers the question and the memory lacks much of it."""
     found = ranked(indexes, question)
     coverage = max((match.relevance for match in found[:10]), default=0.0) * sum(question.shares.values())
-    needed = 0.15 * min(question.total / 50, 1) ** 2  # in a small memory a missing word says little
+    needed = 0.15 * min(question.total / SMALL, 1) ** 2
     if coverage >= needed or question.speaker or question.period:
         return [match for match in found if match.relevance or question.period or match.closeness >= 0.3]
     return [match for match in found if match.closeness >= 0.4]
 
 
-def reminders(indexes: Sequence[Words], question: Question) -> list[Match]:
-    """For a prompt that did not ask: only the best items, and only if they hold much of it, in rare words."""
-    best = ranked(indexes, question)[:8] if len(question.words) > 1 else []
+def reminders(indexes: Sequence[Words], question: Question, asks: bool) -> list[Match]:
+    """For a prompt: only the best items, and only if they hold much of it, in rare words.
+
+    A short order such as "run the tests" is matched whole by many things, so unless the prompt asks
+    something, it takes three terms to bring up a note and four to bring up a turn.
+    """
+    terms = len(question.words) + bool(question.speaker)
+    for_notes, for_turns = (2, 2) if asks or question.total < SMALL else (3, 4)
+    best = ranked(indexes, question)[:8] if terms >= for_notes else []
+    best = [match for match in best if match.id < FIRST_TURN or terms >= for_turns]
     return [match for match in best if match.own**2 * question.specificity >= 0.45]
 
 
@@ -4752,7 +4871,12 @@ class Ledger:
         if write:
             append_file(path, [], flush=False)
         self.db = sqlite3.connect(path if os.path.exists(path) else ":memory:", timeout=60)
-        if not self.db.execute("PRAGMA user_version").fetchone()[0]:
+        try:
+            ready = self.db.execute("PRAGMA user_version").fetchone()[0]
+        except sqlite3.DatabaseError:
+            again = command("provider", "push", provider.name, "--history")
+            raise MemoError(f"{path} is damaged. Delete it, then run: {again}") from None
+        if not ready:
             self.db.executescript("""BEGIN IMMEDIATE;
                 CREATE TABLE IF NOT EXISTS item(key PRIMARY KEY, state, refs) WITHOUT ROWID;
                 CREATE INDEX IF NOT EXISTS refused ON item(state) WHERE state = 'refused';
@@ -5095,10 +5219,11 @@ def provider_reports(memory: Memory) -> tuple[list[Json], list[str]]:
     checks = {each: Task(each.adapter(SEARCH_SECONDS).health, SEARCH_SECONDS) for each in providers(memory)}
     reports, rows = [], []
     for each, check in checks.items():
-        ledger, kind = Ledger(each, write=False), each.options["type"]
-        backlog, refused = ledger.backlog(each.logs()) if each.kind.writes else 0, ledger.refused()
-        healthy, error = True, ledger.fact("error") or (ledger.fact("refusal") if refused else "")
+        kind, backlog, refused = each.options["type"], 0, 0
         try:
+            ledger = Ledger(each, write=False)
+            backlog, refused = ledger.backlog(each.logs()) if each.kind.writes else 0, ledger.refused()
+            healthy, error = True, ledger.fact("error") or (ledger.fact("refusal") if refused else "")
             check.result()
         except MemoError as failure:
             healthy, error = False, each.describe(failure)
@@ -5146,7 +5271,6 @@ def provider(
 # `search` ranks, with the providers if there are any; `recall` matches exactly; `timeline` lists by date.
 
 EXCERPT = 400  # characters of a long hit
-SCAN_LIMIT = 8192  # notes that are quicker read than looked up
 REGEX_SECONDS = 2.0
 
 
@@ -5171,6 +5295,7 @@ class Routes:
         if self.routes and not route:
             return
         options = ROUTE | each.options | route
+        read_options([f"{key}={options[key]}" for key in ROUTE if options[key]], ROUTE)  # in case of a hand edit
         seconds = float(options["timeout"] or SEARCH_SECONDS)
         if self.hook:
             seconds = min(float(route.get("timeout", min(seconds, HOOK_SECONDS))), HOOK_SECONDS_IN_ALL - 0.1)
@@ -5301,7 +5426,7 @@ def hit_lines(found: Iterable[Match], limit: int, context: int = 0) -> list[Line
 
 def elsewhere(memory: Memory, logs: Sequence[Log], name: str, words: str) -> list[str]:
     others = set(memory.names) - {log.name for log in logs}
-    again = "set all to true" if memory.tools else command(name, "--all", *only_if(words[:1] == "-", "--"), words)
+    again = "set all to true" if memory.tools else memory.say(name, "--all", *only_if(words[:1] == "-", "--"), words)
     return only_if(others, f"Other projects ({len(others)}) were not searched. To include them: {again}")
 
 
@@ -5372,6 +5497,8 @@ def search(
         if memory.colour:
             hit["matched"] = [word for word in hit["text"].split() if terms.intersection(lexicon[word].split())]
     messages = [] if hits else ["No match.", *elsewhere(memory, logs, "search", shorten(words, 200))]
+    if hits and terms and not any(hit.get("relevance") for hit in hits) and find_period(words)[0]:
+        messages = only_if(lexicon.terms(find_period(words)[1]), "Nothing has those words. From that time:")
     closing = [f"{name} gave no hits: {error}." for name, error in routes.failed.items()]
     return {"hits": hits, "messages": messages, "closing": closing, "failed": routes.failed}
 
@@ -5456,19 +5583,19 @@ class Pattern:
             ) from None
         return sorted((clause for clause in [*clauses, last] if shortest(clause)), key=shortest, reverse=True)
 
-    def filter(self, lines: list[tuple[int, str]]) -> list[int]:
+    def filter(self, positions: Sequence[int], lines: list[str]) -> list[int]:
         """The positions of the lines that match."""
         if self.clauses and len(self.clauses[0]) <= 8:
-            folded = [fold(line) for _, line in lines]
-            holders = {number for text in self.clauses[0] for number, line in enumerate(folded) if text in line}
-            lines = [lines[number] for number in sorted(holders)]
-        if self.plain and all(line.isascii() for _, line in lines):
-            return [position for position, _ in lines]
+            folded = list(map(fold, lines))
+            kept = sorted({number for text in self.clauses[0] for number, line in enumerate(folded) if text in line})
+            positions, lines = [positions[number] for number in kept], [lines[number] for number in kept]
+        if not lines or self.plain and all(map(str.isascii, lines)):
+            return list(positions)
+        import itertools
         import re
 
-        search = re.compile(self.source, re.IGNORECASE).search
-        with Alarm(REGEX_SECONDS + sum([len(line) for _, line in lines]) / 2e6):
-            return [position for position, line in lines if search(line)]
+        with Alarm(REGEX_SECONDS + sum(map(len, lines)) / 2e6):
+            return list(itertools.compress(positions, map(re.compile(self.source, re.IGNORECASE).search, lines)))
 
     def matched(self, text: str) -> list[str]:
         import re
@@ -5538,34 +5665,59 @@ def nominated(log: Log, query: str) -> tuple[list[int], int]:
     return [], 0
 
 
+def plain_lines(log: Log, start: int, chunk: bytes, prefix: str) -> list[str]:
+    """`#id date text` for a chunk of records, quickly: no checksum is tested, so confirm before showing."""
+    rows = chunk.decode(errors="replace").split("\n")[:-1]
+    count, head = len(chunk) // RECORD, "#" + prefix
+    rows = rows if len(rows) == count else ["\\"] * count
+    texts = [row[75:].partition("\t")[0].rstrip() for row in rows]
+    lines = [f"{head}{at} {row[10:20]} {text}" for at, row, text in zip(range(start, LOG_NOTES), rows, texts)]
+    if rows[:1] == ["\\"] or b"\\" in chunk or b"\tlong=" in chunk:  # some must be read with care
+        for number in [number for number, row in enumerate(rows) if "\\" in row or "\tlong=" in row]:
+            found = log.note(start + number)
+            lines[number] = f"{head}{start + number} {found.time[:10]} {found.text}" if found else ""
+    return lines
+
+
 def recalled(log: Log, pattern: Pattern) -> Iterator[Line]:
     """The notes that match, newest first."""
     prefix = log.memory.prefix(log.name)
     query = pattern.trigram_query("#" + prefix) if log.size > SCAN_LIMIT else ""
     positions, done = nominated(log, query) if query else ([], 0)
-    for end in range(log.size, done, -4096):
-        for position in reversed(pattern.filter(list(plain_lines(log, max(done, end - 4096), end, prefix)))):
-            if (found := log.note(position)) and found.text:
-                yield note_line(log, position, found)
-    for end in range(len(positions), 0, -4096):
-        notes = {at: found for at in positions[max(0, end - 4096) : end] if (found := log.note(at)) and found.text}
-        lines = [(at, f"#{prefix}{at} {found.time[:10]} {found.text}") for at, found in notes.items()]
-        yield from (note_line(log, at, notes[at]) for at in reversed(pattern.filter(lines)))
+    for end in range(log.size, done, -1024):
+        for start, chunk in reversed(list(log.chunks(max(done, end - 1024), end))):
+            lines = plain_lines(log, start, chunk, prefix)
+            for at in reversed(pattern.filter(range(start, start + len(lines)), lines)):
+                if (found := log.note(at)) and found.text:
+                    yield note_line(log, at, found)
+    for end in range(len(positions), 0, -1024):
+        notes = {at: found for at in positions[max(0, end - 1024) : end] if (found := log.note(at)) and found.text}
+        lines = [f"#{prefix}{at} {found.time[:10]} {found.text}" for at, found in notes.items()]
+        yield from (note_line(log, at, notes[at]) for at in reversed(pattern.filter(list(notes), lines)))
 
 
 @offer("REGEX", "[--limit N]", *SCOPE, example="'port \\d+'", tool="read")
-def recall(memory: Memory, regex: str, *, limit: int = 0, project: str = "", all_: bool = False) -> Reply:
-    """Print every note that matches a regular expression, word for word, ignoring case."""
+def recall(memory: Memory, regex: str, *, limit: int | None = None, project: str = "", all_: bool = False) -> Reply:
+    """Print every note that matches a regular expression, word for word, ignoring case.
+
+    As text it stops at the newest 5,000, or for an agent at what fits in a reply, and says so. --limit 0 lifts that.
+    """
     logs, pattern = open_logs(memory, project, all_), Pattern(regex)
+    for_agent = memory.tools or bool(origin(memory))
+    most = limit or LOG_NOTES if limit is not None or not memory.as_text else 500 if for_agent else 5000
     hits: list[Line] = []
     for log in logs:
-        hits += reversed([line for _, line in zip(range(limit or LOG_NOTES), recalled(log, pattern))])
-    if limit and len(hits) > limit:
-        hits = sorted(hits, key=lambda line: line["time"][:19])[-limit:]
+        hits += reversed([line for _, line in zip(range(most + 1), recalled(log, pattern))])
+    count = len(hits)
+    if count > most:
+        hits = sorted(hits, key=lambda line: line["time"][:19])[-most:]
+    if for_agent and memory.as_text and limit is None:
+        hits = trim(hits, channel(memory) - 1000) or hits[-1:]
     for hit in hits[-1000:] if memory.colour else ():
         hit["matched"] = pattern.matched(hit["text"])
     if hits:
-        return {"hits": hits, "messages": warnings(logs)}
+        more = f"These are the newest {len(hits):,} matches. Narrow the pattern, or give a limit of 0 for all."
+        return {"hits": hits, "messages": warnings(logs), "closing": only_if(len(hits) < count and not limit, more)}
     reply: Reply = {"hits": [], "messages": ["No match.", *elsewhere(memory, logs, "recall", regex), *warnings(logs)]}
     if all(char.isalnum() or char in " '-_," for char in regex.rstrip("?")) and any(map(str.isalpha, regex)):
         reply["lines"] = similar(logs, regex)
@@ -5828,11 +5980,11 @@ input, select { font: inherit; padding: .35rem .5rem; max-width: 100% } input { 
   background: linear-gradient(to top, var(--accent) var(--height), #8881 var(--height)) }
 #range { display: flex; justify-content: space-between }
 .row { padding: .3rem 0; border-top: 1px solid var(--line); white-space: pre-wrap }
-div.row { padding-left: 1.05em } summary { cursor: pointer }
-details > div { margin-left: .3rem; padding-left: min(1rem, 1.5vw); border-left: 2px solid var(--line) }
+.row { margin-left: 1.1em } summary { cursor: pointer; list-style-position: outside }
+details > div { margin-left: min(.3rem, .5vw); padding-left: min(1rem, .8vw); border-left: 1px solid var(--line) }
 .meta, #range, #count { color: var(--dim); font-size: .85em } .meta { margin-right: .5em }
-.tag { border: 1px solid; border-radius: .7em; padding: 0 .45em; margin-right: .4em; font-size: .8em;
-  color: var(--accent) }
+.tag { display: inline-block; border: 1px solid; border-radius: .7em; padding: 0 .45em; margin-right: .4em;
+  font-size: .8em; color: var(--accent) }
 .old { text-decoration: line-through; color: var(--dim) } .fix { display: block; font-size: .9em }
 </style>
 <header><h1>memo</h1><input type="search" id="search" aria-label="Search" placeholder="Search (press /)">
@@ -5868,11 +6020,13 @@ function note(log, item) {
 function span(log, lo, hi) {
   if (hi - lo == 1) return note(log, log.notes[lo])
   const line = log.blocks[`${lo}-${hi}`], step = hi - lo == 8 ? 1 : (hi - lo) / 2
-  const head = [meta(`#${lo}-${hi - 1} ${line.time} to ${line.last}`), tag(line.kind == "excerpt" && "excerpt")]
+  const days = [...new Set([line.time, line.last])].join(" to ")
+  const head = [meta(`#${lo}-${hi - 1} ${days}`), tag(line.kind == "excerpt" && "excerpt")]
   const fix = by => make("span", "fix", tag(`#${by.replaces} replaced by #${by.id}`), by.text)
   const part = (_, n) => span(log, lo + n * step, lo + (n + 1) * step)
   const parts = () => Array.from({ length: (hi - lo) / step }, part)
-  return row([...head, line.text, ...(line.corrections || []).map(fix)], parts)
+  const more = tag(line.more && `+${line.more} corrected`)
+  return row([...head, line.text, ...(line.corrections || []).map(fix), more], parts)
 }
 const chosen = () => logs.filter(log => ["", log.name].includes($("project").value))
 function list(test, what) {
@@ -5890,7 +6044,7 @@ function draw() {
   $("count").textContent = count(chosen().reduce((sum, log) => sum + log.items.length, 0), "notes and turns")
   const openings = log => () => [...log.talks.values()].map(turns => turn(log, turns[0], true))
   $("view").replaceChildren(...chosen().flatMap(log => [make("h2", "", log.name), ...log.wake.map(s => span(log, ...s)),
-    log.talks.size && row([count(log.talks.size, "conversations")], openings(log))]).filter(Boolean))
+    log.talks.size && row([`Conversations (${log.talks.size})`], openings(log))]).filter(Boolean))
 }
 function chart() {
   const days = new Map, bins = [], text = n => new Date(n * 864e5).toISOString().slice(0, 10)
@@ -5981,13 +6135,25 @@ COLUMNS = {
     "text": "text", "note": "text", "content": "text", "memory": "text", "session_id": "session",
 }  # fmt: skip
 BULLET = r"(?:[-*+•]|\d{1,3}[.)])[ \t]+"
-DATED_LINE = rf"""(?: \#\w+ [ ] )? [\[(*_]* ({MOMENT}) [\])*_]*
-    (?: :\*\* | [ \t]* [:,;|\t] | [ ]+ [-–—]+ (?=[ ]) | (?=[ ]|$) )"""
+DATED_LINE = rf"""(?: \#\w+ [ ] )? [\[(*_]* (?! (?:\d\.\d\d? | \d\d\.\d) \.\d\d(?!\d) ) ({MOMENT}) [\])*_]*
+    (?: :\*\* | (?![ ]:\S) [ \t]* [:,;|\t] | [ ]+ [-–—]+ (?=[ ]) | (?=[ ]|$) )"""
+RULE = "-=*_,;| \t"  # all that a ruled line or an empty row is made of
 
 
 def column(name: object) -> str:
     name = str(name).strip().lower().replace(" ", "_")
     return COLUMNS.get(name, name)
+
+
+def typed(line: str) -> str:
+    return clean(line).replace("\xa0", " ").strip()
+
+
+def is_title(lines: list[str]) -> bool:
+    """Whether the lines above a file's first date are only its title, and not notes or Markdown."""
+    texts = [text for text in map(typed, lines) if text.strip(RULE)]
+    sentences = sum(text.endswith(".") for text in texts)
+    return sentences < 2 and not (sentences and any(text.startswith("#") for text in texts))
 
 
 class Source:
@@ -6016,34 +6182,34 @@ class Source:
 
         lines, title = self.lines(), list[str]()
         for line in lines:
-            text = line.strip()
-            header = next(
-                (
-                    mark
-                    for mark in ",;\t|"
-                    if "text" in [column(cell.strip('"')) for cell in text.split(mark)] and mark in text
-                ),
-                "",
-            )
+            text, rest = typed(line), chain([line], lines)
             if text[:1] == "{" or text[:1] == "[" and text[1:].lstrip()[:1] in ("", "{", "]"):
-                body = self.json_rows(chain([line], lines))
-            elif header and not self.dated(text.lstrip('"')):
-                body = self.table_rows(chain([line], lines), header, None)
-            elif text[:1] == '"' and (date := text[1:].partition('"'))[2] and self.dated(date[0]):
-                body = self.table_rows(chain([line], lines), date[2][0], ["time", "text"])
-            elif self.dated(text):
-                body = self.prose_rows(chain([line], lines), strict=True)
-            elif self.bullet(text) or text[:1] == "#" and self.dated(text.lstrip("# ")) or len(title) > 20:
-                break
+                body = self.json_rows(rest)
+            elif separator := self.header_separator(text):
+                body = self.table_rows(rest, separator, None)
+            elif text[:1] == '"' and (cell := text[1:].partition('"'))[2] and self.dated(cell[0]):
+                body = self.table_rows(rest, cell[2][0], ["time", "text"])
+            elif self.dated(text) and is_title(title):
+                body = Prose(self, strict=True).rows(rest, self.number)
             else:
                 title.append(line)
+                if self.bullet(text) or self.dated(text.lstrip("# ")) or len(title) > 20:
+                    break
                 continue
-            self.skipped = [line.strip() for line in title if line.strip(" \t\n,;|")]
+            self.skipped = [each for each in map(typed, title) if each.strip(RULE)]
             yield from body
             return
-        else:
-            line = ""
-        yield from self.prose_rows(chain(title, [line], lines), strict=False)
+        yield from Prose(self, strict=False).rows(chain(title, lines), 1)
+
+    def header_separator(self, text: str) -> str:
+        """The separator of a table, if this line is its header."""
+        if self.bullet(text) or self.dated(text.lstrip('"')) or text.startswith("#") or text.endswith("."):
+            return ""
+        for separator in filter(text.__contains__, ",;\t|"):
+            cells = [cell.strip(' "') for cell in text.split(separator)]
+            if "text" in map(column, cells) and all(len(cell.split()) <= 3 for cell in cells):
+                return separator
+        return ""
 
     def json_rows(self, lines: Iterator[str]) -> Iterator[Json]:
         first = next(lines)
@@ -6070,9 +6236,7 @@ class Source:
     def named(self, value: object) -> Json:
         if not isinstance(value, dict):
             raise MemoError('Each entry is an object such as {"time": "2026-06-01", "text": "..."}.')
-        return {column(name): cell for name, cell in value.items()} | {
-            name: value[name] for name in ("time", "text") if name in value
-        }
+        return {column(name): cell for name, cell in value.items()} | value
 
     def table_rows(self, lines: Iterator[str], mark: str, names: list[str] | None) -> Iterator[Json]:
         import csv
@@ -6093,54 +6257,73 @@ class Source:
         except csv.Error as error:
             raise MemoError(f"This is not a valid table: {error}.") from None
 
-    def prose_rows(self, lines: Iterator[str], strict: bool) -> Iterator[Json]:
-        """One note for each dated line, bullet or paragraph. If `strict`, a plain line must have a date."""
-        row: Json = {}
-        day, fence, joined = "", "", False
-        for count, line in enumerate(lines):
-            text = line.strip()
-            if fence == "---" or text == "---" and not count:  # front matter
-                fence = "" if fence and text == "---" else "---"
-                continue
-            if fence or text.startswith("```"):
-                fence = fence if not text.startswith("```") else "" if fence else "```"
-                row = row or {"time": day, "text": "", "line": self.number}
-                row["text"] += "\n" + line.rstrip()
-                continue
-            bullet = None if text[:4].isdigit() else self.bullet(text)
-            text = text[bullet.end() :] if bullet else text
-            heading = not bullet and text[:1] == "#" and text.lstrip("#")[:1] == " "
-            date = self.dated(text.lstrip("# ") if heading else text)
-            words = "" if heading else text[date.end() :].strip() if date else text
-            if not date and not bullet and not heading and text.strip("-=*_,;| \t"):
-                if text[:4].isdigit() and text[4:5] in ("-", "/") and text[5:6].isdigit():
-                    moment(text.split()[0])
-                if joined and (line[0] in " \t" or not strict and not row["text"].endswith(".") and text[0].islower()):
-                    row["text"] += " " + text
-                    continue
-                if strict and not day:
-                    raise MemoError(
-                        "This line has no date, but others have. Begin it with one, as in 2026-06-01, or with a dash."
-                    )
-            if row:
-                yield row
-            if words.strip("-=*_,;| \t") and not words.startswith("<!--"):
-                row, joined = (
-                    {"time": date[1] if date else day, "text": unquote_cell(words, text), "line": self.number},
-                    True,
-                )
-            else:
-                row, joined = {}, False
-                day = date[1] if date else day if not heading or text.startswith("###") else ""
-        if row:
-            yield row
 
+class Prose:
+    """One note for each dated line, bullet or paragraph. If `strict`, a plain line must have a date."""
 
-def unquote_cell(words: str, line: str) -> str:
-    """A text that a spreadsheet put in quotes, behind a separator, without them."""
-    if len(words) > 1 and words[0] == words[-1] == '"' and line[-len(words) - 1 : -len(words)] in (",", ";", "\t"):
-        return words[1:-1].replace('""', '"')
-    return words
+    def __init__(self, source: Source, strict: bool) -> None:
+        self.dated, self.bullet, self.strict = source.dated, source.bullet, strict
+        self.row: Json = {}  # the note that further lines may still join
+        self.day = ""  # from a heading
+        self.until = ""  # what ends the front matter, comment or code that is open
+
+    def rows(self, lines: Iterable[str], first: int) -> Iterator[Json]:
+        for number, line in enumerate(lines, first):
+            text = typed(line)
+            if not self.is_enclosed(line, text, number) and not self.is_continued(line, text):
+                if self.row:
+                    yield self.row
+                self.row = self.begin(text, number)
+        if self.row:
+            yield self.row
+
+    def is_enclosed(self, line: str, text: str, number: int) -> bool:
+        """Front matter and comments are passed over. Code joins the note before it."""
+        if self.until:
+            kind, closes = self.until, text.endswith(self.until)
+        elif text.startswith(("```", "<!--")) or text == "---" and number == 1:
+            kind = "-->" if text[0] == "<" else text[:3]
+            closes = len(text) > 6 and kind in text[3:]
+        else:
+            return False
+        self.until = "" if closes else kind
+        if kind == "```":
+            self.row = self.row or {"time": self.day, "text": "", "line": number}
+            self.row["text"] += "\n" + line.rstrip()
+        return True
+
+    def is_continued(self, line: str, text: str) -> bool:
+        """An indented or wrapped line joins the note before it."""
+        if not self.row or not text.strip(RULE) or text[0] == "#" or line[0] not in " \t" and not text[0].islower():
+            return False
+        bullet = self.bullet(text)
+        if self.dated(text[bullet.end() :] if bullet else text):
+            return False
+        if line[0] not in " \t" and (self.strict or self.row["text"].endswith(".")):
+            return False
+        self.row["text"] += "\n" + line.rstrip() if bullet else " " + text
+        return True
+
+    def begin(self, text: str, number: int) -> Json:
+        """The note that a line begins, if any."""
+        if text[:1] == "#" and text.lstrip("#")[:1] == " ":
+            date = self.dated(text.lstrip("# "))
+            self.day = date[1] if date else self.day if text.startswith("###") else ""
+            return {}
+        bullet = None if text[:4].isdigit() else self.bullet(text)
+        text = text[bullet.end() :] if bullet else text
+        date = self.dated(text)
+        words = text[date.end() :].strip() if date else text
+        if not words.strip(RULE):
+            self.day = date[1] if date else self.day
+            return {}
+        if not date and text[:4].isdigit() and text[4:5] in ("-", "/") and text[5:6].isdigit() and not bullet:
+            moment(text.split()[0])
+        if not date and not bullet and self.strict and not self.day:
+            raise MemoError("This line has no date, but others have. Begin it with one, like 2026-06-01, or a dash.")
+        if date and len(words) > 1 and words[0] == words[-1] == '"' and text[-len(words) - 1] in ",;\t":
+            words = words[1:-1].replace('""', '"')  # as a spreadsheet quotes a cell
+        return {"time": date[1] if date else self.day, "text": words, "line": number}
 
 
 def optmem_records(path: str, width: int) -> Iterator[str]:
@@ -6162,12 +6345,7 @@ def optmem_rows(folder: str) -> Iterator[Json]:
             raise MemoError(
                 f"Record {position} is out of place, so the summaries cannot be trusted. Import LOG.txt alone."
             )
-        row: Json = {
-            "key": content_key("optmem", position, day, text),
-            "time": day,
-            "text": text,
-            "erased": not clean(text).strip(),
-        }
+        row: Json = {"key": content_key("optmem", position, day, text), "time": day, "text": text}
         blocks |= {size: (total, day) for size in sizes if not position % size}
         total += int(row["key"], 16)
         for size in sizes if position % LEAF == LEAF - 1 else ():
@@ -6201,6 +6379,7 @@ class Stage:
         self.orders, self.doubt = {dates} if dates else {"dmy", "mdy"}, ""
         self.times: dict[object, tuple[str, str]] = {}
         self.secrets = self.count = 0
+        self.carried: set[str] = set()  # every name that some row has besides time and text
 
     def read_time(self, value: object) -> tuple[str, str]:
         if value in (None, ""):
@@ -6217,33 +6396,37 @@ class Stage:
         return self.times[str(value)]
 
     def check(self, row: Json) -> tuple[object, ...] | None:
+        """A row as it is staged, or None if it says nothing. One with a key is kept even so, for its position."""
         if not isinstance(row.get("text"), str):
             raise MemoError('An entry needs a "text".')
         times, log = self.read_time(row.get("time")), self.log
-        if not self.fixed and (name := label(row, "project")):
+        if not self.fixed and "project" in row and (name := label(row, "project")):
             log = self.memory.log_for(name)
-        if row.get("kind") == "turn" or "role" in row and row.get("kind") != "note":
+        kind = "turn" if row.get("kind") == "turn" or "role" in row and row.get("kind") != "note" else "note"
+        if kind == "turn":
             turn, secrets = make_turn(row, times[0] or times[1])
-            kind, text, more = (
-                "turn",
-                turn.text,
-                {name: getattr(turn, name) for name in Turn.__slots__ if name != "text"},
-            )
+            text, more = turn.text, {name: getattr(turn, name) for name in Turn.__slots__ if name != "text"}
             more["key"] = key_in(row, "key") or turn.key
-            if not text.strip():
-                return None
         else:
-            text, secrets = ("", 0) if row.get("erased") is True else admit_words(row["text"], "note")
-            kind, more = "note", self.standing(row) if len(row) > 2 + ("line" in row) else {}
+            text, secrets = admit(row["text"], NOTE_BYTES, "note")
+            text, more = text.strip(), self.standing(row)
+        if kind == "note" and "key" in more:
+            text = "" if "erased" in more else text or "(empty)"
+        elif not text.strip() or kind == "note" and is_placeholder(text):
+            return None
         self.secrets += secrets
+        self.carried.update(more)
         self.count += 1
         if not self.count % BATCH:
             self.memory.progress(f"Checked {self.count:,}")
-        return (log, kind, *times, kind == "note" and "key" not in more, text, marshal.dumps(more) if more else None)
+        return (log, kind, *times, "key" not in more, text, marshal.dumps(more) if more else None)
 
     def standing(self, row: Json) -> Json:
         """What a note carries besides its time and text."""
-        more: Json = {name: key for name in ("key", "replaced_by", "replaces", "derived") if (key := key_in(row, name))}
+        more: Json = {"key": key} if "key" in row and (key := key_in(row, "key")) else {}
+        if row.keys() <= {"time", "text", "line", "key"}:
+            return more
+        more |= {name: key for name in ("replaced_by", "replaces", "derived") if (key := key_in(row, name))}
         more |= {name: value for name, size in (("agent", 20), ("session", 100)) if (value := label(row, name, size))}
         more |= {name: True for name in ("pinned", "erased") if str(row.get(name)).lower() == "true"}
         if row.get("expires"):
@@ -6274,11 +6457,11 @@ class Stage:
         if self.doubt and len(self.orders) > 1:
             raise MemoError(f"The date {self.doubt}. Add --dates dmy or --dates mdy. Nothing was imported.")
 
-    def batches(self, log: str, kind: str, also: str = "1") -> Iterator[list[tuple[str, str, Json]]]:
+    def batches(self, log: str, kind: str) -> Iterator[list[tuple[str, str, Json]]]:
         """Time, text and the rest. Notes with no key are in order of time, undated ones last."""
         when = min(self.orders)
         rows = self.db.execute(
-            f"""SELECT {when}, text, more FROM row WHERE log = ? AND kind = ? AND {also}
+            f"""SELECT {when}, text, more FROM row WHERE log = ? AND kind = ?
             ORDER BY sorted, sorted AND {when} = '', CASE WHEN sorted THEN substr({when}, 1, 19) END, rowid""",
             (log, kind),
         )
@@ -6292,100 +6475,86 @@ class Stage:
         yield batch
 
     def notes(self, log: str) -> Iterator[list[tuple[Note, Json]]]:
-        """The same line twice on one day is two notes, told apart by their count."""
-        now, day, seen = local_time(), "", dict[int, int]()
+        """The same line twice at one time is two notes, told apart by their count."""
+        now, last, seen = local_time(), "", dict[int, int]()
         for batch in self.batches(log, "note"):
             notes = []
             for when, text, more in batch:
                 if not (key := more.get("key")):
-                    day, seen = when, seen if when == day else {}
+                    last, seen = when[:19], seen if when[:19] == last else {}
                     seen[hash(text)] = count = seen.get(hash(text), 0) + 1
                     key = content_key(when, text, count)
-                attributes: dict[str, str] = (
-                    {
-                        name: more[name]
-                        for name in ("agent", "session", "expires", "replaces", "derived")
-                        if name in more
-                    }
-                    if more
-                    else {}
-                )
+                attributes = {name: value for name, value in more.items() if name in ATTRIBUTES} if more else {}
                 notes.append((Note(when or now, key, text, attributes), more))
             yield notes
 
 
-def import_notes(memory: Memory, name: str, stage: Stage) -> tuple[int, int]:
-    """Write one log's notes, then their marks, then their summaries. Returns how many notes and summaries."""
-    log = open_log(memory, name)
-    edits = sorted(log.marks.salts + log.marks.fixes)
+def import_notes(memory: Memory, name: str, stage: Stage) -> int:
+    """Write the notes that the log lacks, and count them."""
+    log, added = open_log(memory, name), 0
     known = {hash(key) for _, chunk in log.chunks(0, log.size) for key in keys_in(chunk)}
-    added, keyed, standing = 0, set(), False
     for batch in stage.notes(name):
-        new = []
-        for each, more in batch:
-            standing = standing or bool(more)
-            if hash(each.key.encode()) not in known and hash(each.key) not in keyed:
-                new.append(each)
-                if "key" in more:
-                    keyed.add(hash(each.key))
+        new = list({each.key: each for each, _ in batch if hash(each.key.encode()) not in known}.values())
+        known.update(hash(each.key.encode()) for each, more in batch if "key" in more)
         if new:
             with memory.lock():
-                tended_log(memory, name).add(new)
+                tended_log(memory, name).add(new, imported=True)
             added += len(new)
             memory.progress(f"Imported {added:,}")
-    del known, keyed
-    summaries = 0
-    for write in (import_marks, import_summaries) if standing else ():
-        hint = 0
-        for batch in stage.notes(name):
-            batch = [
-                (each, more)
-                for each, more in batch
-                if more.keys() & {"pinned", "erased", "expires", "replaced_by", "summaries"}
-            ]
-            with memory.lock():
-                log = tended_log(memory, name)
-                where = log.locate(
-                    {key: hint for each, more in batch for key in (each.key, more.get("replaced_by")) if key}
-                )
-                summaries += write(
-                    log, [(where[each.key], each, more) for each, more in batch if where[each.key] >= 0], where, edits
-                )
-            hint = max([hint, *(where[each.key] for each, _ in batch)])
-    return added, summaries
+    return added
 
 
-def import_marks(
-    log: Log, notes: list[tuple[int, Note, Json]], where: dict[str, int], edits: list[tuple[int, int, int]]
-) -> int:
+def placed_notes(memory: Memory, name: str, stage: Stage, having: set[str]) -> Iterator[tuple[Log, list[Json]]]:
+    """Under the lock, batch by batch, what the staged notes carry, each with its note and its position."""
+    hint = 0
+    for batch in stage.notes(name) if having & stage.carried else ():
+        rows: list[Json] = [more | {"note": each} for each, more in batch if having & more.keys()]
+        with memory.lock():
+            log = tended_log(memory, name)
+            where = log.locate({key: hint for row in rows for key in (row["note"].key, row.get("replaced_by")) if key})
+            for row in rows:
+                row["at"], row["successor"] = where[row["note"].key], where.get(row.get("replaced_by", ""), -1)
+                hint = max(hint, row["at"])
+            yield log, [row for row in rows if row["at"] >= 0]
+
+
+def import_marks(log: Log, rows: list[Json]) -> None:
     marks, room = [], PIN_BYTES - sum(pin_size(held.text) for _, held in pinned_notes(log))
-    for position, each, more in notes:
-        if "pinned" in more and each.key not in log.marks.ever_pinned and pin_size(each.text) <= room:
-            marks.append(("pin", each.key, position, "", 0))
-            room -= pin_size(each.text)
-        if "erased" in more and each.key not in log.marks.erased:
-            marks.append(("erase", each.key, position, "note", 0))
-        if "expires" in more and position not in log.marks.expiry:
-            marks.append(("expire", each.key, position, more["expires"], 0))
-        if where.get(more.get("replaced_by", ""), -1) not in (-1, position) and position not in log.marks.replaced:
-            marks.append(("replace", each.key, position, more["replaced_by"], where[more["replaced_by"]]))
+    for row in rows:
+        key, at, size = row["note"].key, row["at"], pin_size(row["note"].text)
+        if "pinned" in row and key not in log.marks.ever_pinned and size <= room:
+            marks.append(("pin", key, at, "", 0))
+            room -= size
+        if "erased" in row and key not in log.marks.erased:
+            marks.append(("erase", key, at, "note", 0))
+        if "expires" in row and at not in log.marks.expiry:
+            marks.append(("expire", key, at, row["expires"], 0))
+        if row["successor"] not in (-1, at) and at not in log.marks.replaced:
+            marks.append(("replace", key, at, row["replaced_by"], row["successor"]))
     log.mark(marks)
-    return 0
 
 
-def import_summaries(
-    log: Log, notes: list[tuple[int, Note, Json]], where: dict[str, int], edits: list[tuple[int, int, int]]
-) -> int:
+def import_summaries(log: Log, rows: list[Json], edits: list[tuple[int, int, int]]) -> int:
     """A summary is kept if its very notes landed in one block, which had not been edited before the import."""
-    tree, rows = Tree(log), []
-    for position, _, more in notes:
-        for size, total, text, days in more.get("summaries", ()):
-            lo, hi = position + 1 - size, position + 1
+    tree, kept = Tree(log), []
+    for row in rows:
+        for size, total, text, days in row["summaries"]:
+            lo, hi = row["at"] + 1 - size, row["at"] + 1
             if lo >= 0 and is_block(lo, hi) and not tree.state(lo, hi) and not between(edits, lo, hi):
                 if text and f"{log.keys_sum(lo, hi):012x}" == total:
-                    rows.append(tree.row(lo, hi, text, days))
-    log.write("tree", rows)
-    return len(rows)
+                    kept.append(tree.row(lo, hi, text, days))
+    log.write("tree", kept)
+    return len(kept)
+
+
+def import_log(memory: Memory, name: str, stage: Stage) -> tuple[int, int, int]:
+    """Notes, then their marks, then their summaries, then turns. Returns how many notes, summaries and turns."""
+    before = open_log(memory, name).marks
+    notes, edits = import_notes(memory, name, stage), sorted(before.salts + before.fixes)
+    for log, rows in placed_notes(memory, name, stage, {"pinned", "erased", "expires", "replaced_by"}):
+        import_marks(log, rows)
+    batches = placed_notes(memory, name, stage, {"summaries"})
+    return notes, sum(import_summaries(log, rows, edits) for log, rows in batches), import_turns(memory, name, stage)
 
 
 def import_turns(memory: Memory, name: str, stage: Stage) -> int:
@@ -6402,7 +6571,7 @@ def import_turns(memory: Memory, name: str, stage: Stage) -> int:
 def write_stage(memory: Memory, stage: Stage) -> Reply:
     names = [name for (name,) in stage.db.execute("SELECT DISTINCT log FROM row")]
     with memory.lock("import", 3600):
-        counts = [(*import_notes(memory, name, stage), import_turns(memory, name, stage)) for name in names]
+        counts = [import_log(memory, name, stage) for name in names]
     notes, summaries, turns = map(sum, zip((0, 0, 0), *counts))
     stage.db.close()
     memory.open()
@@ -7035,7 +7204,7 @@ class Session:
             return []
 
         def look(indexes: list[Words]) -> list[Line]:
-            found = filter(self.is_new, reminders(indexes, Question(indexes, text)))
+            found = filter(self.is_new, reminders(indexes, Question(indexes, text), "?" in text))
             return hit_lines([each for match in found for each in with_answer(match)], 8)
 
         routes, logs = Routes(self.memory, text, 3, "", "", hook=True), open_logs(self.memory)
@@ -7327,7 +7496,7 @@ def with_entries(path: str, text: str, entries: list[tuple[list[str], object]], 
             holder[keys[-1]] = value
         elif isinstance(value, dict) and holder[keys[-1]].get("command") != value["command"]:
             raise MemoError(f"{path} {TAKEN}")
-        else:
+        elif command() not in to_json(value):  # the user's own; what names memo is memo's, whoever put it there
             continue
         if [keys, value] not in undo["added"]:
             undo["added"].append([keys, value])
@@ -7467,6 +7636,7 @@ class Checkup:
     def mended(self) -> Iterator[bytes]:
         """The sound lines, with each gap between them filled from a copy, or else held open."""
         self.faults, self.unreadable, self.lost = [], [], 0
+        filled: set[bytes] = set()
         end, last, shifted, bad = 0, b"", False, list[int]()
         for number, (offset, raw) in enumerate(self.file.lines(), 1):
             line = unseal(raw[-RECORD - raw.endswith(b"\r\n") :] if self.file.kind == "notes" else raw)
@@ -7475,16 +7645,17 @@ class Checkup:
                 if whole and raw.strip() not in (b"", LOST):
                     self.unreadable.append(raw if raw.endswith(b"\n") else raw + b"\n")
                     bad.append(number)
-            if line:
+            if line and line not in filled:
                 start = stated_offset(line)
                 if start > end:
-                    yield self.fill(end, start, line, start)
+                    yield (found := self.fill(end, start, line, start))
+                    filled.update(found.splitlines(True))
                     if not bad and offset != start:
                         self.faults.append(f"{self.place(end)} is missing, before line {number}")
                 self.faults += [f"line {at} is damaged" + f" ({self.place(end)})" * (start > end) for at in bad]
                 shifted = shifted or raw.endswith(b"\r\n")
                 yield line
-                end, last, bad = start + len(line), line, []
+                end, last, bad = max(end, start + len(line)), line, []
         self.faults += [f"line {at} is damaged ({self.place(end)})" for at in bad]
         self.faults += ["its line endings were changed to CRLF"] * shifted
         if bad and self.unreadable[-1][:1] not in b"<=>":
@@ -7495,13 +7666,13 @@ class Checkup:
 
     def fill(self, lo: int, hi: int, neighbour: bytes, at: int) -> bytes:
         """What a copy has in a gap, if it is sound there and agrees about the line beside the gap."""
-        for copy in self.log.of_kind(self.file.kind):
+        for copy in filter(None, [*self.log.of_kind(self.file.kind), self.log.spares.get(self.file.name)]):
             if copy.writer == self.file.writer and copy is not self.file and copy.read(at, len(neighbour)) == neighbour:
-                data = copy.read(lo, hi - lo)
+                data = copy.read(lo, min(hi - lo, copy.size))
                 if len(data) == hi - lo and (hi - lo == 1 or all(map(is_sealed, data.splitlines(True)))):
                     return data
         self.lost += 1
-        width = RECORD if self.file.kind == "notes" else hi - lo
+        width = RECORD if self.file.kind == "notes" else min(hi - lo, self.file.size + 1)
         return (LOST.ljust(width - 1)[: width - 1] + b"\n") * (min(hi - lo, self.file.size) // width)
 
     def receipt(self) -> str:
@@ -7512,7 +7683,7 @@ class Checkup:
         log, file = self.log, self.file
         if file.name in log.spares:
             if self.unreadable:
-                replace_file(f"{log.folder}/damaged-{file.writer}.{new_key()[:8]}.txt", self.unreadable)
+                replace_file(f"{log.folder}/damaged-{file.writer}.{file.kind}.{new_key()[:8]}.txt", self.unreadable)
             name = file.name
         else:
             name = f"{self.receipt()}-{new_key()[:4]}.txt"
@@ -7577,6 +7748,11 @@ def check_notes(log: Log) -> Iterator[str]:
             yield f"#{id_of(log, position)}: the rest of its text, in {path}, is missing."
         if found and scrub(found.text)[1]:
             leaks.append(f"{id_of(log, position)}@{found.key}")
+    tree = Tree(log)
+    for lo, hi in {block: 0 for at in range(0, log.size, LEAF) for block in tree.blocks_over(at)}:
+        if (summary := tree.summary(lo, hi)) and scrub(summary.text)[1]:
+            name = f"{id_of(log, lo, hi)}@{tree.token(lo, hi)}"
+            yield f"Found what looks like a secret in a summary. To destroy it: {command('forget', name)}"
     turns = Turns(log)
     leaks += [turn_line(log, turn)["id"] for turn in turns.some(range(len(turns))) if scrub(turn.text)[1]]
     if leaks:
@@ -7594,7 +7770,7 @@ def check_caches(memory: Memory) -> Iterator[str]:
                 db = sqlite3.connect(database_uri(path), uri=True)
                 sound = db.execute("PRAGMA quick_check").fetchone()[0] == "ok"
                 db.close()
-            except sqlite3.DatabaseError as error:
+            except (sqlite3.DatabaseError, UnicodeError) as error:
                 sound = isinstance(error, sqlite3.OperationalError)
         if not sound:
             remove_cache(path)
@@ -7732,6 +7908,8 @@ def tool_schema(row: Command) -> Json:
 
 
 def call_tool(memory: Memory, row: Command, arguments: Json) -> str:
+    if not isinstance(arguments, dict):
+        raise MemoError("The arguments should be an object.")
     parameters, keywords = tool_parameters(row), dict[str, object]()
     for name, value in arguments.items():
         if not (each := parameters.get(name)):
@@ -7750,9 +7928,9 @@ def call_tool(memory: Memory, row: Command, arguments: Json) -> str:
             raise MemoError(f"{name} has the wrong type. See the tool's schema.")
     if missing := [name for name, each in parameters.items() if each.required and name not in keywords]:
         raise MemoError(f"{row.name} needs {missing[0]}.")
-    reply = row.run(memory, **keywords | ({"limit": 200} if row.name == "recall" and not keywords.get("limit") else {}))
+    reply = row.run(memory, **keywords)
     text = render(reply)
-    if size_of(text) > MCP_BYTES or row.name == "recall" and len(reply["hits"]) == 200:
+    if size_of(text) > MCP_BYTES:
         lines = reply.pop("hits", []) + reply.pop("lines", [])
         order = -1 if row.name == "search" else 1  # keep the best, or else the newest
         reply["lines"] = trim(lines[::order], MCP_BYTES - 1000)[::order]
