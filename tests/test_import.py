@@ -29,7 +29,7 @@ def contents(folder):
 def test_the_sample_comes_in_word_for_word_and_only_once(m):
     text = (SAMPLES / "notes.txt").read_text(encoding="utf-8")
     assert imported(m, text) == text.splitlines()
-    assert "120 were already here" in m("import", SAMPLES / "notes.txt")
+    assert m.json("import", SAMPLES / "notes.txt")["added"] == 0
     assert imported(m, text + "2026-12-01 one more\n") == [*text.splitlines(), "2026-12-01 one more"]
 
 

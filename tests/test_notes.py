@@ -231,7 +231,7 @@ def test_recall_matches_id_date_and_text_ignoring_case(m):
 def test_recall_explains_a_bad_or_runaway_pattern(m):
     m("note", "deploy " + "word " * 20)
     assert "not a regular expression" in m.fails("recall", "deploy (")
-    assert "second" in m.fails("recall", r"(.*)*deploy\d")
+    assert "(.*)*" in m.fails("recall", r"(.*)*deploy\d")
 
 
 def test_zoom_gives_a_notes_origin(m):
