@@ -142,4 +142,4 @@ def test_a_bad_pattern_is_an_error(m, pattern):
 
 def test_a_pattern_that_would_take_forever_is_given_up(m):
     m("note", "a" * 80 + "!")
-    assert "Gave up" in m.fails("recall", "(a+)+$", timeout=60)
+    assert "time limit" in m.fails("recall", "(a+)+$", timeout=60)
