@@ -244,12 +244,12 @@ KEY_PREFIXES = (
 KEY_NAMES = ("password", "passwd", "passphrase", "_pass", "pwd", "secret", "token", "key")
 KEY_SIGNS = tuple(name + sign for name in KEY_NAMES for sign in ("=", ":", "is", "for"))
 KEY_SIGNS += ("--password", "--token", "--api-key")
-PRIVATE_KEY = (
-    r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(?:.{0,9000}?-----END [A-Z ]+-----|(?:\s+[\w+/=]{16,})*)"  # noqa: E501
-)
+PRIVATE_KEY = r"""(?sx) -----BEGIN [A-Z ]{0,30} PRIVATE[ ]KEY [A-Z ]{0,9} -----
+    (?: .{0,9000}? -----END [A-Z ]+ ----- | (?: \s+ [\w+/=]{16,} )* )"""
 URL_PASSWORD = r"://(?:[^\s/:@?]{0,200}:|(?=[^\s/:@]{20}))(?P<value>[^\s/\"'?]{1,200})@"
 AUTHORIZATION = r"(?i)\b(?:bearer|authorization: *(?:basic|token|api-key)) +(?P<value>[\w.~+/=-]{12,})"
-CURL_USER = r"\bcurl\b.{0,200}? (?:-u|--user) +[\"']?[^\s:]{1,200}:(?P<value>[^\s\"']{4,200})"
+PASSWORD_FLAG = r"""(?x) \b (?: curl \b .{0,200}? [ ](?:-u|--user) [ ]+ ["']? [^\s:]{1,200} :
+    | mysql\w* \b .{0,200}? [ ]-p ["']? ) (?P<value> [^\s"']{4,200} )"""
 ASSIGNMENT = r"""(?xi)
     (?P<name> pass(?:word|wd|phrase) | pwd | (?-i:_PASS) | secret | token | (?-i:_KEY)
         | (?:api|access|secret|private|auth|account|master|signing|encryption|licen[cs]e) [ _-]? key )
@@ -286,8 +286,8 @@ def secret_patterns(text: str) -> Iterator[str]:
     lower = text.lower()
     if "bearer " in lower or "authorization:" in lower:
         yield AUTHORIZATION
-    if "curl " in text and "-u" in text:
-        yield CURL_USER
+    if "curl " in text and "-u" in text or "mysql" in text and " -p" in text:
+        yield PASSWORD_FLAG
     if "key" in lower or "pass" in lower or "token" in lower or "secret" in lower or "pwd" in lower:
         squeezed = lower.replace(" ", "").replace('"', "").replace("'", "").replace("*", "")
         if any(sign in squeezed for sign in KEY_SIGNS):
@@ -1816,12 +1816,9 @@ def lacks(file: File | None, spare: File) -> bool:
     return any(hash(line[-SEAL:]) not in held for line in sound_lines(spare))
 
 
-def restore(log: Log, name: str, purged: bool = False) -> None:
+def restore(log: Log, name: str) -> None:
     """Settle one of this machine's files that something else has touched."""
     file, spare = log.files.get(name), log.spares.get(name)
-    for copy in (file, spare):
-        if copy and log.marks.erased and not purged:
-            purge(log, copy)
     if "/" in name:
         return
     if file and spare and file.size > spare.size:
@@ -1844,8 +1841,11 @@ def tended_log(memory: Memory, name: str) -> Log:
         obey_tombstones(log)
         log = Log(memory, name)
     if log.strays:
+        copies = [files[stray] for stray in log.strays for files in (log.files, log.spares) if stray in files]
+        for copy in copies if log.marks.erased and not purged else ():  # first: `restore` empties what `log` reads
+            purge(log, copy)
         for stray in log.strays:
-            restore(log, stray, purged)
+            restore(log, stray)
         log = Log(memory, name)
     if memory.alias and name in memory.projects:
         append_file(f"{memory.folder}/{memory.alias}", [])
@@ -1863,6 +1863,25 @@ def open_log(memory: Memory, name: str) -> Log:
         except (OSError, Busy):
             pass
     return log
+
+
+def file_sizes(folder: str, kind: str) -> list[tuple[str, int]]:
+    """Something that changes when a kind of file does, found without opening the log."""
+    try:
+        return [(name, os.path.getsize(f"{folder}/{name}")) for name in list_folder(folder) if name.startswith(kind)]
+    except FileNotFoundError:
+        return []
+
+
+def follow_erasures(memory: Memory, opened: Sequence[Log]) -> None:
+    """Open the other logs that this machine wrote to, if they have new marks: nothing else here may ever do so."""
+    others = set(list_folder(memory.spare)).intersection(memory.names) - {log.name for log in opened}
+    marks = {name: sizes for name in others if (sizes := file_sizes(f"{memory.folder}/{name}", "marks"))}
+    followed = marks and load_cache(f"{memory.cache}/followed")[0] or {}
+    changed = {name: sizes for name, sizes in marks.items() if sizes != followed.get(name)}
+    if changed and memory.is_writable():
+        obeyed = {name: sizes for name, sizes in changed.items() if not open_log(memory, name).marks.unobeyed}
+        save_cache(f"{memory.cache}/followed", followed | obeyed)
 
 
 def open_logs(memory: Memory, project: str = "", all_: bool = False) -> list[Log]:
@@ -3133,6 +3152,7 @@ def wake(
 ) -> Reply:
     """Print the whole memory in a fixed number of lines, oldest first."""
     logs = open_logs(memory, project, all_)
+    follow_erasures(memory, logs)
     config, room = memory.config, bytes_ or channel(memory)
     if bytes_ and bytes_ < 200:
         raise MemoError("--bytes is at least 200.")
@@ -3145,7 +3165,7 @@ def wake(
     waker = Waker(logs, [log.size for log in logs])
     reply = finish_wake(waker, room // 3)
     reply["lines"] = waker.fit(room - size_of(render(reply)))
-    if not any(log.size for log in logs):
+    if not any(log.size or log.is_incomplete() for log in logs):
         reply["messages"] = ["The memory is empty so far."]
     elif (found := warnings(logs)) and size_of("\n".join(found)) < room // 2:
         reply["messages"] = found
@@ -6498,7 +6518,9 @@ def import_notes(memory: Memory, name: str, stage: Stage) -> int:
         known.update(hash(each.key.encode()) for each, more in batch if "key" in more)
         if new:
             with memory.lock():
-                tended_log(memory, name).add(new, imported=True)
+                log = tended_log(memory, name)
+                if new := [each for each in new if each.key not in log.marks.erased]:  # the tombstone came first
+                    log.add(new, imported=True)
             added += len(new)
             memory.progress(f"Imported {added:,}")
     return added
@@ -7136,10 +7158,7 @@ class Session:
         return time.strftime("It is %A %Y-%m-%d %H:%M %Z (UTC%z).")
 
     def notes_mark(self) -> str:
-        """Something that changes when a note is added, found without opening a log."""
-        folders = [f"{self.memory.folder}/{name}" for name in self.memory.scope()]
-        paths = [f"{folder}/{name}" for folder in folders for name in list_folder(folder) if name.startswith("notes-")]
-        return checksum(str([(path, os.path.getsize(path)) for path in paths]))
+        return checksum(str([file_sizes(f"{self.memory.folder}/{name}", "notes") for name in self.memory.scope()]))
 
     def start(self) -> str:
         mark = self.notes_mark()
