@@ -195,6 +195,16 @@ def test_a_note_after_a_damaged_last_record_takes_no_id_twice(writer):
     assert served(writer) == good | {("20", "the next note")}
 
 
+def test_a_pin_stays_with_its_note_when_lines_have_moved(reader):
+    good, path = served(reader), file_of(reader, "notes")
+    rewrite(path, on_line(3, lambda line: b""))
+    rewrite(path, on_line(10, lambda line: line * 2))
+    reader.drop_caches()
+    assert served(reader) <= good
+    problems(reader, repair=True)
+    assert {pair for pair in served(reader) if "pinned" in pair} == {(name, "pinned") for name in "567"}
+
+
 def test_a_folder_among_the_files_is_ignored(writer):
     good = served(writer)
     (writer.memory / "global" / "notes-old").mkdir()
