@@ -122,6 +122,15 @@ def test_notes_survive_what_a_copy_tool_does_to_this_machines_own_file(a, b, mis
     b("doctor")
 
 
+def test_the_spare_outlasts_a_harmless_rollback(a):
+    a.fill(3)
+    a("erase", 0, "--yes")
+    path = notes_file(a)
+    for missing in (1, 600):
+        os.truncate(path, path.stat().st_size - missing)
+        assert ids(a) == {"note 1": "1", "note 2": "2"}
+
+
 def test_a_file_that_is_still_arriving_shows_its_whole_records(a, b):
     a.fill(4)
     send(a, b)
