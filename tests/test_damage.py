@@ -202,6 +202,7 @@ def test_a_pin_stays_with_its_note_when_lines_have_moved(reader):
     reader.drop_caches()
     assert served(reader) <= good
     problems(reader, repair=True)
+    assert served(reader) <= good
     assert {pair for pair in served(reader) if "pinned" in pair} == {(name, "pinned") for name in "567"}
 
 
