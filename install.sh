@@ -54,7 +54,8 @@ module=memo
 case \${1:-} in wake | note | nap | zoom | forget | pin | unpin | erase | config)
     [ "\$here/memo.py" -nt "\$here/memo_core.py" ] || module=memo_core
 esac
-exec "\$python" -I -S -c "import sys
+exec "\$python" -I -S -c "import gc, sys
+gc.set_threshold(50000)
 sys.path.insert(0, sys.argv.pop(1))
 sys.argv[0] = sys.path[0] + '/memo'
 import \$module

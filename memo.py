@@ -392,6 +392,7 @@ def unescape(text: str) -> str:
 SEAL = 20
 HEX = b"0123456789abcdef"
 BINARY = getattr(os, "O_BINARY", 0)
+NO_LINK = getattr(os, "O_NOFOLLOW", 0)  # a link that came by sync must not lead memo's writes elsewhere
 
 
 def seal(payload: bytes, offset: int) -> bytes:
@@ -433,7 +434,7 @@ def make_folder(folder: str) -> None:
 def append_file(path: str, chunks: Iterable[bytes], flush: bool = True) -> None:
     """The one way that memo writes bytes. All of them are added, or none."""
     make_folder(os.path.dirname(path))
-    handle = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY, 0o600)
+    handle = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY | NO_LINK, 0o600)
     start = os.fstat(handle).st_size
     try:
         for chunk in chunks:
@@ -513,7 +514,7 @@ class Lock:
 
     def __enter__(self) -> None:
         make_folder(os.path.dirname(self.path))
-        self.handle = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        self.handle = os.open(self.path, os.O_RDWR | os.O_CREAT | NO_LINK, 0o600)
         deadline, pause = time.monotonic() + self.wait, 0.001
         while not self.take():
             if time.monotonic() >= deadline:
@@ -720,6 +721,10 @@ def slug(name: str) -> str:
     return "-".join(safe.split())[:40].strip("-") or "x"
 
 
+def is_project_log(name: str) -> bool:
+    return name.startswith(PROJECT) and name[len(PROJECT) :].replace("-", "").replace("_", "a").isalnum()
+
+
 def project_log(identity: str) -> str:
     """The log of a URL or a path: its last name for people, and a checksum to keep namesakes apart."""
     return f"{PROJECT}{slug(identity.replace(os.sep, '/').rpartition('/')[2])}-{checksum(identity)}"
@@ -801,8 +806,8 @@ class Memory:
         """Read the folder's top level. Every command starts here, so a long-lived Memory stays current."""
         self.check_format()
         self.entries = list_folder(self.folder)
-        tops = {entry.partition(" ")[0] for entry in self.entries + list_folder(self.spare) if "=" not in entry}
-        self.names = [GLOBAL, *sorted(name for name in tops if name.startswith(PROJECT))]
+        tops = {entry.partition(" ")[0] for entry in self.entries + list_folder(self.spare)}
+        self.names = [GLOBAL, *sorted(filter(is_project_log, tops))]
         values, self.config_faults = read_config(f"{self.folder}/config")
         self.config = {name: limits[0] for name, limits in CONFIG.items()} | values
         self.settings = read_pairs(f"{self.root}/settings")
@@ -972,11 +977,11 @@ HOLE, VOID = "?", "-"  # in place of a file: notes that have not arrived, and no
 
 def is_record(line: bytes) -> bool:
     """Whether a line is sealed, and has numbers where a record has them."""
-    numbers = line[36:52] + line[53:65] + line[66:72] + line[-19:-10]
-    if len(line) != RECORD or not is_sealed(line) or numbers.strip(HEX) or not line[1:9].isdigit():
+    if len(line) != RECORD or not is_sealed(line) or not line[1:9].isdigit() or int(line[1:9]) >= LOG_NOTES:
         return False
-    adopts = line[75:-SEAL].split() if chr(line[73]) == ADOPT else [b"1", b"0", b"0"]
-    return int(line[1:9]) < LOG_NOTES and len(adopts) == 3 and not b"".join(adopts).strip(HEX)
+    if line[73:74] == b"a" and (len(words := line[75:-SEAL].split()) != 3 or b"".join(words).strip(HEX)):
+        return False
+    return not (line[36:52] + line[53:65] + line[66:72] + line[-19:-10]).strip(HEX)
 
 
 def link_of(record: bytes) -> int:
@@ -1098,7 +1103,7 @@ class Forest:
         self.pieces: list[Piece] = []
         self.near: dict[int, list[Piece]] = {}
         found = [piece for records in files for piece in records.pieces()]
-        found.sort(key=lambda piece: (piece.start, -piece.end, piece.records.salvaged is not None))
+        found.sort(key=lambda piece: (piece.start, -piece.end, link_of(piece.last), piece.records.salvaged is not None))
         for piece in found:
             self.add(piece)
 
@@ -1118,6 +1123,14 @@ class Forest:
                 if (link_of(record) if record else piece.link_before(position + 1)) == link:
                     return piece
         return None
+
+    def is_straight(self) -> bool:
+        """Whether writers have only ever taken turns, so that no note can be there twice."""
+        row = sorted(self.pieces, key=lambda piece: piece.start)
+        return all(chr(b.first[73]) == NOTE and parent_of(b.first) == link_of(a.last) for a, b in zip(row, row[1:]))
+
+    def has_orphans(self) -> bool:
+        return any(piece.start and not self.find(piece.start - 1, parent_of(piece.first)) for piece in self.pieces)
 
     def best_below(self, end: int) -> Piece | None:
         """The piece that reaches nearest to a position: the tip of the log, or a missing parent's stand-in."""
@@ -1195,31 +1208,28 @@ class Order:
 
     def build(self, sources: Mapping[str, Records]) -> None:
         writers = [records.file.writer for records in sources.values()]
-        self.marred = any(r.marred and writers.count(r.file.writer) == 1 for r in sources.values())
+        self.marred = any(each.marred and writers.count(each.file.writer) == 1 for each in sources.values())
         forest = Forest(sources.values())
         if not forest.pieces:
             return
         tip = max(forest.pieces, key=lambda piece: (piece.end, link_of(piece.last)))
-        self.tip = link_of(tip.last)
+        self.tip, straight = link_of(tip.last), forest.is_straight()
+        self.orphans = not straight and forest.has_orphans()
         placed = {piece: bytearray(piece.end - piece.start) for piece in forest.pieces if not piece.adopts}
-        chain, known = forest.chain(tip, tip.end, 0, True), set[bytes]()
-        row = sorted(forest.pieces, key=lambda piece: piece.start)
-        twins = any(chr(b.first[73]) != NOTE or parent_of(b.first) != link_of(a.last) for a, b in zip(row, row[1:]))
-        self.orphans = twins and any(p.start and not forest.find(p.start - 1, parent_of(p.first)) for p in row)
-        for piece, (lo, hi) in reversed(chain):
+        known: set[bytes] = set()
+        for piece, (lo, hi) in reversed(forest.chain(tip, tip.end, 0, True)):
             if not piece:
                 self.place(None, lo, hi)
                 continue
-            if twins:
+            if not straight:
                 piece.flag_repeats(placed[piece], lo - piece.start, hi - piece.start, known)
             for taken, (a, b) in stretches(placed[piece], lo - piece.start, hi - piece.start):
                 self.place(None if taken else piece, piece.start + a, piece.start + b, VOID)
                 placed[piece][a:b] = b"\1" * (b - a)
-        if any(r.spoiled and r.salvaged and r.salvaged[-1] == tip.last for r in sources.values()):
+        if any(each.spoiled and each.salvaged and each.salvaged[-1] == tip.last for each in sources.values()):
             self.place(None, tip.end, tip.end + 1)  # a damaged last note keeps its position
         loose = [piece for piece, flags in placed.items() if 0 in flags]
-        if loose:
-            self.gather(sorted(loose, key=lambda piece: (piece.start, link_of(piece.first))), placed, known)
+        self.gather(sorted(loose, key=lambda piece: (piece.start, link_of(piece.first))), placed, known)
 
     def gather(self, loose: list[Piece], placed: dict[Piece, bytearray], known: set[bytes]) -> None:
         """Append what the chain left out, except notes that both sides of a fork imported."""
@@ -1292,9 +1302,9 @@ def between(rows: list[tuple[int, int, int]], lo: int, hi: int) -> list[tuple[in
     """The sorted rows that begin with a position in a span."""
     if not rows:
         return rows
-    import bisect
+    from bisect import bisect_left
 
-    return rows[bisect.bisect_left(rows, (lo,)) : bisect.bisect_left(rows, (hi,))]
+    return rows[bisect_left(rows, (lo,)) : bisect_left(rows, (hi,))]
 
 
 def place_of(names: list[str], file: File, offset: int) -> int:
@@ -1396,6 +1406,7 @@ class Log:
         self.sources: dict[str, Records] = {}
         self.placeholders: list[str] = []  # files that iCloud has not downloaded
         self.met_damage = False
+        self.long_places: dict[str, tuple[File, int]] | None = None
         self.spares = self.list_files(self.spare, "")  # first: a writer adds to the spare last
         self.files = self.list_files(self.folder, "")
         for entry in memory.entries:
@@ -1447,29 +1458,36 @@ class Log:
 
     def refresh(self) -> None:
         """Bring the order and the marks up to date with the files."""
-        files, seen = self.of_kind("notes"), self.order.seen
-        changed = [file for file in files if seen.get(file.name, ())[:2] != (file.size, file.stamp)]
-        if changed or len(files) != len(seen):
-            rebuild = not cursors_hold(seen, self.files)
-            if rebuild or not self.order.extend(self.records(file.name) for file in changed):
-                self.order, rebuild = Order(), True
-                self.order.build({file.name: self.records(file.name) for file in files})
-            seen = {file.name: seen.get(file.name, (0, 0, 0, b"")) for file in files}
-            seen |= {file.name: (file.size, file.stamp, file.size, file.tail(file.size)) for file in changed}
-            self.order.seen = seen
-            if rebuild or len(changed) > 3:
-                save_cache(self.cache + ".order", vars(self.order))
+        self.refresh_order()
         self.size = self.order.size
-        marks = self.marks
-        state = [(file.name, file.size, file.stamp) for file in self.of_kind("marks")]
-        known, size, shape = marks.basis
-        if state or known:
-            steady = self.extends(size, shape)
-            if state != known or not steady or marks.waiting and size != self.size:
-                self.marks = Marks()
-                self.marks.build(self, marks.where if steady else {})
-                self.marks.basis = (state, self.size, self.shape(self.size))
-                save_cache(self.cache + ".marks", vars(self.marks))
+        self.sums: dict[int, int] = {}  # recent answers of `sum_before`: neighbouring blocks share their ends
+        self.refresh_marks()
+
+    def refresh_order(self) -> None:
+        files, seen, runs = self.of_kind("notes"), self.order.seen, len(self.order.starts)
+        changed = [file for file in files if seen.get(file.name, ())[:2] != (file.size, file.stamp)]
+        if not changed and len(files) == len(seen):
+            return
+        extended = cursors_hold(seen, self.files) and self.order.extend(self.records(file.name) for file in changed)
+        if not extended:
+            self.order = Order()
+            self.order.build({file.name: self.records(file.name) for file in files})
+        seen |= {file.name: (file.size, file.stamp, file.size, file.tail(file.size)) for file in changed}
+        self.order.seen = {file.name: seen[file.name] for file in files}
+        if not extended or max(len(changed), len(self.order.starts) - runs) > 3:
+            save_cache(self.cache + ".order", vars(self.order))
+
+    def refresh_marks(self) -> None:
+        old, files = self.marks, [(file.name, file.size, file.stamp) for file in self.of_kind("marks")]
+        known, size, shape = old.basis
+        if not files and not known:
+            return
+        steady = self.extends(size, shape)
+        if files != known or not steady or old.waiting and size != self.size:
+            self.marks = Marks()
+            self.marks.build(self, old.where if steady else {})
+            self.marks.basis = (files, self.size, self.shape(self.size))
+            save_cache(self.cache + ".marks", vars(self.marks))
 
     # Reading
 
@@ -1498,8 +1516,11 @@ class Log:
         if not record:
             return None
         line = record[:-SEAL].decode(errors="replace")
-        text, *pairs = line[75:].rstrip(" ").split("\t")
-        attributes = {name: unescape(value) for name, _, value in (pair.partition("=") for pair in pairs)}
+        text, *pairs = line[75:].rstrip().split("\t")
+        attributes = {}
+        for pair in pairs:
+            name, _, value = pair.partition("=")
+            attributes[name] = unescape(value)
         found = Note(line[10:35].rstrip(), line[36:52], unescape(text), attributes)
         if found.key in self.marks.erased:
             found.text, found.attributes = "", {}
@@ -1509,12 +1530,16 @@ class Log:
         return found
 
     def long_text(self, found: Note) -> str:
+        """From where its record points or, failing that, from any file that has its key."""
         writer, _, offset = found.attributes["long"].partition(":")
-        files = [file for file in self.of_kind("long") if file.writer == writer]
-        for file in files if offset and is_hex(offset.zfill(9), 9) else ():
-            if (fields := file.fields(int(offset, 16))) and fields[0] == found.key:
+        for file in self.of_kind("long") if offset and is_hex(offset.zfill(9), 9) else ():
+            if file.writer == writer and (fields := file.fields(int(offset, 16))) and fields[:-1] == [found.key]:
                 return unescape(fields[1])
-        return next((unescape(fields[1]) for _, _, fields in unread({}, files) if fields[0] == found.key), "")
+        if self.long_places is None:
+            lines = unread({}, self.of_kind("long"))
+            self.long_places = {fields[0]: (file, offset) for file, offset, fields in lines if len(fields) == 2}
+        place = self.long_places.get(found.key)
+        return unescape((place and place[0].fields(place[1]) or [""])[-1])
 
     def fields_at(self, names: list[str], place: int) -> list[str]:
         """The line at a place (see `place_of`); nothing if it is damaged."""
@@ -1572,7 +1597,12 @@ class Log:
 
     def keys_sum(self, lo: int, hi: int) -> int:
         """A checksum of which notes a span holds, from two reads."""
-        return (self.sum_before(hi) - self.sum_before(lo)) % LINKS
+        if len(self.sums) > 4096:
+            self.sums.clear()
+        for end in (lo, hi):
+            if end not in self.sums:
+                self.sums[end] = self.sum_before(end)
+        return (self.sums[hi] - self.sums[lo]) % LINKS
 
     def digest(self, lo: int, hi: int) -> str:
         """What a summary is tied to: its notes, and each erasure or `forget` that reaches it."""
@@ -1826,7 +1856,7 @@ def restore(log: Log, name: str) -> None:
     lost = spare is not None and lacks(file, spare)
     if spare and lost:
         publish(log, spare, (line for _, line in spare.lines() if line == b"\n" or unseal(line)))
-    if lost or not spare or not file or file.size < spare.size:
+    if lost or not spare or not file:
         log.reader.close()
         replace_file(f"{log.spare}/{name}", [])  # retired: only its time is still of use
     if file:
@@ -2433,7 +2463,7 @@ def show(line: Line) -> str:
     day, text = line["time"][:10], line["text"]
     if line.get("last", day) != day:
         day += ".." + line["last"]
-    if len(line) > 5 or line["kind"] == "excerpt":
+    if line["kind"] == "excerpt" or len(line) > 5:  # more than a plain note or summary has
         for fix in line.get("corrections", ()):
             text += f" [#{fix['replaces']} is replaced by #{fix['id']}: {fix['text']}]"
         if "more" in line:
@@ -3438,7 +3468,6 @@ def main() -> None:
 
 MONTHS = "january february march april may june july august september october november december".split()
 WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
-RELATIVE = {"today", "yesterday", "ago", "last", "this", "past", *WEEKDAYS}
 MONTH = r"""(?: jan(?:uary)? | feb(?:ruary)? | mar(?:ch)? | apr(?:il)? | may | june? | july? | aug(?:ust)?
     | sep(?:t|tember)? | oct(?:ober)? | nov(?:ember)? | dec(?:ember)? ) \.?"""
 DATE = rf"""(?: \d{{4}} [-/.] \d\d? [-/.] \d\d? | \d\d? [-/.] \d\d? [-/.] (?:\d{{4}}|\d\d) | (?:19|20)\d{{6}}
@@ -3565,23 +3594,36 @@ def relative_span(words: list[str], today: int) -> Span:
     return month_span(year, month - back) if unit == "month" else (today - back, today - back)
 
 
-def find_period(text: str, latest: int = 0) -> tuple[Span | None, str]:
-    """The period that a text speaks of, and the text without those words."""
-    words = [word.strip("?!.,;:()\"'") for word in text.lower().replace("..", " ").split()]
-    months = {*MONTHS, *(name[:3] for name in MONTHS), "sept"}
-    if not any(word in RELATIVE or word in months or word[:4].isdigit() or word[-4:].isdigit() for word in words):
-        return None, text
-    import re
-
-    today, day = day_number(local_time()), r"\d\d?(?:st|nd|rd|th)?"
+def period_pattern() -> str:
+    """Three groups: a whole date, a part of the calendar, and a time counted back from today."""
+    day = r"\d\d?(?:st|nd|rd|th)?"
     lead = r"(?:(?<=\bin[ ])|(?<=\bof[ ])|(?<=during[ ])|(?<=since[ ])|(?<=from[ ])|(?<=\bto[ ])|^(?=\w+$))"
     calendar = rf"""{MONTH},?[ ]\d{{4}} | \d{{4}}-(?:0[1-9]|1[0-2])(?!-) | {MONTH}[ ]{day} | {day}[ ]{MONTH}
         | {lead} (?:{MONTH} | (?:19|20)\d\d)"""
     count, unit = r"(?:\d{1,3}|a|one|two|three|four|five|six|seven)", r"(?:day|week|month|year)s?"
     relative = rf"""today | yesterday | {count}[ ]{unit}[ ]ago | (?:last|past|this)[ ](?:{count}[ ])?{unit}
         | (?:last[ ]|(?<=\bon[ ])|(?<=since[ ])|^) (?:{"|".join(WEEKDAYS)})"""
-    matches = list(re.finditer(rf"\b(?:({DATE})|({calendar})|({relative}))\b", text, re.I | re.X | re.A))
-    spans, rest = [], text
+    return rf"\b(?:({DATE})|({calendar})|({relative}))\b"
+
+
+def may_hold_a_date(text: str) -> bool:
+    """A test that is cheap enough for every prompt."""
+    words = [word.strip("?!.,;:()\"'") for word in text.lower().replace("..", " ").split()]
+    signs = {"today", "yesterday", "ago", "sept", *WEEKDAYS, *MONTHS, *(name[:3] for name in MONTHS)}
+    counted = {"last", "this", "past"} & set(words) and {"day", "week", "month", "year"} & {
+        w.rstrip("s") for w in words
+    }
+    return bool(counted) or any(word in signs or word[:4].isdigit() or word[-4:].isdigit() for word in words)
+
+
+def find_period(text: str, latest: int = 0) -> tuple[Span | None, str]:
+    """The period that a text speaks of, and the text without those words. A named date outranks "last week"."""
+    if not may_hold_a_date(text):
+        return None, text
+    import re
+
+    matches = list(re.finditer(period_pattern(), text, re.I | re.X | re.A))
+    today, spans, rest = day_number(local_time()), [], text
     for match in reversed([match for match in matches if not match[3]] or matches):
         words = re.findall(r"\d+|[a-z]{3,}|\ba\b", match[0].lower())
         if match[1]:
@@ -4052,7 +4094,7 @@ def afresh(caches: Sequence[Cache], work: Callable[[], Any]) -> Any:
 # Posting lists choose a few hundred candidates, whatever the size of the memory. These are then
 # scored by the question's terms in them and in the turns around them, and by a few priors.
 
-OWN, AROUND, CONVERSATION, MEANING = 1.0, 4.0, 1.5, 6.0  # the weights of a match
+OWN, AROUND, CONVERSATION, MEANING = 1.0, 4.0, 1.5, 4.0  # the weights of a match
 USER, SPEAKER, DATED, WHEN, NAME, OPENING, ASKING = 3.0, 2.0, 5.0, 2.0, 0.5, 0.5, -0.5  # and of the priors
 NEARBY = {-4: 0.5, -3: 0.5, -2: 0.8, -1: 0.7, 1: 0.6, 2: 0.6}  # what a term is worth so many turns away
 ANSWERED = 1.2  # and in the turn before, if that asks a question
@@ -4988,27 +5030,30 @@ class Courier:
         return [hit.ref for hit in self.adapter.find(item) if hit.key == item.key]
 
     def send(self, items: list[Item]) -> None:
-        adapter = self.adapter
+        adapter, ledger = self.adapter, self.ledger
         try:
             refs = self.attempt(lambda: not adapter.idempotent and self.held(items[0]) or adapter.put(items))
         except Failure as failure:
-            # Refused outright; or it has broken a healthy server again and again.
-            suspect = failure.status >= 500 and self.ledger.fact("failures", 0) >= 4
-            if failure.status not in (400, 409, 413, 415, 422) and not suspect:
-                raise
-            if suspect:
-                self.attempt(adapter.health)
-            for item in items if len(items) > 1 else ():
-                self.send([item])
-            if len(items) == 1:
-                self.ledger.remember("refusal", self.provider.describe(failure))
-                self.ledger.remember("failures", 0)
-                self.ledger.record([items[0].key], "refused")
+            self.set_aside(items, failure)
             return
-        self.ledger.remember("failures", 0)
-        self.ledger.record([item.key for item in items], "sent", refs)
+        ledger.remember("failures", 0)
+        ledger.record([item.key for item in items], "sent", refs)
         self.sent += len(items)
         self.provider.memory.progress(f"Sent {self.sent:,} to {self.provider.name}")
+
+    def set_aside(self, items: list[Item], failure: Failure) -> None:
+        """Go on without an item that is refused outright, or that has broken a healthy server again and again."""
+        if failure.status >= 500 and self.ledger.fact("failures", 0) >= 4:
+            self.attempt(self.adapter.health)
+        elif failure.status not in (400, 409, 413, 415, 422):
+            raise failure
+        if len(items) > 1:
+            for item in items:
+                self.send([item])
+        else:
+            self.ledger.remember("refusal", self.provider.describe(failure))
+            self.ledger.remember("failures", 0)
+            self.ledger.record([items[0].key], "refused")
 
     def deliver(self, log: Log) -> None:
         from functools import partial
@@ -6136,7 +6181,9 @@ def export(memory: Memory, path: str = "", *, format_: str = "jsonl", project: s
     else:
         chunks = batches_of_bytes(f"{to_json(row)}\n".encode() for row in all_rows(logs))
     if path not in ("", "-"):
-        replace_file(os.path.abspath(path), chunks)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise MemoError(f"{path} is not a plain file. Name one, or leave it out to write to standard output.")
+        replace_file(os.path.realpath(path), chunks)
         return {"messages": [f"Wrote {path}.", *warnings(logs)]}
     if kind == "markdown" or not memory.output:
         raise MemoError(f"Say where to write, as in: {command('export', '--format', kind, 'memo-export')}")
@@ -7492,6 +7539,26 @@ def prune(settings: Json, original: Json, keys: list[str]) -> None:
         del settings[keys[0]]
 
 
+def take_out(path: str, settings: Json, keys: list[str], value: object) -> None:
+    holder = entry_holder(path, settings, keys, value)
+    if isinstance(value, list):
+        holder[keys[-1]] = [each for each in holder.get(keys[-1], []) if each != value[0]]
+    else:
+        holder.pop(keys[-1], None)
+
+
+def put_in(path: str, settings: Json, keys: list[str], value: Any) -> bool:
+    """Add an entry if it is not there. Says whether it is memo's to take out: new, or naming memo's command."""
+    holder = entry_holder(path, settings, keys, value)
+    present = holder.setdefault(keys[-1], [] if isinstance(value, list) else value)
+    if isinstance(value, list) and value[0] not in present:
+        present += value
+        return True
+    if isinstance(value, dict) and present.get("command") != value["command"]:
+        raise MemoError(f"{path} {TAKEN}")
+    return present is value or command() in to_json(value)
+
+
 def with_entries(path: str, text: str, entries: list[tuple[list[str], object]], undo: Json) -> str:
     """A JSON file with memo's entries. Those that stay keep their places, since Codex trusts hooks by place."""
     import json
@@ -7499,26 +7566,10 @@ def with_entries(path: str, text: str, entries: list[tuple[list[str], object]], 
     settings, original = parse_settings(path, text), parse_settings(path, undo["original"] or "")
     wanted: list[Any] = [[keys, [each]] for keys, value in entries if isinstance(value, list) for each in value]
     wanted += [[keys, value] for keys, value in entries if not isinstance(value, list)]
-    for keys, value in [entry for entry in undo["added"] if entry not in wanted]:
-        holder = entry_holder(path, settings, keys, value)
-        if isinstance(value, list):
-            holder[keys[-1]] = [each for each in holder.get(keys[-1], []) if each != value[0]]
-        else:
-            holder.pop(keys[-1], None)
-        undo["added"].remove([keys, value])
+    for keys, value in (entry for entry in undo["added"] if entry not in wanted):
+        take_out(path, settings, keys, value)
         prune(settings, original, keys)
-    for keys, value in wanted:
-        holder = entry_holder(path, settings, keys, value)
-        if isinstance(value, list) and value[0] not in holder.get(keys[-1], []):
-            holder[keys[-1]] = holder.get(keys[-1], []) + value
-        elif isinstance(value, dict) and keys[-1] not in holder:
-            holder[keys[-1]] = value
-        elif isinstance(value, dict) and holder[keys[-1]].get("command") != value["command"]:
-            raise MemoError(f"{path} {TAKEN}")
-        elif command() not in to_json(value):  # the user's own; what names memo is memo's, whoever put it there
-            continue
-        if [keys, value] not in undo["added"]:
-            undo["added"].append([keys, value])
+    undo["added"] = [entry for entry in wanted if put_in(path, settings, *entry) or entry in undo["added"]]
     if settings == original:
         return str(undo["original"] or "")
     if settings == parse_settings(path, text):
@@ -7526,28 +7577,35 @@ def with_entries(path: str, text: str, entries: list[tuple[list[str], object]], 
     return json.dumps(settings, ensure_ascii=False, indent=2).encode(errors="backslashreplace").decode() + "\n"
 
 
+def planned_text(path: str, old: str, wiring: Wiring | None, record: Json) -> str:
+    """What a file should hold, given the record of what it held first. With no wiring, memo's part is taken out."""
+    original: str = record["original"] or ""
+    if record["whole"]:
+        return wiring.files.get(path, "") if wiring else ""
+    if path.endswith(".json"):
+        return with_entries(path, old, wiring.entries.get(path, []) if wiring else [], record)
+    block = wiring.blocks.get(path) if wiring else None
+    if block and TABLE in original and block not in old:
+        raise MemoError(f"{path} {TAKEN}")
+    new = with_block(path, old, block)
+    return original if new.strip() == original.strip() else new
+
+
 def plan(memory: Memory, host: Host, wiring: Wiring | None) -> tuple[dict[str, str | None], Json]:
     """The new text of each file that must change (None to delete it), and the record for undoing it all."""
     undo = from_json(read_text(f"{memory.root}/undo/{host.name}.json") or "{}")
-    blocks, files, entries = (wiring.blocks, wiring.files, wiring.entries) if wiring else ({}, {}, {})
     changes: dict[str, str | None] = {}
-    for path in dict.fromkeys([*blocks, *files, *entries, *undo]):
-        old = read_exactly(path)
-        record = undo.setdefault(
-            path, {"original": old, "added": [], "whole": path in files, "folders": missing_folders(path)}
-        )
-        if record["whole"]:
-            new = files.get(path, record["original"])
-        elif path.endswith(".json"):
-            new = with_entries(path, old or "", entries.get(path, []), record)
-        elif path in blocks and TABLE in (record["original"] or "") and blocks[path] not in (old or ""):
-            raise MemoError(f"{path} {TAKEN}")
-        else:
-            new = with_block(path, old or "", blocks.get(path))
-            new = record["original"] or "" if new.strip() == (record["original"] or "").strip() else new
-        new = None if not new and None in (record["original"], old) else new
-        if new != old:
-            changes[path] = new
+    for path in dict.fromkeys([*wiring.blocks, *wiring.files, *wiring.entries, *undo] if wiring else undo):
+        old, whole = read_exactly(path), bool(wiring and path in wiring.files)
+        if path not in undo:
+            if whole and old and "/memo" not in old:
+                raise MemoError(f"{path} is not memo's own file. Move it first. Nothing was changed.")
+            undo[path] = {"original": None if whole else old, "added": [], "whole": whole}
+            undo[path]["folders"] = missing_folders(path)
+        new = planned_text(path, old or "", wiring, undo[path])
+        wanted = None if not new and None in (undo[path]["original"], old) else new
+        if wanted != old:
+            changes[path] = wanted
     return changes, undo
 
 
@@ -7637,10 +7695,6 @@ def setup(
 LOST = b"(lost)"
 
 
-def stated_offset(line: bytes) -> int:
-    return int(line[-19:-10], 16)
-
-
 class Checkup:
     """One file's faults, and the lines that it should hold."""
 
@@ -7648,40 +7702,50 @@ class Checkup:
         self.log, self.file = log, file
         self.faults: list[str] = []
         self.unreadable: list[bytes] = []
-        self.lost = 0
+        self.lost, self.crlf = 0, False
         for _ in self.mended():
             pass
 
-    def mended(self) -> Iterator[bytes]:
-        """The sound lines, with each gap between them filled from a copy, or else held open."""
-        self.faults, self.unreadable, self.lost = [], [], 0
-        filled: set[bytes] = set()
-        end, last, shifted, bad = 0, b"", False, list[int]()
+    def sound_lines(self) -> Iterator[tuple[int, int, bytes, list[int]]]:
+        """Each sound line's number and offset, the line, and the numbers of the damaged lines just before it.
+
+        Damage at the end comes last, with an empty line.
+        """
+        damaged: list[int] = []
         for number, (offset, raw) in enumerate(self.file.lines(), 1):
-            line = unseal(raw[-RECORD - raw.endswith(b"\r\n") :] if self.file.kind == "notes" else raw)
+            crlf = raw.endswith(b"\r\n")
+            line = unseal(raw[-RECORD - crlf :] if self.file.kind == "notes" else raw)  # damage may have joined two
             if not line or len(raw) > len(line) + 3:
                 whole = raw.endswith(b"\n") or is_sealed(raw[:-1] + b"\n")  # else torn, and never acknowledged
                 if whole and raw.strip() not in (b"", LOST):
-                    self.unreadable.append(raw if raw.endswith(b"\n") else raw + b"\n")
-                    bad.append(number)
-            if line and line not in filled:
-                start = stated_offset(line)
+                    self.unreadable.append(raw.removesuffix(b"\n") + b"\n")
+                    damaged.append(number)
+            if line:
+                self.crlf |= crlf
+                yield number, offset, line, damaged
+                damaged = []
+        if damaged:
+            yield 0, 0, b"", damaged
+
+    def mended(self) -> Iterator[bytes]:
+        """The sound lines, with each gap between them filled from a copy, or else held open."""
+        self.faults, self.unreadable, self.lost, self.crlf = [], [], 0, False
+        end, last, filled = 0, b"", set[bytes]()
+        for number, offset, line, damaged in self.sound_lines():
+            start = int(line[-19:-10], 16) if line else end + (RECORD if self.file.kind == "notes" else 1)
+            place = f"record {end // RECORD}" if self.file.kind == "notes" else f"the record at byte {end}"
+            self.faults += [f"line {at} is damaged" + (f" ({place})" if start > end else "") for at in damaged]
+            if not line:
+                if self.unreadable[-1][:1] not in b"<=>":  # a conflict marker stands in no record's place
+                    self.fill(end, start, last, end - len(last))
+            elif line not in filled:
                 if start > end:
                     yield (found := self.fill(end, start, line, start))
-                    filled.update(found.splitlines(True))
-                    if not bad and offset != start:
-                        self.faults.append(f"{self.place(end)} is missing, before line {number}")
-                self.faults += [f"line {at} is damaged" + f" ({self.place(end)})" * (start > end) for at in bad]
-                shifted = shifted or raw.endswith(b"\r\n")
+                    filled.update(split_lines(found))
+                    self.faults += only_if(not damaged and offset != start, f"{place} is missing, before line {number}")
                 yield line
-                end, last, bad = max(end, start + len(line)), line, []
-        self.faults += [f"line {at} is damaged ({self.place(end)})" for at in bad]
-        self.faults += ["its line endings were changed to CRLF"] * shifted
-        if bad and self.unreadable[-1][:1] not in b"<=>":
-            self.fill(end, end + (RECORD if self.file.kind == "notes" else 1), last, end - len(last))
-
-    def place(self, offset: int) -> str:
-        return f"record {offset // RECORD}" if self.file.kind == "notes" else f"the record at byte {offset}"
+                end, last = max(end, start + len(line)), line
+        self.faults += only_if(self.crlf, "its line endings were changed to CRLF")
 
     def fill(self, lo: int, hi: int, neighbour: bytes, at: int) -> bytes:
         """What a copy has in a gap, if it is sound there and agrees about the line beside the gap."""

@@ -1,6 +1,7 @@
 """The Markdown vault, and what can be told of the HTML page without a browser."""
 
 import json
+import os
 import re
 import shutil
 from html.parser import HTMLParser
@@ -184,3 +185,10 @@ def test_the_page_is_self_contained_whatever_the_notes_hold(m):
     data = re.search(r'id="data">(.*?)</script>', page)[1]
     assert [note["text"] for note in json.loads(data)[0]["notes"].values()] == MARKUP
     assert not re.search(r"https?:|url\(|@import|fetch\(", page.replace(data, ""))
+
+
+def test_export_does_not_replace_a_device_or_a_pipe(m, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    m("note", "something")
+    assert "not a plain file" in m.fails("export", tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()

@@ -277,3 +277,12 @@ def test_status_shows_activity_and_failures_but_no_prompt(m):
     assert [(call["event"], call["outcome"][:6]) for call in calls] == [("prompt", "ok"), ("unknown", "failed")]
     assert re.search(r"Hook claude prompt: .* \d+ ms", m("status"))
     assert m.files_holding("walrus") == []
+
+
+def test_a_link_in_the_state_folder_is_not_written_through(m):
+    m("note", "something")
+    profile = m.home / ".profile"
+    profile.write_text("mine\n")
+    (m.state / "hooks.log").symlink_to(profile)
+    m("hook", "claude", stdin='{"hook_event_name": "SessionStart", "session_id": "s"}')
+    assert profile.read_text() == "mine\n"
