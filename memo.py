@@ -38,7 +38,7 @@ The rest adds commands to the table.
     MCP         the table as tools
 
 Python API: make a `Memory` and pass it to the function that has the command's name. It returns what
-`--json` prints, raises `MemoError`, and prints nothing. See `__all__`.
+`--json` prints, raises `MemoError` (or `OSError`), and prints nothing. See `__all__`.
 
 Commands start in about the time that Python does, so only the modules below are imported up front.
 Any other is imported by the function that needs it.
@@ -984,6 +984,10 @@ def is_record(line: bytes) -> bool:
     return not (line[36:52] + line[53:65] + line[66:72] + line[-19:-10]).strip(HEX)
 
 
+def is_in_place(record: bytes, index: int) -> bool:
+    return record[-19:-10] == b"%09x" % (index * RECORD)
+
+
 def link_of(record: bytes) -> int:
     return int(record[53:65], 16)
 
@@ -1007,9 +1011,8 @@ class Records:
         self.file, self.count = file, file.size // RECORD
         self.salvaged: list[bytes] | None = None
         self.marred = self.spoiled = False
-        offset = (self.count - 1) * RECORD
-        last = file.read(offset, RECORD) if self.count else b""
-        if last and not (is_record(last) and last[-19:-10] == b"%09x" % offset):
+        last = file.read((self.count - 1) * RECORD, RECORD) if self.count else b""
+        if last and not (is_record(last) and is_in_place(last, self.count - 1)):
             lines = [line.rstrip()[1 - RECORD :] + b"\n" for _, line in file.lines() if b"#" in line]
             self.salvaged = [line for line in lines if is_record(line)]
             self.marred = bool(lines) and not is_sealed(lines[-1])
@@ -1023,7 +1026,7 @@ class Records:
 
     def get(self, index: int) -> bytes | None:
         record = self.read(index, 1)
-        in_place = self.salvaged is not None or record[-19:-10] == b"%09x" % (index * RECORD)
+        in_place = self.salvaged is not None or is_in_place(record, index)
         return record if in_place and is_record(record) else None
 
     def pieces(self, floor: int = 0) -> Iterator[Piece]:
@@ -1206,10 +1209,8 @@ class Order:
             self.bases.append(run[2])
         self.size += hi - lo
 
-    def build(self, sources: Mapping[str, Records]) -> None:
-        writers = [records.file.writer for records in sources.values()]
-        self.marred = any(each.marred and writers.count(each.file.writer) == 1 for each in sources.values())
-        forest = Forest(sources.values())
+    def build(self, sources: Sequence[Records]) -> None:
+        forest = Forest(sources)
         if not forest.pieces:
             return
         tip = max(forest.pieces, key=lambda piece: (piece.end, link_of(piece.last)))
@@ -1226,7 +1227,7 @@ class Order:
             for taken, (a, b) in stretches(placed[piece], lo - piece.start, hi - piece.start):
                 self.place(None if taken else piece, piece.start + a, piece.start + b, VOID)
                 placed[piece][a:b] = b"\1" * (b - a)
-        if any(each.spoiled and each.salvaged and each.salvaged[-1] == tip.last for each in sources.values()):
+        if any(each.spoiled and each.salvaged and each.salvaged[-1] == tip.last for each in sources):
             self.place(None, tip.end, tip.end + 1)  # a damaged last note keeps its position
         loose = [piece for piece, flags in placed.items() if 0 in flags]
         self.gather(sorted(loose, key=lambda piece: (piece.start, link_of(piece.first))), placed, known)
@@ -1334,6 +1335,8 @@ class Marks:
         self.ever_pinned: set[str] = set()
         self.passed: set[str] = set()  # the last turns of conversations that held nothing to note
         self.waiting = False  # whether the next note to arrive could change all this
+        self.notes = 0  # and something that changes when one does
+        self.marred = False  # whether a file that has no copy holds a damaged mark
         self.unobeyed: list[list[str]] = []
 
     def latest(self, position: int) -> int:
@@ -1357,6 +1360,8 @@ class Marks:
                 if file.name.endswith(OBEYED):
                     obeyed.add(fields[3])
         marks = [[str(field) for field in row[1:]] for row in sorted(rows)]
+        lines = (line for file in log.uncopied("marks") if not file.name.endswith(OBEYED) for _, line in file.lines())
+        self.marred = any(line.count(b"\t") > 1 and line.endswith(b"\n") and not unseal(line) for line in lines)
         hints = {m[3]: int(m[4]) for m in marks if m[0] != "forget" and m[5] != "turn"}
         hints |= {m[5]: int(m[6]) for m in marks if m[0] == "replace"}
         self.where = {key: old[key] for key in hints if old.get(key, -1) >= 0}
@@ -1451,6 +1456,13 @@ class Log:
     def of_kind(self, kind: str) -> list[File]:
         return [file for file in self.files.values() if file.kind == kind]
 
+    def uncopied(self, kind: str) -> list[File]:
+        """The files of a kind that are their writer's only one."""
+        by_writer: dict[str, list[File]] = {}
+        for file in self.of_kind(kind):
+            by_writer.setdefault(file.writer, []).append(file)
+        return [files[0] for files in by_writer.values() if len(files) == 1]
+
     def records(self, name: str) -> Records:
         if name not in self.sources:
             self.sources[name] = Records(self.files[name])
@@ -1471,7 +1483,8 @@ class Log:
         extended = cursors_hold(seen, self.files) and self.order.extend(self.records(file.name) for file in changed)
         if not extended:
             self.order = Order()
-            self.order.build({file.name: self.records(file.name) for file in files})
+            self.order.build([self.records(file.name) for file in files])
+            self.order.marred = any(self.records(file.name).marred for file in self.uncopied("notes"))
         seen |= {file.name: (file.size, file.stamp, file.size, file.tail(file.size)) for file in changed}
         self.order.seen = {file.name: seen[file.name] for file in files}
         if not extended or max(len(changed), len(self.order.starts) - runs) > 3:
@@ -1483,8 +1496,10 @@ class Log:
         if not files and not known:
             return
         steady = self.extends(size, shape)
-        if files != known or not steady or old.waiting and size != self.size:
+        notes = sum([file.stamp + file.size for file in self.of_kind("notes")])
+        if files != known or not steady or old.waiting and notes != old.notes:
             self.marks = Marks()
+            self.marks.notes = notes
             self.marks.build(self, old.where if steady else {})
             self.marks.basis = (files, self.size, self.shape(self.size))
             save_cache(self.cache + ".marks", vars(self.marks))
@@ -1505,7 +1520,7 @@ class Log:
             if file.writer == records.file.writer and file is not records.file:
                 ours, theirs = records.get(after), self.records(file.name).get(after)
                 if ours and theirs and link_of(ours) == link_of(theirs):
-                    if record := self.records(file.name).get(index):
+                    if (record := self.records(file.name).get(index)) and is_in_place(record, index):
                         return record
         self.met_damage = True
         return None
@@ -1548,12 +1563,12 @@ class Log:
 
     def is_incomplete(self) -> bool:
         """Whether notes are known to be damaged or missing."""
-        return bool(self.order.marred or self.met_damage or self.placeholders) or HOLE in self.order.files
+        marred = self.order.marred or self.marks.marred or self.met_damage
+        return marred or bool(self.placeholders) or HOLE in self.order.files
 
     def chunks(self, lo: int, hi: int) -> Iterator[tuple[int, bytes]]:
         """A span's records in bulk, unchecked, each chunk with its first position."""
-        writers = [file.writer for file in self.of_kind("notes")]
-        copies = len(set(writers)) < len(writers)
+        copies = len(self.uncopied("notes")) < len(self.order.seen)
         for position, name, index, count in self.order.runs(lo, hi):
             if name not in (HOLE, VOID):
                 chunk = self.records(name).read(index, count)
@@ -1577,8 +1592,11 @@ class Log:
                 if not missing:
                     return found
                 for at, name in enumerate(keys_in(chunk), position):
-                    if missing.pop(name, None) is not None:
-                        found[name.decode()] = at
+                    if name in missing and (
+                        self.record(at) or not is_sealed(chunk[(at - position) * RECORD :][:RECORD])
+                    ):
+                        found[name.decode()] = at  # but not where a sound line has strayed from its place
+                        del missing[name]
         return found
 
     def sum_before(self, position: int) -> int:
@@ -3733,8 +3751,8 @@ def character_kind(char: str) -> str:
 
 def words_in(token: str) -> list[str]:
     """A token's words, the parts of its identifiers and those parts joined; pairs, in a script with no spaces."""
-    if token.isascii() and token.isalnum():
-        return humps(token)
+    if token.isascii() and token.isalnum() and token[1:].islower():
+        return [token]
     import itertools
 
     if not token.isascii():
@@ -4276,14 +4294,12 @@ def answers(indexes: Sequence[Words], question: Question) -> list[Match]:
 def reminders(indexes: Sequence[Words], question: Question, asks: bool) -> list[Match]:
     """For a prompt: only the best items, and only if they hold much of it, in rare words.
 
-    A short order such as "run the tests" is matched whole by many things, so unless the prompt asks
-    something, it takes three terms to bring up a note and four to bring up a turn.
+    Many things hold the whole of a short order such as "run the tests", so its words must be rarer still.
     """
     terms = len(question.words) + bool(question.speaker)
-    for_notes, for_turns = (2, 2) if asks or question.total < SMALL else (3, 4)
-    best = ranked(indexes, question)[:8] if terms >= for_notes else []
-    best = [match for match in best if match.id < FIRST_TURN or terms >= for_turns]
-    return [match for match in best if match.own**2 * question.specificity >= 0.45]
+    bar = 0.45 if asks or terms > 3 or question.total < SMALL else 1.6
+    best = ranked(indexes, question)[:8] if terms > 1 else []
+    return [match for match in best if match.own**2 * question.specificity >= bar]
 
 
 # == Providers ==
@@ -5771,10 +5787,11 @@ def recall(memory: Memory, regex: str, *, limit: int | None = None, project: str
     for_agent = memory.tools or bool(origin(memory))
     most = limit or LOG_NOTES if limit is not None or not memory.as_text else 500 if for_agent else 5000
     hits: list[Line] = []
+    count = 0
     for log in logs:
-        hits += reversed([line for _, line in zip(range(most + 1), recalled(log, pattern))])
-    count = len(hits)
-    if count > most:
+        newest = [line for _, line in zip(range(most + 1), recalled(log, pattern))]
+        hits, count = hits + newest[:most][::-1], count + len(newest)
+    if len(hits) > most:
         hits = sorted(hits, key=lambda line: line["time"][:19])[-most:]
     if for_agent and memory.as_text and limit is None:
         hits = trim(hits, channel(memory) - 1000) or hits[-1:]
@@ -7550,7 +7567,7 @@ def take_out(path: str, settings: Json, keys: list[str], value: object) -> None:
 def put_in(path: str, settings: Json, keys: list[str], value: Any) -> bool:
     """Add an entry if it is not there. Says whether it is memo's to take out: new, or naming memo's command."""
     holder = entry_holder(path, settings, keys, value)
-    present = holder.setdefault(keys[-1], [] if isinstance(value, list) else value)
+    present: Any = holder.setdefault(keys[-1], [] if isinstance(value, list) else value)
     if isinstance(value, list) and value[0] not in present:
         present += value
         return True
@@ -7738,7 +7755,7 @@ class Checkup:
             if not line:
                 if self.unreadable[-1][:1] not in b"<=>":  # a conflict marker stands in no record's place
                     self.fill(end, start, last, end - len(last))
-            elif line not in filled:
+            elif line != last and line not in filled:
                 if start > end:
                     yield (found := self.fill(end, start, line, start))
                     filled.update(split_lines(found))
