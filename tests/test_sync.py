@@ -526,6 +526,23 @@ def test_git_merges_clones_that_wrote_the_same_file(a, b, twins, pull):
     a("doctor")
 
 
+@pytest.mark.parametrize("pull", ["--no-rebase", "--rebase"])
+def test_git_merges_an_erase_on_one_clone_with_notes_on_the_other(a, b, twins, pull):
+    share_by_git(a, b, "false")
+    twins()
+    a.git(a.home, "clone", "remote.git", "checkout")
+    (a.home / "checkout" / ".git").rename(a.memory / ".git")
+    a("erase", 0, "--yes")
+    git_sync(pull, a)
+    twins()
+    a.fill(3)
+    for _ in range(2):
+        git_sync(pull, a, b)
+        assert ids(a) == ids(b) == numbered("note {}", 3, 1)
+    assert a.files_holding("shared") == b.files_holding("shared") == []
+    a("doctor")
+
+
 def test_git_merges_settings_changed_on_both_machines(a, b):
     share_by_git(a, b, "true")
     a("config", "WAKE_LINES=50")
