@@ -51,7 +51,7 @@ def storage(home, folder, texts):
 
 
 def recall(home, peer):
-    caption = "All but the last three match 20 notes or so. OptMem prints at most 20 KB of its matches."
+    caption = "The first four match 20 notes. OptMem prints at most 20 KB of its matches."
     table("Recall", caption, "Pattern", *COLUMNS)
     for label, pattern in PATTERNS:
         compare(home, peer, "recall", pattern, label=f"{label}: `{pattern}`", seconds=1)
@@ -125,15 +125,16 @@ def repay(home):
     pay(home, home("nap"))
 
 
-def occasional(home, prose):
+def occasional(home, prose, count):
     def once(label, *words):
         done = home(*words)
         row(label, ms(done), mb(done.peak))
 
-    table("Occasional commands", "Whole process, one run each.", "Command", "ms", "Peak MB")
+    caption = "Whole process, one run each. The HTML and Markdown exports are timed up to 100,000 notes."
+    table("Occasional commands", caption, "Command", "ms", "Peak MB")
     once("`doctor`", "doctor")
     once("`export`", "export")
-    for kind in ("html", "markdown"):
+    for kind in ("html", "markdown") if count <= 100_000 else ():
         once(f"`export --format {kind}`", "export", "--format", kind, home.path / kind)
     done = home.load(prose.notes(100))
     row("`import` of 100 more notes", ms(done), mb(done.peak))
@@ -166,6 +167,6 @@ def run(bench):
         prompts = [question for question, _ in questions]
         interfaces.hooks(home, prose, prompts)
         interfaces.servers(home, prose, prompts, partial(repay, home))
-        occasional(home, prose)
+        occasional(home, prose, count)
         home.remove()
         shutil.rmtree(folder)

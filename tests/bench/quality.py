@@ -1,6 +1,7 @@
 """Whether search finds the evidence, and whether the prompt hook speaks only when it should."""
 
 import json
+import re
 
 import bm25
 from corpus import read_sets
@@ -71,7 +72,8 @@ def injected(home, prompt):
 def holds_evidence(lines, question, items):
     """Whether a line ends in words of the evidence. A long turn is shown in part, so its start will not do."""
     wanted = [item for item in items if set(item.get("evidence") or [item.get("turn")]) & set(question["evidence"])]
-    return any(line[-35:-5] in " ".join(item["text"].split()) for line in lines for item in wanted)
+    ends = [re.sub(r" \[\+[\d,]+ chars\]$", "", line)[-35:-5] for line in lines]
+    return any(end in " ".join(item["text"].split()) for end in ends for item in wanted)
 
 
 def spread(items, count):
