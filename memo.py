@@ -19,7 +19,10 @@ and you know the product. The installed launcher loads no more than that for the
     Turns       captured conversations
     Lines       ids, and how notes, summaries and turns are shown
     Table       how a function becomes a command
-    Commands    init, prompt, nap, forget, note, pin, erase, wake, zoom, config
+    Start       prompt, init, config
+    Naps        nap, forget
+    Notes       note, pin, unpin, erase
+    Wake        wake, zoom
     Entry       from a command line to output and an exit status
 
 The rest adds commands to the table.
@@ -27,12 +30,18 @@ The rest adds commands to the table.
     Dates       dates as people write them
     Index       terms, and the SQLite caches that find them
     Ranking     which items answer a question
-    Providers   outside memory systems: adapters, delivery, embeddings
-    Search      search, recall, timeline
+    Adapters    outside memory systems, one class each
+    Delivery    sending them the log; embeddings
+    Providers   provider
+    Search      search, index
+    Recall      recall, timeline
     Export      JSON lines, an Obsidian vault, one HTML page
-    Import      text, Markdown, JSON, CSV, and OptMem or memo folders
+    Sources     text, Markdown, JSON, CSV and OptMem folders, as rows
+    Import      import, keep
     Hosts       the five coding agents: transcripts and wiring, one row each
-    Hooks       hook, backfill, delegate
+    Capture     from transcripts to turns; backfill
+    Hooks       hook
+    Delegate    delegate
     Setup       wiring a host up, and undoing it
     Health      doctor, status
     MCP         the table as tools
@@ -389,7 +398,7 @@ def unescape(text: str) -> str:
 #
 # A cache is only ever a shortcut: one that is missing, stale, damaged or unwritable is worked around.
 
-SEAL = 20
+SEAL, OFFSET_AT = 20, slice(-19, -10)
 HEX = b"0123456789abcdef"
 BINARY = getattr(os, "O_BINARY", 0)
 NO_LINK = getattr(os, "O_NOFOLLOW", 0)  # a link that came by sync must not lead memo's writes elsewhere
@@ -408,7 +417,7 @@ def unseal(line: bytes) -> bytes | None:
     """The line as it was written, even if its ending has become CRLF; None if it is damaged."""
     if line.endswith(b"\r\n"):
         line = line[:-2] + b"\n"
-    return line if is_sealed(line) and not line[-19:-10].strip(HEX) else None
+    return line if is_sealed(line) and not line[OFFSET_AT].strip(HEX) else None
 
 
 def fields_of(line: bytes) -> list[str]:
@@ -969,7 +978,9 @@ class Memory:
 # the loose notes of the others follow it. The next writer makes that final with `adopt` records.
 
 RECORD = 400
-BODY = 305  # what a record has left for text and attributes
+POSITION_AT, TIME_AT, DAY_AT = slice(1, 9), slice(10, 35), slice(10, 20)
+KEY_AT, LINK_AT, RUN_AT, FLAG_AT, BODY_AT = slice(36, 52), slice(53, 65), slice(66, 72), 73, 75
+BODY = RECORD - BODY_AT - SEAL  # what a record has left for text and attributes
 LINKS = 1 << 48
 NOTE, ADOPT, UNSURE = "n", "a", "u"  # unsure: imported while notes were missing, so it may repeat one of them
 HOLE, VOID = "?", "-"  # in place of a file: notes that have not arrived, and notes that stand elsewhere
@@ -977,23 +988,32 @@ HOLE, VOID = "?", "-"  # in place of a file: notes that have not arrived, and no
 
 def is_record(line: bytes) -> bool:
     """Whether a line is sealed, and has numbers where a record has them."""
-    if len(line) != RECORD or not is_sealed(line) or not line[1:9].isdigit() or int(line[1:9]) >= LOG_NOTES:
+    if (
+        len(line) != RECORD
+        or not is_sealed(line)
+        or not line[POSITION_AT].isdigit()
+        or int(line[POSITION_AT]) >= LOG_NOTES
+    ):
         return False
-    if line[73:74] == b"a" and (len(words := line[75:-SEAL].split()) != 3 or b"".join(words).strip(HEX)):
+    if flag_of(line) == ADOPT and (len(words := line[BODY_AT:-SEAL].split()) != 3 or b"".join(words).strip(HEX)):
         return False
-    return not (line[36:52] + line[53:65] + line[66:72] + line[-19:-10]).strip(HEX)
+    return not (line[KEY_AT] + line[LINK_AT] + line[RUN_AT] + line[OFFSET_AT]).strip(HEX)
 
 
 def is_in_place(record: bytes, index: int) -> bool:
-    return record[-19:-10] == b"%09x" % (index * RECORD)
+    return record[OFFSET_AT] == b"%09x" % (index * RECORD)
+
+
+def flag_of(record: bytes) -> str:
+    return chr(record[FLAG_AT])
 
 
 def link_of(record: bytes) -> int:
-    return int(record[53:65], 16)
+    return int(record[LINK_AT], 16)
 
 
 def parent_of(record: bytes) -> int:
-    return (int(record[53:65], 16) - int(record[36:52], 16)) % LINKS
+    return (int(record[LINK_AT], 16) - int(record[KEY_AT], 16)) % LINKS
 
 
 def make_record(position: int, when: str, key: str, link: int, run: int, flag: str, body: str) -> bytes:
@@ -1001,7 +1021,7 @@ def make_record(position: int, when: str, key: str, link: int, run: int, flag: s
 
 
 def follows(record: bytes, before: bytes) -> bool:
-    return parent_of(record) == link_of(before) and chr(record[73]) == chr(before[73]) != ADOPT
+    return parent_of(record) == link_of(before) and flag_of(record) == flag_of(before) != ADOPT
 
 
 class Records:
@@ -1010,13 +1030,14 @@ class Records:
     def __init__(self, file: File) -> None:
         self.file, self.count = file, file.size // RECORD
         self.salvaged: list[bytes] | None = None
-        self.marred = self.spoiled = False
+        self.marred = False  # whether its last record is damaged
+        self.spoiled = False  # and is of full length, so that it was not just torn
         last = file.read((self.count - 1) * RECORD, RECORD) if self.count else b""
         if last and not (is_record(last) and is_in_place(last, self.count - 1)):
             lines = [line.rstrip()[1 - RECORD :] + b"\n" for _, line in file.lines() if b"#" in line]
             self.salvaged = [line for line in lines if is_record(line)]
             self.marred = bool(lines) and not is_sealed(lines[-1])
-            self.spoiled = self.marred and len(lines[-1]) == RECORD and last.endswith(b"\n")  # whole, so not torn
+            self.spoiled = self.marred and len(lines[-1]) == RECORD and last.endswith(b"\n")
             self.count = len(self.salvaged)
 
     def read(self, index: int, count: int) -> bytes:
@@ -1038,7 +1059,7 @@ class Records:
                 continue
             start = end
             if self.salvaged is None:
-                start = max(floor, end - int(last[66:72], 16))
+                start = max(floor, end - int(last[RUN_AT], 16))
             else:
                 while start > floor and follows(self.salvaged[start], self.salvaged[start - 1]):
                     start -= 1
@@ -1053,8 +1074,8 @@ class Piece:
 
     def __init__(self, records: Records, index: int, count: int, first: bytes, last: bytes) -> None:
         self.records, self.index, self.first, self.last = records, index, first, last
-        self.start = int(first[1:9])
-        self.adopts = [int(word, 16) for word in first[75:-SEAL].split()] if chr(first[73]) == ADOPT else []
+        self.start = int(first[POSITION_AT])
+        self.adopts = [int(word, 16) for word in first[BODY_AT:-SEAL].split()] if flag_of(first) == ADOPT else []
         self.end = self.start + (self.adopts[0] if self.adopts else count)
         self.limit = self.end  # from here on, its notes were adopted into another place
 
@@ -1130,7 +1151,7 @@ class Forest:
     def is_straight(self) -> bool:
         """Whether writers have only ever taken turns, so that no note can be there twice."""
         row = sorted(self.pieces, key=lambda piece: piece.start)
-        return all(chr(b.first[73]) == NOTE and parent_of(b.first) == link_of(a.last) for a, b in zip(row, row[1:]))
+        return all(flag_of(b.first) == NOTE and parent_of(b.first) == link_of(a.last) for a, b in zip(row, row[1:]))
 
     def has_orphans(self) -> bool:
         return any(piece.start and not self.find(piece.start - 1, parent_of(piece.first)) for piece in self.pieces)
@@ -1144,7 +1165,10 @@ class Forest:
         return None
 
     def chain(self, piece: Piece | None, end: int, floor: int, guess: bool) -> list[tuple[Piece | None, Span]]:
-        """The notes that lead to a position, newest first. A span with no piece has not arrived."""
+        """The notes that lead to a position, newest first. A span with no piece has not arrived.
+
+        On the main chain, a missing parent is stood in for by a `guess`. Among adopted notes it is not.
+        """
         spans: list[tuple[Piece | None, Span]] = []
         while end > floor:
             top = end
@@ -1178,7 +1202,7 @@ def stretches(flags: bytearray, lo: int, hi: int) -> Iterator[tuple[int, Span]]:
 
 
 def keys_in(chunk: bytes) -> list[bytes]:
-    return [chunk[offset : offset + 16] for offset in range(36, len(chunk), RECORD)]
+    return [chunk[offset : offset + 16] for offset in range(KEY_AT.start, len(chunk), RECORD)]
 
 
 class Order:
@@ -1250,7 +1274,7 @@ class Order:
                 return False
             pieces += records.pieces(self.seen.get(records.file.name, (0,))[0] // RECORD)
         for piece in sorted(pieces, key=lambda piece: piece.start):
-            plain = chr(piece.first[73]) == NOTE
+            plain = flag_of(piece.first) == NOTE
             if self.loose or not plain or (piece.start, parent_of(piece.first)) != (self.size, self.tip):
                 return False
             self.place(piece, piece.start, piece.end)
@@ -1315,6 +1339,14 @@ def place_of(names: list[str], file: File, offset: int) -> int:
     return names.index(file.name) << 40 | offset
 
 
+def is_mark(fields: list[str]) -> bool:
+    if len(fields) != 7:
+        return False
+    kind, count, name, key, position, _, number = fields
+    named = is_hex(name, 12) and is_hex(key, 12 if kind == "forget" else 16)
+    return named and is_number(count) and is_number(position) and is_number(number)
+
+
 class Marks:
     """What the marks add up to, by position. A mark names its note by key, so renumbering cannot mislead it.
 
@@ -1350,27 +1382,24 @@ class Marks:
     def build(self, log: Log, old: dict[str, int]) -> None:
         rows, obeyed = set(), set()
         for file, _, fields in unread({}, log.of_kind("marks")):
-            if (
-                len(fields) == 7
-                and all(map(is_number, (fields[1], fields[4], fields[6])))
-                and is_hex(fields[2], 12)
-                and is_hex(fields[3], 12 if fields[0] == "forget" else 16)
-            ):
+            if is_mark(fields):
                 rows.add((int(fields[1]), *fields))
                 if file.name.endswith(OBEYED):
                     obeyed.add(fields[3])
         marks = [[str(field) for field in row[1:]] for row in sorted(rows)]
         lines = (line for file in log.uncopied("marks") if not file.name.endswith(OBEYED) for _, line in file.lines())
         self.marred = any(line.count(b"\t") > 1 and line.endswith(b"\n") and not unseal(line) for line in lines)
-        hints = {m[3]: int(m[4]) for m in marks if m[0] != "forget" and m[5] != "turn"}
-        hints |= {m[5]: int(m[6]) for m in marks if m[0] == "replace"}
+        hints = {key: int(at) for kind, _, _, key, at, value, _ in marks if kind != "forget" and value != "turn"}
+        hints |= {key: int(at) for kind, *_, key, at in marks if kind == "replace"}
         self.where = {key: old[key] for key in hints if old.get(key, -1) >= 0}
         self.where |= log.locate({key: hint for key, hint in hints.items() if key not in self.where})
         self.waiting = -1 in self.where.values()
         self.unobeyed = [mark for mark in marks if mark[0] == "erase" and mark[3] not in obeyed]
         for mark in marks:
             self.apply(log, mark)
-        pins = {self.latest(self.where[m[3]]): m[0] == "pin" for m in marks if m[0] in ("pin", "unpin")}
+        pins = {
+            self.latest(self.where[key]): kind == "pin" for kind, _, _, key, *_ in marks if kind in ("pin", "unpin")
+        }
         self.pins = sorted(at for at, pinned in pins.items() if pinned and at >= 0 and at not in self.replaced)
         self.fixes.sort()
         self.salts.sort()
@@ -1403,6 +1432,8 @@ def spare_stamp(file: File, size: int) -> int:
 
 
 class Log:
+    """One log as its files stood when they were listed: in the folder, in copies of it, and in the spare."""
+
     def __init__(self, memory: Memory, name: str) -> None:
         self.memory, self.name = memory, name
         self.folder, self.spare = f"{memory.folder}/{name}", f"{memory.spare}/{name}"
@@ -1449,7 +1480,7 @@ class Log:
                 continue
             if name != OBEYED and name not in self.placeholders:
                 strays.append(name)
-            if not file or file.tail(spare.size) != spare.tail(spare.size):
+            if not file or file.kind == "tree" or file.tail(spare.size) != spare.tail(spare.size):
                 self.files["spare/" + name] = File("spare/" + name, spare.path, self.reader)
         return strays
 
@@ -1531,12 +1562,12 @@ class Log:
         if not record:
             return None
         line = record[:-SEAL].decode(errors="replace")
-        text, *pairs = line[75:].rstrip().split("\t")
+        text, *pairs = line[BODY_AT:].rstrip().split("\t")
         attributes = {}
         for pair in pairs:
             name, _, value = pair.partition("=")
             attributes[name] = unescape(value)
-        found = Note(line[10:35].rstrip(), line[36:52], unescape(text), attributes)
+        found = Note(line[TIME_AT].rstrip(), line[KEY_AT], unescape(text), attributes)
         if found.key in self.marks.erased:
             found.text, found.attributes = "", {}
         elif whole and "long" in attributes and (text := self.long_text(found)):
@@ -1582,7 +1613,7 @@ class Log:
         found, missing = {}, {}
         for key, hint in hints.items():
             record = self.record(hint) if hint < self.size else None
-            if record and record[36:52] == key.encode():
+            if record and record[KEY_AT] == key.encode():
                 found[key] = hint
             else:
                 found[key], missing[key.encode()] = -1, min(hint, self.size)
@@ -1710,12 +1741,14 @@ class Log:
         for adopted in order.loose:
             key = new_key()
             link = (link + int(key, 16)) % LINKS
-            records.append(make_record(position, local_time(), key, link, 0, ADOPT, "%x %x %x" % adopted))  # noqa: UP031
+            records.append(
+                make_record(position, local_time(), key, link, 0, ADOPT, " ".join(f"{n:x}" for n in adopted))
+            )
             position += adopted[0]
         last = file.read(file.size - RECORD, RECORD) if file.size else b""
         flag = UNSURE if imported and (order.orphans or HOLE in order.files) else NOTE
-        continues = is_sealed(last) and link_of(last) == link and chr(last[73]) == flag
-        for run, (new, body) in enumerate(zip(notes, bodies), int(last[66:72], 16) + 1 if continues else 0):
+        continues = is_sealed(last) and link_of(last) == link and flag_of(last) == flag
+        for run, (new, body) in enumerate(zip(notes, bodies), int(last[RUN_AT], 16) + 1 if continues else 0):
             link = (link + int(new.key, 16)) % LINKS
             records.append(make_record(position, new.time, new.key, link, run, flag, body))
             position += 1
@@ -1747,13 +1780,13 @@ def blank(log: Log, kind: str, line: bytes) -> bytes:
             return line
         kept = b""
     else:
-        key = body[36:52] if kind == "notes" else body[:16]
+        key = body[KEY_AT] if kind == "notes" else body[:16]
         if kind in ("marks", "damaged") or key.decode(errors="replace") not in log.marks.erased:
             return line
-        kept = body[:74] if kind == "notes" else key
+        kept = body[:BODY_AT] if kind == "notes" else key
     if not sound:
         return kept.ljust(len(body)) + line[len(body) :]
-    return seal(kept.ljust(len(sound) - SEAL), int(sound[-19:-10], 16))[:-1] + line[len(body) :]
+    return seal(kept.ljust(len(sound) - SEAL), int(sound[OFFSET_AT], 16))[:-1] + line[len(body) :]
 
 
 def summary_block(fields: list[str]) -> Span | None:
@@ -2613,8 +2646,9 @@ def offer(*shapes: str, example: str = "", tool: str = "") -> Callable[[Function
     return enter
 
 
-# == Commands ==
-# The core. Each takes a Memory and returns a Reply; its docstring is its help.
+# == Start ==
+# Making and configuring a memory. From here on, a command takes a Memory and returns a Reply, and its
+# docstring is its help.
 
 GIT_RULES = [f"{path} -text merge=union" for path in ("global/**", "project-*/**", "/config", "/format.txt")]
 PROMPT_BYTES = 1677
@@ -2662,7 +2696,32 @@ def init(memory: Memory) -> Reply:
     return {"messages": messages + prompt(memory)["messages"]}
 
 
-# Naps
+@offer("[NAME=VALUE]...", example="WAKE_LINES=120")
+def config(memory: Memory, assignments: Sequence[str] = ()) -> Reply:
+    """Show the configuration, or change it. An empty value restores the default."""
+
+    def spelled(name: str, value: int) -> int | str:
+        return value if name != "PROJECTS" else "on" if value else "off"
+
+    memory.open()
+    values = dict(memory.config)
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        values[name.strip().upper()] = config_value(name.strip().upper(), text)
+        if not equals:
+            raise MemoError(f"Give a value, as in: {command('config', 'WAKE_LINES=120')}")
+    shown = {name: spelled(name, value) for name, value in values.items()}
+    changed = {name: shown[name] for name, value in values.items() if value != CONFIG[name][0]}
+    if assignments:
+        with memory.lock():
+            write_pairs(f"{memory.folder}/config", changed)
+    defaults = {name: f" (default {spelled(name, CONFIG[name][0])})" for name in changed}
+    rows = [f"{name}={value}{defaults.get(name, '')}" for name, value in shown.items()]
+    return {"config": shown, "messages": rows + only_if(not assignments, *memory.config_faults)}
+
+
+# == Naps ==
+# Asking for the summaries that are due, and saving them against the very notes that were shown.
 
 LEASE = 120  # seconds for which a nap that one note asked for is not handed to another
 FEW = 24  # summaries due; any more are a backlog
@@ -2915,7 +2974,8 @@ def forget(memory: Memory, id: str) -> Reply:
     return reply
 
 
-# Notes
+# == Notes ==
+# Writing a note, and changing its standing.
 
 PINS_FULL = f"the pins of a log hold {PIN_BYTES:,} bytes in all. Shorten it, or make room with `unpin`."
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -2956,7 +3016,7 @@ def find_repeat(log: Log, new: Note, replaced: int) -> int | None:
         chunk = chunk.lower()
         for position in range(start, start + len(chunk) // RECORD):
             offset = (position - start) * RECORD
-            if position != replaced and chunk.find(clue.encode(), offset + 75, offset + RECORD) >= 0:
+            if position != replaced and chunk.find(clue.encode(), offset + BODY_AT, offset + RECORD) >= 0:
                 old = log.note(position)
                 if old and gist(old.text) == words and log.is_current(position, old):
                     lasts = old.attributes.get("expires", NEVER)[:13] >= new.attributes.get("expires", NEVER)[:13]
@@ -3083,7 +3143,7 @@ def find_erasable(memory: Memory, name: str) -> tuple[Log, int, Line]:
     if pair := find_turn(memory, name, erased=True):
         return pair[0].log, 0, turn_line(pair[0].log, pair[1], 300)
     log, position, end = find_span(memory, name)
-    key = b"".join(chunk[36:52] for _, chunk in log.chunks(position, position + 1)).decode(errors="replace")
+    key = b"".join(chunk[KEY_AT] for _, chunk in log.chunks(position, position + 1)).decode(errors="replace")
     if end - position == 1 and is_hex(key, 16) and not log.note(position):
         found = Note("", key, "(damaged)", {})
     else:
@@ -3118,7 +3178,8 @@ def erase(memory: Memory, ids: Sequence[str], *, yes: bool = False, all_files: b
     return {"messages": ["Erased, with the summaries made from it:"], "lines": lines, "closing": closing}
 
 
-# Waking
+# == Wake ==
+# Reading the tree: from the top in a bounded number of lines and bytes, or down from any block.
 
 
 class Waker:
@@ -3325,30 +3386,6 @@ def zoom_note(log: Log, position: int, found: Note) -> Reply:
     return {"lines": lines, "closing": closing}
 
 
-@offer("[NAME=VALUE]...", example="WAKE_LINES=120")
-def config(memory: Memory, assignments: Sequence[str] = ()) -> Reply:
-    """Show the configuration, or change it. An empty value restores the default."""
-
-    def spelled(name: str, value: int) -> int | str:
-        return value if name != "PROJECTS" else "on" if value else "off"
-
-    memory.open()
-    values = dict(memory.config)
-    for assignment in assignments:
-        name, equals, text = assignment.partition("=")
-        values[name.strip().upper()] = config_value(name.strip().upper(), text)
-        if not equals:
-            raise MemoError(f"Give a value, as in: {command('config', 'WAKE_LINES=120')}")
-    shown = {name: spelled(name, value) for name, value in values.items()}
-    changed = {name: shown[name] for name, value in values.items() if value != CONFIG[name][0]}
-    if assignments:
-        with memory.lock():
-            write_pairs(f"{memory.folder}/config", changed)
-    defaults = {name: f" (default {spelled(name, CONFIG[name][0])})" for name in changed}
-    rows = [f"{name}={value}{defaults.get(name, '')}" for name, value in shown.items()]
-    return {"config": shown, "messages": rows + only_if(not assignments, *memory.config_faults)}
-
-
 # == Entry ==
 # The one place that prints, and that turns an error into a message and a status.
 
@@ -3413,7 +3450,8 @@ def paint(line: Line) -> str:
 
 
 def overview() -> str:
-    rows = [f"  {name:9} {row.summary()}" for name, row in COMMANDS.items()]
+    names = dict.fromkeys(["wake", "note", "nap", "search", "recall", "zoom", *COMMANDS])
+    rows = [f"  {name:9} {COMMANDS[name].summary()}" for name in names if name in COMMANDS]
     ending = "Add --help to a command for its arguments and an example, or --json for its reply as data."
     return "\n".join([f"memo {__version__}: permanent memory for AI coding agents", "", *rows, "", ending])
 
@@ -4116,7 +4154,7 @@ OWN, AROUND, CONVERSATION, MEANING = 1.0, 4.0, 1.5, 4.0  # the weights of a matc
 USER, SPEAKER, DATED, WHEN, NAME, OPENING, ASKING = 3.0, 2.0, 5.0, 2.0, 0.5, 0.5, -0.5  # and of the priors
 NEARBY = {-4: 0.5, -3: 0.5, -2: 0.8, -1: 0.7, 1: 0.6, 2: 0.6}  # what a term is worth so many turns away
 ANSWERED = 1.2  # and in the turn before, if that asks a question
-POSTINGS, COMMON_POSTINGS, SHORTLIST, SEEDS = 10_000, 1500, 1500, 60  # bounds on the work
+SEEDS = 60  # items looked at closely, with their neighbours; every other bound is a multiple of it
 SMALL = 50  # items; in a memory with fewer, a missing word says little
 WHEN_PHRASES = ("how long ", "what date", "what day", "which month", "what year", "which year")
 
@@ -4192,7 +4230,7 @@ def postings(index: Words, question: Question, match: str, limit: int) -> list[i
 def posting_lists(index: Words, question: Question) -> dict[str, list[int]]:
     """The whole lists of rare terms; of a few common ones, the newest part that meets a rare term."""
     lists: dict[str, list[int]] = {}
-    budget, common = POSTINGS, []
+    budget, common = min(400 * question.seeds, 100_000), []
     for word in question.weights:
         if (count := index.frequency(word)) <= budget:
             lists[word] = postings(index, question, f'"{word}"', count) if count else []
@@ -4202,7 +4240,7 @@ def posting_lists(index: Words, question: Question) -> dict[str, list[int]]:
     for word in common[:3]:
         rarest = " OR ".join([f'"{other}"' for other in lists if lists[other]][:3])
         match = f'"{word}" AND ({rarest})' if rarest else f'"{word}"'
-        lists[word] = postings(index, question, match, max(COMMON_POSTINGS, question.seeds))
+        lists[word] = postings(index, question, match, 25 * question.seeds)
     if common and len(lists) > 2:  # an old item that holds every term must not fall to the bounds
         complete = postings(index, question, " AND ".join(f'"{word}"' for word in lists), SEEDS)
         for word in common[:3]:
@@ -4221,7 +4259,7 @@ def candidates(index: Words, question: Question, lists: dict[str, list[int]]) ->
         weight = (OWN + AROUND + CONVERSATION) * question.weights[word]
         for at in ids:
             rough[at] = rough.get(at, 0.0) + weight
-    best = sorted(sorted(rough, reverse=True), key=rough.__getitem__, reverse=True)[: max(SHORTLIST, question.seeds)]
+    best = sorted(sorted(rough, reverse=True), key=rough.__getitem__, reverse=True)[: 25 * question.seeds]
     rows = index.db.execute(f"SELECT id, day, speaker, flags FROM item WHERE id IN ({listed(best)})")
     seeds = sorted([(rough[row[0]] + question.prior(*row), row[0]) for row in rows])[-question.seeds :]
     chosen = {at + step for _, at in seeds for step in (range(-2, 3) if at >= FIRST_TURN else [0])}
@@ -4302,9 +4340,8 @@ def reminders(indexes: Sequence[Words], question: Question, asks: bool) -> list[
     return [match for match in best if match.own**2 * question.specificity >= bar]
 
 
-# == Providers ==
-# Outside memory systems. The local log stays the truth and is the queue: a ledger for each provider
-# says which keys it has had. To add a type, write an Adapter and give it a row in ADAPTERS.
+# == Adapters ==
+# How to talk to each outside memory system. To add one, write an Adapter and give it a row in ADAPTERS.
 
 PUSH_SECONDS, SEARCH_SECONDS, HOOK_SECONDS, HOOK_SECONDS_IN_ALL = 30.0, 2.0, 0.25, 0.8
 REPLY_BYTES = 32 << 20
@@ -4327,6 +4364,15 @@ class Item:
         self.meta = {str(name): str(value) for name, value in meta.items()} if isinstance(meta, dict) else {}
         self.key, self.time = self.meta.get("memo_key", ""), self.meta.get("memo_time") or str(when or "")
         self.score = min(max(float(score), 0.0), 1.0) if isinstance(score, (int, float)) else 0.0
+
+
+def outgoing(log: Log, found: Note | Turn, user: str) -> Item:
+    meta = {"key": found.key, "time": found.time, "user": user, "project": log.name.removeprefix(PROJECT)}
+    if isinstance(found, Turn):
+        meta |= {"kind": "turn"} | {name: getattr(found, name) for name in ("agent", "session", "turn", "role")}
+    else:
+        meta |= {"kind": "note"} | {name: found.attributes.get(name, "") for name in ("agent", "session", "expires")}
+    return Item(found.text, {f"memo_{name}": value for name, value in meta.items() if value})
 
 
 def items_of(hits: Iterable[Json], text: str, ref: str, score: str, when: str) -> list[Item]:
@@ -4884,13 +4930,8 @@ ADAPTERS: dict[str, type[Adapter]] = {
 }  # fmt: skip
 
 
-def outgoing(log: Log, found: Note | Turn, user: str) -> Item:
-    meta = {"key": found.key, "time": found.time, "user": user, "project": log.name.removeprefix(PROJECT)}
-    if isinstance(found, Turn):
-        meta |= {"kind": "turn"} | {name: getattr(found, name) for name in ("agent", "session", "turn", "role")}
-    else:
-        meta |= {"kind": "note"} | {name: found.attributes.get(name, "") for name in ("agent", "session", "expires")}
-    return Item(found.text, {f"memo_{name}": value for name, value in meta.items() if value})
+# == Delivery ==
+# The local log stays the truth and is the queue. A ledger for each provider says which keys it has had.
 
 
 def dead_keys(log: Log) -> set[str]:
@@ -5197,6 +5238,9 @@ def closeness(index: Words, vector: bytes, chosen: set[int]) -> dict[int, float]
     return {at: sum(map(mul, query, memoryview(data).cast("b"))) / 254**2 for at, data in rows}
 
 
+# == Providers ==
+# The command that adds, lists and removes them. They live in this machine's settings.
+
 ROUTE = {"required": "off", "weight": "1", "threshold": "", "timeout": ""}
 OPTIONS = ("url", "key", "key_env", "user", "team", "command", "path", "model", "projects", "turns", *ROUTE)
 
@@ -5349,10 +5393,9 @@ def provider(
 
 
 # == Search ==
-# `search` ranks, with the providers if there are any; `recall` matches exactly; `timeline` lists by date.
+# Ranked hits from the local index, merged with those of the providers if there are any.
 
 EXCERPT = 400  # characters of a long hit
-REGEX_SECONDS = 2.0
 
 
 class Routes:
@@ -5567,7 +5610,7 @@ def search(
     terms = set(lexicon.terms(words).split())
 
     def look(indexes: list[Words]) -> list[Line]:
-        question = Question(indexes, words, only.sql, max(SEEDS, 2 * limit))
+        question = Question(indexes, words, only.sql, max(SEEDS, limit))
         routes.add_meaning(indexes, question)
         return hit_lines(answers(indexes, question), limit, context)
 
@@ -5600,6 +5643,12 @@ def build_caches(log: Log) -> None:
             afresh([cache], cache.catch_up)
         except NoIndex:
             pass
+
+
+# == Recall ==
+# Exact answers: by pattern, and by date. A pattern's literal parts choose which notes to read.
+
+REGEX_SECONDS = 2.0
 
 
 def literals(items: Iterable[tuple[Any, Any]], run: list[str]) -> tuple[list[list[str]], list[str]]:
@@ -5751,8 +5800,8 @@ def plain_lines(log: Log, start: int, chunk: bytes, prefix: str) -> list[str]:
     rows = chunk.decode(errors="replace").split("\n")[:-1]
     count, head = len(chunk) // RECORD, "#" + prefix
     rows = rows if len(rows) == count else ["\\"] * count
-    texts = [row[75:].partition("\t")[0].rstrip() for row in rows]
-    lines = [f"{head}{at} {row[10:20]} {text}" for at, row, text in zip(range(start, LOG_NOTES), rows, texts)]
+    texts = [row[BODY_AT:].partition("\t")[0].rstrip() for row in rows]
+    lines = [f"{head}{at} {row[DAY_AT]} {text}" for at, row, text in zip(range(start, LOG_NOTES), rows, texts)]
     if rows[:1] == ["\\"] or b"\\" in chunk or b"\tlong=" in chunk:  # some must be read with care
         for number in [number for number, row in enumerate(rows) if "\\" in row or "\tlong=" in row]:
             found = log.note(start + number)
@@ -5821,7 +5870,7 @@ def notes_between(log: Log, first: str, last: str) -> Iterator[int]:
         return [
             (start + at // RECORD, chunk[at : at + 10])
             for start, chunk in log.chunks(lo, hi)
-            for at in range(10, len(chunk), RECORD)
+            for at in range(DAY_AT.start, len(chunk), RECORD)
         ]
 
     saved = load_cache(log.cache + ".days")[0]
@@ -6209,9 +6258,8 @@ def export(memory: Memory, path: str = "", *, format_: str = "jsonl", project: s
     return {"problems": warnings(logs)}
 
 
-# == Import ==
-# Any source becomes rows. All of them are checked and staged before one is written. A row's key comes
-# from what it says, so an import can be repeated, or resumed after a kill, and doubles nothing.
+# == Sources ==
+# Whatever people bring, as rows: a time, a text, and perhaps more.
 
 LINE_BYTES = 16 << 20
 COLUMNS = {
@@ -6442,6 +6490,11 @@ def optmem_rows(folder: str) -> Iterator[Json]:
                 }
                 row.setdefault("summaries", []).append(entry | {"text": summary})
         yield row
+
+
+# == Import ==
+# Every row is checked and staged before one is written. A row's key comes from what it says, so an
+# import can be repeated, or resumed after a kill, and doubles nothing.
 
 
 def key_in(row: Json, name: str) -> str:
@@ -7084,18 +7137,8 @@ def find_host(name: str) -> Host:
     return HOSTS[name.lower()]
 
 
-# == Hooks ==
-# One hook serves every host. It reads transcripts as `backfill` does, so the two never double a turn.
-
-EVENTS = {
-    "SessionStart": "start",
-    "UserPromptSubmit": "prompt",
-    "BeforeAgent": "prompt",
-    "Stop": "end",
-    "AfterAgent": "end",
-}
-QUIET_PROMPTS = 20
-CLOCK_GAP = 12 * 3600
+# == Capture ==
+# From transcripts to turns. The hook and `backfill` share this, so the two never double a turn.
 
 
 def captured_turn(host: Host, session: str, name: str, role: str, text: str, when: object) -> Turn:
@@ -7206,6 +7249,20 @@ def backfill(memory: Memory, host: str, *, since: str = "", dry_run: bool = Fals
     return {"added": sum(added.values()), "messages": messages, "problems": problems}
 
 
+# == Hooks ==
+# One hook serves every host. Whatever happens, it lets the user's turn go on.
+
+EVENTS = {
+    "SessionStart": "start",
+    "UserPromptSubmit": "prompt",
+    "BeforeAgent": "prompt",
+    "Stop": "end",
+    "AfterAgent": "end",
+}
+QUIET_PROMPTS = 20
+CLOCK_GAP = 12 * 3600
+
+
 class Session:
     """One call of the hook, with what earlier calls in the same conversation left for it."""
 
@@ -7287,7 +7344,7 @@ class Session:
             return []
 
         def look(indexes: list[Words]) -> list[Line]:
-            found = filter(self.is_new, reminders(indexes, Question(indexes, text), "?" in text))
+            found = filter(self.is_new, reminders(indexes, Question(indexes, text, seeds=SEEDS // 3), "?" in text))
             return hit_lines([each for match in found for each in with_answer(match)], 8)
 
         routes, logs = Routes(self.memory, text, 3, "", "", hook=True), open_logs(self.memory)
@@ -7381,6 +7438,10 @@ def record_hook(memory: Memory, fields: list[str]) -> None:
             replace_file(path, ["".join(read_text(path).splitlines(True)[-100:]).encode()], flush=False)
     except OSError:
         pass
+
+
+# == Delegate ==
+# Another program writes the summaries, so that a backlog costs the user's agent nothing.
 
 
 def ask_delegate(words: Sequence[str], request: str, lines: Iterable[str]) -> list[str]:
@@ -7749,7 +7810,7 @@ class Checkup:
         self.faults, self.unreadable, self.lost, self.crlf = [], [], 0, False
         end, last, filled = 0, b"", set[bytes]()
         for number, offset, line, damaged in self.sound_lines():
-            start = int(line[-19:-10], 16) if line else end + (RECORD if self.file.kind == "notes" else 1)
+            start = int(line[OFFSET_AT], 16) if line else end + (RECORD if self.file.kind == "notes" else 1)
             place = f"record {end // RECORD}" if self.file.kind == "notes" else f"the record at byte {end}"
             self.faults += [f"line {at} is damaged" + (f" ({place})" if start > end else "") for at in damaged]
             if not line:
