@@ -1670,6 +1670,9 @@ class Log:
     def is_current(self, position: int, found: Note) -> bool:
         return bool(found.text) and position not in self.marks.replaced and not found.has_expired()
 
+    def index_later(self) -> None:
+        self.memory.detach("index", "--project", self.name.removeprefix(PROJECT))
+
     # Writing
 
     def own_file(self, kind: str) -> File:
@@ -1762,45 +1765,44 @@ class Log:
 # away, and blanks erased text. Any command does this in passing, when it can write.
 
 
+def remains(log: Log, kind: str, line: bytes, sound: bool) -> bytes | None:
+    """What stays of a line that holds erased text, or None if it holds none. Any void summary may."""
+    if kind == "tree":
+        fields = fields_of(line) if sound else []
+        block = summary_block(fields)
+        valid = block and block[1] <= log.size and log.digest(*block) == fields[2]
+        return None if valid or not line[:-SEAL].strip() else b""
+    if not sound:  # the damage may be in the key itself
+        text = line.decode(errors="replace")
+        return b"" if any(key[:8] in text or key[8:] in text for key in log.marks.erased) else None
+    key, kept = (line[KEY_AT], line[:BODY_AT]) if kind == "notes" else (line[:16], line[:16])
+    return kept if key.decode(errors="replace") in log.marks.erased else None
+
+
 def blank(log: Log, kind: str, line: bytes) -> bytes:
-    """A line without its erased text, the same length as before. A summary goes unless it is still valid."""
+    """A line without its erased text, the same length as before."""
     if kind == "notes" and len(line) > RECORD and not len(line) % RECORD:  # damage has joined records
         return b"".join(blank(log, kind, line[at : at + RECORD]) for at in range(0, len(line), RECORD))
     body = line.rstrip(b"\r\n")
     sound = unseal(body + b"\n")
-    if not sound and kind != "tree":  # the damage may be in the key itself
-        text = body.decode(errors="replace")
-        if not any(key[:8] in text or key[8:] in text for key in log.marks.erased):
-            return line
-        kept = b""
-    elif kind == "tree":
-        fields = fields_of(sound) if sound else []
-        block = summary_block(fields)
-        if not body[: 1 - SEAL].strip() or block and block[1] <= log.size and log.digest(*block) == fields[2]:
-            return line
-        kept = b""
-    else:
-        key = body[KEY_AT] if kind == "notes" else body[:16]
-        if kind in ("marks", "damaged") or key.decode(errors="replace") not in log.marks.erased:
-            return line
-        kept = body[:BODY_AT] if kind == "notes" else key
+    kept = remains(log, kind, body + b"\n", bool(sound))
+    if kept is None:
+        return line
     if not sound:
         return kept.ljust(len(body)) + line[len(body) :]
     return seal(kept.ljust(len(sound) - SEAL), int(sound[OFFSET_AT], 16))[:-1] + line[len(body) :]
 
 
+def is_block(lo: int, hi: int) -> bool:
+    return hi - lo >= LEAF and not (hi - lo) & (hi - lo - 1) and not lo % (hi - lo)
+
+
 def summary_block(fields: list[str]) -> Span | None:
     """The block of a line in a `tree` file: first, size, digest, corrections, their sum, two days, text."""
-    if (
-        len(fields) == 8
-        and all(map(is_number, (fields[0], fields[1], fields[3])))
-        and is_hex(fields[4].zfill(12), 12)
-        and fields[4]
-    ):
-        lo, size = int(fields[0]), int(fields[1])
-        if size >= LEAF and not size & (size - 1) and not lo % size:
-            return lo, lo + size
-    return None
+    if len(fields) != 8 or not (is_number(fields[0]) and is_number(fields[1]) and is_number(fields[3])):
+        return None
+    lo, hi = int(fields[0]), int(fields[0]) + int(fields[1])
+    return (lo, hi) if is_block(lo, hi) and is_hex(fields[4], len(fields[4]) or 1) else None
 
 
 def blanked(log: Log, file: File) -> Iterator[tuple[bytes, bytes]]:
@@ -1847,37 +1849,42 @@ def batches_of_bytes(lines: Iterable[bytes]) -> Iterator[bytes]:
 def obey_tombstones(log: Log) -> None:
     """Blank erased text in all that this machine wrote or caches, under any path that the memory has had."""
     memory, state = log.memory, f"{log.memory.root}/state"
-    folders = [f"{state}/{entry}/spare/{log.name}" for entry in list_folder(state)]
-    spares = [file for folder in folders for file in log.list_files(folder, "").values()]
-    writers = {spare.writer for spare in spares}
-    for file in spares + [file for file in log.files.values() if file.writer in writers]:
+    spares = {path: log.list_files(f"{state}/{path}/spare/{log.name}", "") for path in list_folder(state)}
+    here, writers = os.path.basename(memory.state), {file.writer for file in log.files.values()}
+    spares = {path: files for path, files in spares.items() if path == here or writers & writers_of(files)}
+    ours = set().union(*map(writers_of, spares.values()))
+    for file in [file for files in (*spares.values(), log.files) for file in files.values() if file.writer in ours]:
         purge(log, file)
-    for folder in [log.folder, *folders]:
+    for folder in [log.folder, *(f"{state}/{path}/spare/{log.name}" for path in spares)]:
         for name in list_folder(folder):  # the draft of a rewrite that was killed
-            if name.endswith(".tmp") and name.partition("-")[2][:14] in writers and name[1:].startswith(KINDS):
+            if name.endswith(".tmp") and name.partition("-")[2][:14] in ours and name[1:].startswith(KINDS):
                 remove_file(f"{folder}/{name}")
     was_indexed = log.size > SCAN_LIMIT and os.path.exists(log.cache + ".words")
-    for entry in list_folder(f"{state}/cache"):
-        for name in list_folder(f"{state}/cache/{entry}"):
+    for path in list_folder(f"{state}/cache"):
+        for name in list_folder(f"{state}/cache/{path}"):
             if name.lstrip(".").startswith((log.name + ".", "prompt-")):
-                remove_file(f"{state}/cache/{entry}/{name}")
+                remove_file(f"{state}/cache/{path}/{name}")
     marks = [seal("\t".join(mark).encode(), 0) for mark in log.marks.unobeyed]
     append_file(f"{log.spare}/{OBEYED}", [b"\n", *marks])
     memory.changed()
     if was_indexed:
-        memory.detach("index", "--project", log.name.removeprefix(PROJECT))
+        log.index_later()
+
+
+def writers_of(files: dict[str, File]) -> set[str]:
+    return {file.writer for name, file in files.items() if name != OBEYED}
 
 
 def sound_lines(file: File) -> Iterator[bytes]:
     return filter(None, (unseal(line) for _, line in file.lines()))
 
 
-def publish(log: Log, source: File, lines: Iterable[bytes]) -> str:
-    """Add a copy of a writer's lines to the folder, under a new name: nobody's file is written twice."""
-    name = f"{source.kind}-{source.writer}.{os.urandom(4).hex()}.txt"
+def publish(log: Log, spare: File) -> None:
+    """Add a spare's sound lines to the folder, under a new name: nobody's file is written twice."""
+    name = f"{spare.kind}-{spare.writer}.{new_key()[:8]}.txt"
+    lines = (line for _, line in spare.lines() if line == b"\n" or unseal(line))
     replace_file(f"{log.folder}/{name}", batches_of_bytes(lines))
     keep_spare(log, name)
-    return name
 
 
 def keep_spare(log: Log, name: str) -> None:
@@ -1888,10 +1895,8 @@ def keep_spare(log: Log, name: str) -> None:
 
 def lacks(file: File | None, spare: File) -> bool:
     """Whether the spare has a sound line that the file has not."""
-    step = 1 << 20
-    if file and all(
-        file.read(at, step)[: spare.size - at] == spare.read(at, step) for at in range(0, spare.size, step)
-    ):
+    blocks = [(at, min(1 << 20, spare.size - at)) for at in range(0, spare.size, 1 << 20)]
+    if file and all(file.read(*block) == spare.read(*block) for block in blocks):
         return False
     held = {hash(line[-SEAL:]) for line in sound_lines(file)} if file else set()
     return any(hash(line[-SEAL:]) not in held for line in sound_lines(spare))
@@ -1906,7 +1911,7 @@ def restore(log: Log, name: str) -> None:
         append_file(file.path, [])  # flush what a killed command wrote, before anyone relies on it
     lost = spare is not None and lacks(file, spare)
     if spare and lost:
-        publish(log, spare, (line for _, line in spare.lines() if line == b"\n" or unseal(line)))
+        publish(log, spare)
     if lost or not spare or not file:
         log.reader.close()
         replace_file(f"{log.spare}/{name}", [])  # retired: only its time is still of use
@@ -2000,10 +2005,6 @@ def tile(lo: int, hi: int) -> list[Span]:
     return spans
 
 
-def is_block(lo: int, hi: int) -> bool:
-    return hi - lo >= LEAF and not (hi - lo) & (hi - lo - 1) and not lo % (hi - lo)
-
-
 def cover(sizes: Sequence[int], lines: int) -> list[list[Span]]:
     """For logs of these sizes, spans that cover each, at most `lines` in all, finer towards the present.
 
@@ -2053,6 +2054,10 @@ class Tree:
         self.load(load_cache(log.cache + ".tree", log.reader) if log.size >= LEAF else (None, 0))
 
     def load(self, cache: tuple[Any, int]) -> None:
+        """Start from a cache, look again at the blocks that new notes or marks reach, then read the new lines.
+
+        `unfit` keeps the summaries that match no block now: a file that is still on its way may change that.
+        """
         log, (saved, self.slots_at) = self.log, cache
         if not saved or not log.extends(*saved[0]) or not cursors_hold(saved[1], log.files):
             saved, self.slots_at = ((0, 0), {}, [], b"", {}, b""), 0
@@ -2090,10 +2095,7 @@ class Tree:
 
     def save(self, edits: bytes) -> None:
         log = self.log
-        slots = bytearray(
-            log.reader.read(log.cache + ".tree", self.slots_at, SLOT * len(self.states)) if self.slots_at else b""
-        )
-        slots = slots.ljust(SLOT * len(self.states), b"\0")
+        slots = bytearray(self.saved_slots(0, len(self.states))).ljust(SLOT * len(self.states), b"\0")
         for number, place in self.slots.items():
             slots[number * SLOT : (number + 1) * SLOT] = place.to_bytes(SLOT, "big")
         basis = (log.size, log.shape(log.size))
@@ -2106,12 +2108,12 @@ class Tree:
             yield lo, lo + size
             size *= 2
 
+    def saved_slots(self, first: int, count: int) -> bytes:
+        offset = self.slots_at + first * SLOT
+        return self.log.reader.read(self.log.cache + ".tree", offset, count * SLOT) if self.slots_at else b""
+
     def slot(self, number: int) -> int:
-        if number in self.slots:
-            return self.slots[number]
-        return int.from_bytes(
-            self.log.reader.read(self.log.cache + ".tree", self.slots_at + number * SLOT, SLOT), "big"
-        )
+        return self.slots[number] if number in self.slots else int.from_bytes(self.saved_slots(number, 1), "big")
 
     def fields_at(self, place: int) -> list[str]:
         return self.log.fields_at(self.names, place)
@@ -3204,11 +3206,14 @@ class Waker:
                 lines.append(note_line(log, position, found, self.config["ENTRY_CHARS"]))
         return lines[::-1]
 
-    def lines(self, budget: int, width: int) -> list[Line]:
+    def lines(self, budget: int, width: int, newest: bool = False) -> list[Line]:
+        """With `newest`, each log's last note is shown word for word, whatever that costs the blocks before it."""
         top = self.top if width == self.config["ENTRY_CHARS"] else self.top[: self.pins]
         lines, shown = list(top), {line["id"] for line in top}
-        for number, spans in enumerate(cover(self.sizes, budget - len(top))):
-            for span in spans:
+        last = [[(size - 1, size)] if newest and size else [] for size in self.sizes]
+        sizes = [size - len(spans) for size, spans in zip(self.sizes, last)]
+        for number, spans in enumerate(cover(sizes, budget - len(top) - sum(map(len, last)))):
+            for span in spans + last[number]:
                 if (number, span, width) not in self.seen:
                     self.seen[number, span, width] = span_line(self.trees[number], *span, width)
                 if (line := self.seen[number, span, width]) and line["id"] not in shown:
@@ -3218,10 +3223,10 @@ class Waker:
     def fit(self, room: int) -> list[Line]:
         """Coarsen until the lines fit: open fewer blocks, then shorten the lines, then join the oldest."""
         budget, width = self.config["WAKE_LINES"], self.config["ENTRY_CHARS"]
-        budget = min(budget, room // 20 + self.pins)
+        budget = min(budget, max(room // 20, 96) + self.pins)
         least = len(self.top) + sum(min(size, size.bit_length() + LEAF) for size in self.sizes)
         while True:
-            lines = self.lines(budget, width)
+            lines = self.lines(budget, width, newest=budget < min(least, self.config["WAKE_LINES"]))
             used = size_of("\n".join(map(show, lines))) + 1
             if used <= room or not lines:
                 return lines
@@ -3940,7 +3945,7 @@ class Cache:
                 self.catch_up(wait=0.1)
                 return True
             with memory.lock(self.log.name + self.suffix, 0):  # unless that is under way, or cannot be done
-                memory.detach("index", "--project", self.log.name.removeprefix(PROJECT))
+                self.log.index_later()
         except (Busy, OSError):
             pass
         return False

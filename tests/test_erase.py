@@ -270,3 +270,13 @@ def test_doctor_finds_a_stored_secret_and_its_commands_remove_it(m, kinds):
             assert m.shell(done.stdout.rpartition("run: ")[2]).returncode == 0
     assert m.files_holding(secret) == []
     m("doctor")
+
+
+def test_erasing_leaves_the_spare_of_another_memory_alone(m, machine, tmp_path):
+    other = machine("home", memory=tmp_path / "other")
+    other.fill(8)
+    other.pay_naps()
+    holders = other.files_holding("about 0-7")
+    m("note", "to go")
+    m("erase", 0, "--yes")
+    assert len(holders) == 2 and other.files_holding("about 0-7") == holders

@@ -145,3 +145,11 @@ def test_a_bad_line_in_the_config_file_is_reported_and_passed_over(m):
     (m.memory / "config").write_bytes(b"\xef\xbb\xbfWAKE_LINES = 12 # few\r\nENTRY_CHARS = wide\r\n")
     text = m("wake")
     assert "ENTRY_CHARS" in text and len(ids(text)) <= 12
+
+
+@pytest.mark.parametrize("room", [400, 1000, 2000])
+def test_a_small_channel_still_ends_with_the_newest_note(m, room):
+    m.fill(1024, "note {} " + "with some more words " * 8)
+    text = m("wake", "--bytes", room)
+    assert len(text.encode()) <= room
+    assert "#1023 2026-06-01 note 1023 " in text and text.startswith("#0-")
