@@ -211,3 +211,33 @@ def test_the_delegates_own_transcript_is_not_backfilled(m):
     path, request = plant(m, "claude", m.cwd), json.dumps((m.cwd / "asked").read_text())[1:-1]
     path.write_text(path.read_text().replace(OPENING[0][1], request))
     assert m.json("backfill", "claude")["added"] == 0
+
+
+def write_conversation(m, folder):
+    rows = [("user", "Shall we use tabs?"), ("assistant", "We decided on tabs.")]
+    path = m.home / ".claude" / "projects" / "app" / "s1.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    base = {"sessionId": "s1", "cwd": str(folder), "timestamp": "2026-06-01T09:00:00Z"}
+    path.write_text(
+        "".join(json.dumps(base | {"type": r, "uuid": r, "message": {"content": t}}) + "\n" for r, t in rows)
+    )
+
+
+def test_a_conversation_stays_in_its_log_when_its_folder_is_gone(m):
+    folder = m.repository("app", "git@example.com:me/app.git")
+    write_conversation(m, folder)
+    m("backfill", "claude")
+    m("erase", m.json("search", "decided", "--all", "--role", "assistant")["hits"][0]["id"], "--yes")
+    shutil.rmtree(folder)
+    m.drop_caches()
+    assert m.json("backfill", "claude")["added"] == 0
+    assert "We decided" not in m("export")
+
+
+def test_a_transcript_that_comes_late_doubles_nothing(m):
+    m("setup", "claude", "--capture")
+    said = {"prompt": "Shall we use tabs?", "last_assistant_message": "We decided on tabs.", "prompt_id": "p1"}
+    m("hook", "claude", stdin=json.dumps({"hook_event_name": "Stop", "session_id": "s1", **said}))
+    write_conversation(m, m.cwd)
+    assert m.json("backfill", "claude")["added"] == 0
+    assert len(m("export").splitlines()) == 2

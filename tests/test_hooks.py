@@ -10,6 +10,8 @@ import time
 import pytest
 from support import ROOT
 
+import memo
+
 FACT = "The Zanzibar billing gateway listens on port 48213"
 QUESTION = "Which port does the Zanzibar billing gateway listen on?"
 
@@ -286,3 +288,13 @@ def test_a_link_in_the_state_folder_is_not_written_through(m):
     (m.state / "hooks.log").symlink_to(profile)
     m("hook", "claude", stdin='{"hook_event_name": "SessionStart", "session_id": "s"}')
     assert profile.read_text() == "mine\n"
+
+
+def test_old_copies_of_a_question_do_not_crowd_out_the_note_that_answers_it(m):
+    question = "which port does the staging database use?"
+    m("note", "The staging database runs on port 5434 behind pgbouncer")
+    for session in "abcdefghijkl":
+        said = [("user", question), ("assistant", f"Let me look, in session {session}.")]
+        memo.keep(m.api(), [{"session": session, "role": role, "text": text} for role, text in said])
+    text = ask(m, question, session_id="new")
+    assert "5434" in text and question not in text

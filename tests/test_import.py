@@ -278,3 +278,16 @@ def test_mangled_config_files(m):
     for _ in range(100):
         (m.memory / "config").write_bytes(mutate(rng, b"WAKE_LINES = 24 # few\nENTRY_CHARS=90\nPROJECTS = off\n"))
         assert memo.wake(m.api())["lines"][-1]["id"].endswith("39")
+
+
+@pytest.mark.parametrize(
+    "source, texts",
+    [
+        ("line one\nline two\nline three\n", ["line one", "line two", "line three"]),
+        ("---\n- after a rule\n- second\n---\n- third\n", ["after a rule", "second", "third"]),
+        ("# Memory\n## Alpha\n- uses redis\n## Beta\n- uses redis\n", ["Alpha: uses redis", "Beta: uses redis"]),
+    ],
+)
+def test_no_line_of_undated_text_is_lost_or_run_together(m, source, texts):
+    m("import", "-", stdin=source)
+    assert [hit["text"] for hit in m.json("recall", ".")["hits"]] == texts

@@ -8,6 +8,7 @@ import sqlite3
 
 import pytest
 from provider_fakes import Models
+from support import SAMPLES
 
 import memo
 
@@ -422,3 +423,9 @@ def test_a_long_lived_memory_sees_what_others_write(m):
 
 def test_the_api_is_documented():
     assert [name for name in memo.__all__ if not getattr(memo, name).__doc__] == []
+
+
+@pytest.mark.parametrize("question", ["What did we do on 2026-06-03?", "2026-06-03", "What did we do on 3 June 2026?"])
+def test_a_question_that_is_only_a_date_finds_that_day(m, question):
+    m("import", SAMPLES / "notes.txt")
+    assert m.json("search", question)["hits"][0]["time"].startswith("2026-06-03")

@@ -136,3 +136,9 @@ def test_no_control_character_comes_back(m):
 def test_an_error_does_not_echo_an_escape(m):
     for words in (["\x1b[2J"], ["zoom", "\x1b[2J"], ["import", "\x1b[2J"], ["wake", "--project", "\x1b[2J"]):
         assert "\x1b" not in m.fails(*words)
+
+
+def test_a_cloud_secret_goes_with_its_key_id():
+    secret = "wJalrXUtnFEMI/K7MDENG" + "/bPxRfiCY3XAMPL3KEY"
+    text, count = memo.scrub("aws " + "AKIA" + f"IOSFODNN7EXAMPLE then {secret} in {'3f9a' * 10}")
+    assert (text, count) == (f"aws [REDACTED] then [REDACTED] in {'3f9a' * 10}", 2)

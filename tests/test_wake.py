@@ -153,3 +153,11 @@ def test_a_small_channel_still_ends_with_the_newest_note(m, room):
     text = m("wake", "--bytes", room)
     assert len(text.encode()) <= room
     assert "#1023 2026-06-01 note 1023 " in text and text.startswith("#0-")
+
+
+def test_a_wake_that_cannot_hold_the_pins_says_so_and_keeps_the_newest_note(m):
+    for number in range(8):
+        m("note", f"rule {number} " + "x" * 250, "--pin")
+    m("note", "the newest")
+    text = m("wake", "--bytes", 1000)
+    assert len(text.encode()) <= 1000 and "did not fit" in text and "the newest" in text and "[pinned]" in text
