@@ -2247,9 +2247,11 @@ class Turns:
         self.catch_up()
 
     def catch_up(self) -> None:
-        for file, offset, fields in unread(self.cursors, self.log.of_kind("turns")):
+        files = self.log.of_kind("turns")
+        checked = len(files) == len(self.cursors) == 1  # a lone writer adds only what it has found to be new
+        for file, offset, fields in unread(self.cursors, files):
             key = fields[0][:16]
-            if is_hex(key, 16) and not self.has(key):
+            if is_hex(key, 16) and (checked or not self.has(key)):
                 day = fields[1][:10].replace("-", "") if len(fields) == 8 else ""
                 self.keys += bytes.fromhex(key)
                 self.sessions += bytes.fromhex(checksum(unescape(fields[3]) if day else ""))
@@ -2257,7 +2259,8 @@ class Turns:
                 self.places += place_of(self.names, file, offset).to_bytes(SLOT, "big")
                 if self.known is not None:
                     self.known.add(bytes.fromhex(key))
-        if len(self) - self.saved > 24 + (self.saved // 4 if self.cached < self.saved else 0):
+        slack = self.saved // 4 if self.cached < self.saved else 0  # in a long job, save ever less often
+        if len(self) - self.saved > (24 if checked else 8) + slack:
             self.saved = len(self)
             columns = map(bytes, (self.keys, self.sessions, self.days, self.places))
             save_cache(self.log.cache + ".turns", (self.cursors, self.names, *columns))
@@ -2565,7 +2568,7 @@ class Parameter:
         self.is_number = words[-1] in ("N", "PART")
         self.word = words[0]
         self.name = "summaries" if self.is_pairs else words[0].lstrip("-").lower().replace("-", "_")
-        self.keyword = self.name + "_" * (self.name in KEYWORDS)
+        self.keyword = self.name + "_" if self.name in KEYWORDS else self.name
 
     def read(self, text: str) -> int | str:
         if self.is_number and not is_number(text):
@@ -5429,9 +5432,8 @@ class Routes:
         self.failed: dict[str, str] = {}
         self.tasks: list[tuple[Provider, dict[str, str], Task]] = []
         for each in providers(memory):
-            if each.takes(memory.find_log(project) if project else memory.here) and not (
-                hook and each.kind is Embeddings
-            ):
+            enabled = each.takes(memory.find_log(project) if project else memory.here)
+            if enabled and not (hook and each.kind is Embeddings):
                 self.ask(each, scrub(clean(query))[0][:2000], min(3 * limit, 100))
 
     def ask(self, each: Provider, query: str, limit: int) -> None:
@@ -5462,11 +5464,12 @@ class Routes:
 
     def add_meaning(self, indexes: Sequence[Words], question: Question) -> None:
         """Let the question's vector help, and embed a few new items on the way. Delivery does the rest."""
+        if not self.tasks:
+            return
         import sqlite3
+        from functools import partial
 
         for each, options, vector in self.results(embeddings=True):
-            from functools import partial
-
             taken = [index for index in indexes if each.takes(index.log.name)]
             question.closeness |= {index.log.name: partial(closeness, index, vector) for index in taken}
             seconds = float(options["timeout"] or SEARCH_SECONDS)
@@ -5818,17 +5821,17 @@ def nominated(log: Log, query: str) -> tuple[list[int], int]:
     return [], 0
 
 
-def plain_lines(log: Log, start: int, chunk: bytes, prefix: str) -> list[str]:
+def plain_lines(log: Log, positions: list[int], chunk: bytes, prefix: str) -> list[str]:
     """`#id date text` for a chunk of records, quickly: no checksum is tested, so confirm before showing."""
-    rows = chunk.decode(errors="replace").split("\n")[:-1]
-    count, head = len(chunk) // RECORD, "#" + prefix
-    rows = rows if len(rows) == count else ["\\"] * count
+    rows, careful = chunk.decode(errors="replace").split("\n")[:-1], b"\\" in chunk or b"\tlong=" in chunk
+    if len(rows) != len(positions):  # damage has moved a line's end
+        rows, careful = ["\\"] * len(positions), True
     texts = [row[BODY_AT:].partition("\t")[0].rstrip() for row in rows]
-    lines = [f"{head}{at} {row[DAY_AT]} {text}" for at, row, text in zip(range(start, LOG_NOTES), rows, texts)]
-    if rows[:1] == ["\\"] or b"\\" in chunk or b"\tlong=" in chunk:  # some must be read with care
-        for number in [number for number, row in enumerate(rows) if "\\" in row or "\tlong=" in row]:
-            found = log.note(start + number)
-            lines[number] = f"{head}{start + number} {found.time[:10]} {found.text}" if found else ""
+    lines = [f"#{prefix}{at} {row[DAY_AT]} {text}" for at, row, text in zip(positions, rows, texts)]
+    for number, row in enumerate(rows) if careful else ():
+        if "\\" in row or "\tlong=" in row:
+            found = log.note(positions[number])
+            lines[number] = f"#{prefix}{positions[number]} {found.time[:10]} {found.text}" if found else ""
     return lines
 
 
@@ -5838,11 +5841,12 @@ def recalled(log: Log, pattern: Pattern) -> Iterator[Line]:
     query = pattern.trigram_query("#" + prefix) if log.size > SCAN_LIMIT else ""
     positions, done = nominated(log, query) if query else ([], 0)
     for end in range(log.size, done, -1024):
-        for start, chunk in reversed(list(log.chunks(max(done, end - 1024), end))):
-            lines = plain_lines(log, start, chunk, prefix)
-            for at in reversed(pattern.filter(range(start, start + len(lines)), lines)):
-                if (found := log.note(at)) and found.text:
-                    yield note_line(log, at, found)
+        chunks = list(log.chunks(max(done, end - 1024), end))
+        span = [at for start, chunk in chunks for at in range(start, start + len(chunk) // RECORD)]
+        lines = plain_lines(log, span, b"".join([chunk for _, chunk in chunks]), prefix)
+        for at in reversed(pattern.filter(span, lines)):
+            if (found := log.note(at)) and found.text:
+                yield note_line(log, at, found)
     for end in range(len(positions), 0, -1024):
         notes = {at: found for at in positions[max(0, end - 1024) : end] if (found := log.note(at)) and found.text}
         lines = [f"#{prefix}{at} {found.time[:10]} {found.text}" for at, found in notes.items()]
@@ -7569,12 +7573,9 @@ def derive_notes(memory: Memory, log: Log, words: Sequence[str], talk: list[Turn
         f"Write up to 5 notes on what this conversation settled that is worth knowing next month: one to a line, "
         f"each clear on its own, at most {width} characters, and nothing else. If there is none, answer NONE."
     )
-    lines = [
-        f"{turn.speaker or turn.role}: {shorten(turn.text, max(300, 60_000 // len(talk)))}" for turn in talk[-400:]
-    ]
-    answer = [
-        line.removeprefix("- ") for line in ask_delegate(words, request, lines) if line.strip(". ").upper() != "NONE"
-    ]
+    share = max(300, 60_000 // len(talk))
+    answer = ask_delegate(words, request, (f"{t.speaker or t.role}: {shorten(t.text, share)}" for t in talk[-400:]))
+    answer = [line.removeprefix("- ") for line in answer if line.strip(". ").upper() != "NONE"]
     if len(answer) > 5 or any(len(line) > width * 3 // 2 for line in answer):
         raise MemoError(f"{words[0]} did not answer with at most 5 short lines.")
     facts = {"agent": cut(talk[-1].agent, 20), "session": cut(talk[-1].session, 100), "derived": talk[-1].key}
@@ -7601,19 +7602,15 @@ def delegate(memory: Memory, cmd: Sequence[str], *, project: str = "", all_: boo
     if not words or is_disabled():
         raise MemoError("delegate needs a command, and does not run where MEMO_DISABLED is set.")
     try:
-        notes = sum(
-            derive_notes(memory, log, words, talk)
-            for log in open_logs(memory, project, all_)
-            for talk in unnoted_conversations(memory, log)
-        )
-        summaries = delegate_naps(memory, words, project, all_)
+        summaries, notes = delegate_naps(memory, words, project, all_), 0
+        for log in open_logs(memory, project, all_):
+            notes += sum(derive_notes(memory, log, words, talk) for talk in unnoted_conversations(memory, log))
+        summaries += delegate_naps(memory, words, project, all_)
     except MemoError as error:
         raise MemoError(f"{error}\nThat answer was not saved; earlier ones were.") from None
     memory.changed()
-    return {
-        "added": notes + summaries,
-        "messages": [f"Saved {plural(summaries, 'summary')} and {plural(notes, 'derived note')}."],
-    }
+    message = f"Saved {plural(summaries, 'summary')} and {plural(notes, 'derived note')}."
+    return {"added": notes + summaries, "messages": [message]}
 
 
 # == Setup ==
