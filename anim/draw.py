@@ -28,7 +28,7 @@ PANEL, TOP, PITCH = 552, 93, 19  # the wake
 DARK, CARD, GHOST, GREY = "#0b0f17", "#151b26", "#1a2230", "#456"
 DIM, INK, NOTE, SUMMARY = "#9ab", "#eef2f8", "#fc6", "#5dc"
 NOTES = """Prefers terse answers; Never push to main; Tests run with make test; Money is integer cents;
-Staging resets on Sundays; Chose Postgres for jobs; Ada reviews migrations; The API listens on 8080;
+Staging resets on Sundays; Chose Postgres for jobs; Migrations need review; The API listens on 8080;
 Switched from npm to pnpm; Flaky test was a timezone; No deploys on Fridays; Invoices round half-even;
 Dropped Redis in July; CI needs Node 22; Webhooks retry 5 times; Logs are kept 30 days;
 Auth lives in core/auth.py; Use British spelling; Backups run at 03:00; Rate limit is 100 a minute;
