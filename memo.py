@@ -7595,6 +7595,7 @@ def delegate(memory: Memory, cmd: Sequence[str], *, project: str = "", all_: boo
     """Let a command, such as 'claude -p', write the due naps, and notes for conversations that left none."""
     import shlex
 
+    memory.open()
     try:
         words = list(cmd) if len(cmd) > 1 or os.path.isfile(cmd[0]) else shlex.split(cmd[0])
     except ValueError as error:
