@@ -1280,6 +1280,8 @@ class Order:
             plain = flag_of(piece.first) == NOTE
             if self.loose or not plain or (piece.start, parent_of(piece.first)) != (self.size, self.tip):
                 return False
+            if int(piece.first[RUN_AT], 16) and self.files[-1:] != [piece.records.file.name]:
+                return False  # it lengthens a copy of the tip, which a rebuild would now prefer
             self.place(piece, piece.start, piece.end)
             self.tip = link_of(piece.last)
         return True
