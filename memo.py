@@ -2040,10 +2040,10 @@ def cover(sizes: Sequence[int], lines: int) -> list[list[Span]]:
 
 
 class Summary:
-    __slots__ = ("fixes", "fixes_sum", "first", "last", "text")
+    __slots__ = ("fixes_sum", "first", "last", "text")
 
     def __init__(self, fields: list[str]) -> None:
-        self.fixes, self.fixes_sum = int(fields[3]), fields[4]
+        self.fixes_sum = fields[4]
         self.first, self.last, self.text = fields[5], fields[6], unescape(fields[7])
 
 
@@ -2112,6 +2112,9 @@ class Tree:
         while (lo := position - position % size) + size <= self.log.size:
             yield lo, lo + size
             size *= 2
+
+    def blocks(self) -> list[Span]:
+        return list(dict.fromkeys(block for at in range(0, self.log.size, LEAF) for block in self.blocks_over(at)))
 
     def saved_slots(self, first: int, count: int) -> bytes:
         offset = self.slots_at + first * SLOT
@@ -6014,8 +6017,7 @@ def top_spans(log: Log) -> list[Span]:
 
 def block_lines(log: Log) -> dict[Span, Line]:
     tree, width = Tree(log), log.memory.config["ENTRY_CHARS"]
-    blocks = {block for position in range(0, log.size, LEAF) for block in tree.blocks_over(position)}
-    return {block: line for block in sorted(blocks) if (line := span_line(tree, *block, width))}
+    return {block: line for block in sorted(tree.blocks()) if (line := span_line(tree, *block, width))}
 
 
 def markdown(text: str) -> str:
@@ -7983,7 +7985,7 @@ def check_notes(log: Log) -> Iterator[str]:
         if found and scrub(found.text)[1]:
             leaks.append(f"{id_of(log, position)}@{found.key}")
     tree = Tree(log)
-    for lo, hi in {block: 0 for at in range(0, log.size, LEAF) for block in tree.blocks_over(at)}:
+    for lo, hi in tree.blocks():
         if (summary := tree.summary(lo, hi)) and scrub(summary.text)[1]:
             name = f"{id_of(log, lo, hi)}@{tree.token(lo, hi)}"
             yield f"Found what looks like a secret in a summary. To destroy it: {command('forget', name)}"
