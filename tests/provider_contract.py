@@ -25,7 +25,7 @@ from provider_fakes import Paxm
 MEMO = Path(__file__).parent.parent / "memo.py"
 
 REWORDS_AND_DROPS_ORIGIN = {"memos-cloud"}
-SCOPE_IS_ONLY_A_LABEL = {"claude-mem", "jsonrpc"}
+SCOPE_IS_ONLY_A_LABEL = {"claude-mem"}
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -195,6 +195,18 @@ class Contract:
         assert team.copies(old, new) == [0, 1]
         (hit,) = team.hits(team.member("bob"))
         assert new in hit["text"]
+
+    def test_a_restored_note_is_stored_again(self, team):
+        ada, old = team.member("ada"), f"{team.word} uses port 80"
+        note = ada.note(old)
+        ada.push()
+        ada.note(f"{team.word} moved to port 443", "--replaces", note)
+        ada.push()
+        assert team.copies(old) == [0]
+        ada.run("restore", note)
+        ada.push()
+        assert team.copies(old) == [1]
+        assert any(old in hit["text"] for hit in team.hits(team.member("bob")))
 
     def test_erase_deletes_that_note_and_no_other(self, team):
         ada, gone, kept = team.member("ada"), f"{team.word} was a mistake", f"{team.word} is worth keeping"

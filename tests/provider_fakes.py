@@ -163,6 +163,8 @@ class Store(Service):
 
 
 class Mem0Cloud(Store):
+    """Keeps equal texts in one scope once, with the first one's id and metadata."""
+
     type = "mem0-cloud"
     auth = {"Authorization": f"Token {KEY}"}
     routes = {
@@ -415,3 +417,14 @@ print(service.getresponse().read().decode())
     def delete(self, id, provider=None):
         self.memories.pop(id, None)
         return {}
+
+
+class PlainPaxm(Paxm):
+    """A plugin that ignores the caller's ids and filters, and finds only by words."""
+
+    def put(self, text, metadata=None, id=None, **item):
+        return super().put(text, metadata, **item)
+
+    def search(self, text, limit=10, **_ignored):
+        found = super().search(text, limit) or {"hits": []}
+        return {"hits": [hit for hit in found["hits"] if hit["relevance"]]}

@@ -107,6 +107,8 @@ def postgres():
             shutil.chown(home, user)
         create = [POSTGRES / "initdb", "-D", "data", "-U", "memo", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.check_output(create, cwd=home, env=environment(home), user=user)
+        rules = "host all memo 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 md5\n"
+        (home / "data/pg_hba.conf").write_text(rules)  # Other roles need a password.
         command = [POSTGRES / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
         ready = [POSTGRES / "pg_isready", "-q", "-d", url]
         with running(command, home, lambda: subprocess.check_call(ready, env={}), signal.SIGQUIT, user):
