@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from test_copy_tools import HubCases
 from test_sync import due, files, ids, numbered
 
 SYNCTHING_CONFIG = """<configuration version="36">
@@ -73,8 +74,10 @@ def live_a_while(a, b, sync):
 
 @pytest.mark.parametrize("first", [0, 1], ids=["push first", "pull first"])
 @pytest.mark.parametrize("options", ["-a", "-a --update", "-r", "-a --inplace", "-a --delete"])
-def test_rsync(pair, options, first):
-    """Without --update, rsync puts old versions back, and memo has to publish again what they displaced."""
+def test_rsync_with_a_wake_after_every_copy(pair, options, first):
+    """Without --update, rsync puts old versions back, and each wake publishes again
+    what they displaced. The cases of the hub, below, give memo no such chance.
+    """
     a, b = pair
 
     def sync():
@@ -86,6 +89,13 @@ def test_rsync(pair, options, first):
                 break
 
     live_a_while(a, b, sync)
+
+
+class TestRsyncThroughAHub(HubCases):
+    @staticmethod
+    def rsync(options, source, target):
+        command = [shutil.which("rsync"), options, f"{source}/", f"{target}/"]
+        subprocess.run(command, env={}, check=True)
 
 
 def free_port():
