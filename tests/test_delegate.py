@@ -1,0 +1,113 @@
+"""`delegate` saves what a model has to say, and not the chatter around it."""
+
+import json
+import sys
+
+import pytest
+
+import memo
+
+NOTES = ["The project indents with tabs.", "Tests need port 5434."]
+SUMMARY = "Eight crates were weighed at the dock."
+WRAPPINGS = {
+    "nothing": "{}",
+    "lead-in": "Here are the notes:\n{}",
+    "polite lead-in": "Sure! Here's a summary of what matters:\n\n{}",
+    "bold lead-in": "**Notes:**\n{}",
+    "fence": "```\n{}\n```",
+    "named fence": "```text\n{}\n```",
+    "heading": "## Notes\n\n{}",
+    "offer": "{}\n\nLet me know if you need anything else!",
+    "wish": "{}\n\nHope this helps!",
+    "all": "Here are the notes:\n\n# Notes\n```markdown\n{}\n```\n\nHope this helps!",
+}
+
+
+def delegate(m, answer):
+    script = m.home / "model.py"
+    script.write_text(f"import sys\nsys.stdin.read()\nprint({answer!r})\n")
+    return m.run("delegate", f"'{sys.executable}' -IS '{script}'")
+
+
+def rows(m):
+    return [json.loads(line) for line in m("export").splitlines()]
+
+
+def converse(m, session="s1", agent="claude"):
+    turn = {"session": session, "agent": agent, "role": "user", "text": "We chose tabs"}
+    memo.keep(m.api(), [turn])
+
+
+def derived(m, answer):
+    """The notes that an answer about a conversation becomes."""
+    converse(m)
+    done = delegate(m, answer)
+    assert done.returncode == 0, done.stderr
+    return [row["text"] for row in rows(m) if row["kind"] == "note"]
+
+
+def summarised(m, answer):
+    """The summary that an answer about a block becomes."""
+    m.fill(8)
+    done = delegate(m, answer)
+    assert done.returncode == 0, done.stderr
+    return rows(m)[7]["summaries"][0]["text"]
+
+
+@pytest.mark.parametrize("name", WRAPPINGS)
+def test_notes_are_saved_without_their_wrapping(m, name):
+    assert derived(m, WRAPPINGS[name].format("\n".join(NOTES))) == NOTES
+
+
+@pytest.mark.parametrize("name", WRAPPINGS)
+def test_a_summary_is_saved_without_its_wrapping(m, name):
+    assert summarised(m, WRAPPINGS[name].format(SUMMARY)) == SUMMARY
+
+
+@pytest.mark.parametrize("marker", ["{}.", "{})", "-", "*"])
+def test_numbers_and_bullets_are_left_out(m, machine, marker):
+    lines = [f"{marker.format(n)} {text}" for n, text in enumerate(NOTES, 1)]
+    assert derived(m, "\n".join(lines)) == NOTES
+    assert summarised(machine("other"), f"{marker.format(1)} {SUMMARY}") == SUMMARY
+
+
+def test_the_wrapping_does_not_count_towards_five_notes(m):
+    notes = [f"Service {n} has its own database." for n in range(5)]
+    assert derived(m, WRAPPINGS["all"].format("\n".join(notes))) == notes
+
+
+def test_notes_that_only_look_like_wrapping_are_kept(m):
+    notes = [
+        "3 replicas run in production.",
+        "2.5 GB is the upload limit.",
+        "#412 is the ticket for the login bug.",
+        "`make test` needs Docker.",
+        "Deploys: never on Friday.",
+    ]
+    assert derived(m, "\n".join(notes)) == notes
+
+
+def test_a_wrapped_none_is_no_note(m):
+    assert derived(m, "Here are the notes:\n```\nNONE\n```") == []
+
+
+@pytest.mark.parametrize("answer", ["Here are the notes:", "```", "## Notes\n```\n```"])
+@pytest.mark.parametrize("work", ["nap", "conversation"])
+def test_an_answer_of_wrapping_alone_saves_nothing(m, work, answer):
+    if work == "nap":
+        m.fill(8)
+    else:
+        converse(m)
+    before = rows(m)
+    delegate(m, answer)
+    assert rows(m) == before
+
+
+def test_names_full_of_backslashes_leave_a_derived_note_sound(m):
+    converse(m, session="\\" * 100, agent="\\" * 20)
+    for answer in NOTES:  # the second finds the conversation already noted
+        assert delegate(m, answer).returncode == 0
+    (path,) = m.memory.glob("global/notes-*")
+    assert path.stat().st_size == 400
+    assert NOTES[0] in m("wake")
+    m("doctor")
