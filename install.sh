@@ -51,7 +51,7 @@ here=$(quote "$target")
     exit 1
 }
 module=memo
-case \${1:-} in wake | note | nap | zoom | forget | pin | unpin | erase | config)
+case \${1:-} in wake | note | nap | zoom | forget | pin | unpin | restore | config)
     [ "\$here/memo.py" -nt "\$here/memo_core.py" ] || module=memo_core
 esac
 exec "\$python" -I -S -c "import gc, sys

@@ -210,7 +210,7 @@ def test_escaping_does_not_push_a_wake_over_its_room(m):
 def parts(m, *words, cwd=None, room=PART_CHARS):
     """A reply and those that follow it, each asked for as printed."""
     found = [m(*words, cwd=cwd)]
-    while "--part " in (last := found[-1].splitlines()[-1]):
+    while "--skip " in (last := found[-1].splitlines()[-1]):
         done = m.shell(last[last.index(m.launcher) :])
         assert done.returncode == 0 and len(found) < 50, done.stderr
         found.append(done.stdout)
@@ -228,9 +228,7 @@ def only_ideographs(texts):
 
 
 @pytest.mark.parametrize("room", [PART_CHARS, 8000])
-@pytest.mark.parametrize(
-    "line", ["timeline 2026-06", "zoom 0-255 --depth 8", "search walrus --limit 200"]
-)
+@pytest.mark.parametrize("line", ["timeline 2026-06", "zoom 0-255 --depth 8", "search walrus --limit 200"])
 def test_a_long_listing_comes_in_parts_that_run_from_any_folder(m, line, room):
     shop = m.repository("shop")
     m.fill(256, "walrus {} " + "wörd " * 50, cwd=shop)
@@ -267,18 +265,17 @@ def test_a_part_cannot_begin_with_a_forged_line(m):
 def test_a_timeline_without_a_limit_is_whole(m):
     m.fill(256, "note {} " + "word " * 50)
     text = m("timeline", "2026-06", "--limit", 0)
-    assert ids(text) == [str(n) for n in range(256)] and "--part" not in text
+    assert ids(text) == [str(n) for n in range(256)] and "--skip" not in text
 
 
 def test_a_short_reply_has_no_further_part(m):
     m.fill(8)
     for line in ("timeline 2026-06", "zoom 0-7", "search note"):
-        assert "--part" not in m(*line.split())
+        assert "--skip" not in m(*line.split())
 
 
 @pytest.mark.parametrize(
-    "note, context, expected",
-    [(5, 0, "5"), (5, 2, "34567"), (0, 2, "012"), (9, 1, "89"), (4, 50, "0123456789")],
+    "note, context, expected", [(5, 0, "5"), (5, 2, "34567"), (0, 2, "012"), (9, 1, "89"), (4, 50, "0123456789")]
 )
 def test_zoom_shows_the_notes_on_each_side(m, note, context, expected):
     m.fill(10, "crate {}")

@@ -99,7 +99,7 @@ def assert_in_step(hub, texts):
         wake = m("wake")
         assert UNSYNCED not in wake and "rsync" not in wake
         status, report = doctor(m)
-        assert status == 0 and "rsync" not in report, report
+        assert status == 0 and "longer" not in report, report
 
 
 class HubCases:

@@ -112,9 +112,7 @@ def server(m):
 @pytest.mark.parametrize("choice", [0, 1], ids=["the shown one", "the present one"])
 @pytest.mark.parametrize("cause", ["sync", "cd"])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_moved_id_is_refused_with_a_command_for_each_note(
-    m, sync, shop, blog, change, cause, choice
-):
+def test_a_moved_id_is_refused_with_a_command_for_each_note(m, sync, shop, blog, change, cause, choice):
     first, then = (m.cwd, m.cwd) if cause == "sync" else (shop, blog)
     write(m.api(first), MINE, change)
     m("zoom", 0, cwd=first)
@@ -137,14 +135,7 @@ def test_a_moved_id_is_refused_with_a_command_for_each_note(
 
 @pytest.mark.parametrize(
     "words",
-    [
-        ["note", MINE],
-        ["wake"],
-        ["wake", "--json"],
-        ["recall", "port"],
-        ["search", "port"],
-        ["timeline"],
-    ],
+    [["note", MINE], ["wake"], ["wake", "--json"], ["recall", "port"], ["search", "port"], ["timeline"]],
     ids=" ".join,
 )
 def test_every_way_of_being_shown_an_id_counts(m, sync, words):
@@ -225,8 +216,10 @@ def test_a_nap_after_a_sync(m, sync):
     m.fill(8, "mine {}")
     m("nap")
     sync(more=15)
-    error = refused(m, "nap", "0-7", "Eight notes")
-    run_printed(m, commands(m, error)[-1])
+    refused(m, "nap", "0-7", "Eight notes")
+    assert summaries(m) == {}
+    m("nap")
+    m("nap", "0-7", "Eight notes")
     assert summaries(m) == {"theirs 6": "Eight notes"}
 
 
@@ -235,7 +228,9 @@ def test_forget_after_a_sync(m, sync):
     m("nap", "0-7", "About mine")
     m("zoom", "0-15")
     sync(more=23)
-    memo.nap(m.api(), [("0-7", "About theirs")])
+    other_caller = m.api()
+    memo.nap(other_caller)
+    memo.nap(other_caller, [("0-7", "About theirs")])
     refused(m, "forget", "0-7")
 
 
@@ -365,9 +360,7 @@ def replaced(m):
     return {hit["id"]: hit["replaced_by"] for hit in hits if "replaced_by" in hit}
 
 
-@pytest.mark.parametrize(
-    "words", ["--replaces 3 --replaces 4", "--replaces 3,4", "--replaces=3,4,3"]
-)
+@pytest.mark.parametrize("words", ["--replaces 3 --replaces 4", "--replaces 3,4", "--replaces=3,4,3"])
 def test_one_note_replaces_several(m, machine, words):
     m.fill(6)
     m("note", NEW, *words.split())

@@ -129,7 +129,7 @@ def test_import_goes_where_a_note_would_unless_told(m):
     shop = m.repository("shop")
     for words in ([], ["--global"], ["--project", "blog"]):
         m("import", "-", *words, stdin=f"- with {words}", cwd=shop)
-    assert sorted(hit["id"] for hit in m.json("recall", "with", "--all")["hits"]) == ["0", "blog:0", "shop:0"]
+    assert sorted(hit["id"] for hit in m.json("recall", "with", "--all")["hits"]) == ["blog:0", "g0", "shop:0"]
 
 
 def test_turns_take_no_positions_and_cause_no_naps(m):

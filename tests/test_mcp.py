@@ -104,7 +104,8 @@ def test_every_reply_fits_the_smallest_cap(m):
     wake, long, *lists = use(m, tool("wake"), tool("zoom", id="300"), *calls)
     assert max(len(text.encode()) for text in [wake, long, *lists]) <= 20_000
     assert "You are awake." in wake and "#300 " in wake and "long long" in long
-    assert all("#299 " in text and ("Ask for less" in text or "Narrow the pattern" in text) for text in lists)
+    assert "#299 " in lists[0] and "Narrow the pattern" in lists[0]
+    assert all("There is more" in text for text in [long, *lists[1:]])
 
 
 def test_a_missing_memory_fails_the_call_and_not_the_server(m):

@@ -24,7 +24,7 @@ def test_reading_sees_the_global_log_and_this_project(m, shop):
     assert found(m) == {"0": "everywhere"}
     assert found(m, cwd=blog) == {"g0": "everywhere", "0": "in blog"}
     assert found(m, "--project", "shop", cwd=blog) == {"g0": "everywhere", "shop:0": "in shop"}
-    assert found(m, "--all", cwd=blog) == {"g0": "everywhere", "0": "in blog", "shop:0": "in shop"}
+    assert found(m, "--all", cwd=blog) == {"g0": "everywhere", "blog:0": "in blog", "shop:0": "in shop"}
     assert "in shop" not in m("wake", cwd=blog) and "in shop" in m("wake", "--all", cwd=blog)
 
 

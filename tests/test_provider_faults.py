@@ -289,13 +289,7 @@ def test_a_plugin_runs_where_it_was_added_and_never_in_a_repository(m, command):
 
 @pytest.mark.parametrize(
     "options",
-    [
-        ["team=a", "team=b"],
-        ["team=a", "TEAM=b"],
-        ["args=--db a", "args=--db b"],
-        ["args='unclosed"],
-        ["env=NO_VALUE"],
-    ],
+    [["team=a", "team=b"], ["team=a", "TEAM=b"], ["args=--db a", "args=--db b"], ["args='unclosed"], ["env=NO_VALUE"]],
     ids=" ".join,
 )
 def test_conflicting_or_malformed_options_add_nothing(m, options):
@@ -324,7 +318,7 @@ def test_equal_texts_in_two_projects_are_kept_apart(machine, start, erased, kept
         push(ada)
     for project in "shop", "blog":
         assert remote_texts(bob, "walrus", cwd=bob.home / project) == [RULE]
-    ada("erase", 0, "--yes", cwd=ada.home / erased)
+    ada("erase", f"{erased}:0", "--yes")
     push(ada)
     assert remote_texts(bob, "walrus", cwd=bob.home / erased) == []
     assert remote_texts(bob, "walrus", cwd=bob.home / kept) == [RULE]

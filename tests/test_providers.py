@@ -86,7 +86,9 @@ def drip(send, over):
 
 
 def add(m, server, *options, name="team", **where):
-    return m("provider", "add", name, "mem0-cloud", f"url={server.url}", f"key={KEY}", "timeout=30", *options, **where)
+    if not any(option.startswith("timeout=") for option in options):
+        options += ("timeout=30",)
+    return m("provider", "add", name, "mem0-cloud", f"url={server.url}", f"key={KEY}", *options, **where)
 
 
 def found(m, *words, **options):
@@ -164,6 +166,8 @@ def test_each_provider_gets_only_the_projects_and_turns_chosen_for_it(m, start):
     m("provider", "push")
     assert narrow.held() == ["in shop"]
     assert sorted(wide.held()) == ["a turn", "in blog", "in shop", "in work"]
+    narrow.requests.clear()
+    wide.requests.clear()
     assert found(m, "shop", cwd=blog) == []
     assert (narrow.queries(), wide.queries()) == ([], ["shop"])
 

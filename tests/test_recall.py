@@ -101,7 +101,7 @@ def test_an_indexed_log_agrees_with_a_scan(big, folder, prefix):
     lines = lines_of(big, prefix)
     ids = ["#81", f"#{prefix}81", f"^#{prefix}8200 ", "hop:12", "op:7", "p:123 ", "shop", "#sh", "123 20"]
     chosen = ids + odd_words() + patterns(prefix, lines, 400, shortest=7)
-    assert compare(big.api(big.home / folder), lines, chosen, all_=True, limit=50) > 250
+    assert compare(big.api(big.home / folder), lines, chosen, all_=bool(prefix), limit=50) > 250
 
 
 def test_the_index_follows_renumbering_and_erasure(machine):

@@ -54,11 +54,7 @@ def holds(new, old):
 def changed_texts(m):
     """The text of each row of the release that is not exported once, as it was."""
     today = rows_of(m("export"))
-    return [
-        old["text"]
-        for old in released_rows()
-        if sum(holds(new, old) for new in today) != 1
-    ]
+    return [old["text"] for old in released_rows() if sum(holds(new, old) for new in today) != 1]
 
 
 def id_of(m, text):
@@ -149,7 +145,8 @@ def test_the_alias_joins_the_two_logs_of_the_shop(m, shop):
 
 
 def test_doctor_finds_no_damage(m):
-    assert "Checked 3 logs: no damage." in m("doctor")
+    report = m("doctor")
+    assert "Checked 3 logs: no damage." in report and "lost" not in report
 
 
 def test_writing_keeps_the_rest(m, shop):

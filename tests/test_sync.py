@@ -21,7 +21,7 @@ def b(machine):
 
 def files(m):
     """Each file of a memory, by its path in the folder."""
-    paths = (path for path in m.memory.rglob("*") if path.is_file() and ".git" not in path.parts)
+    paths = (path for path in m.memory.rglob("*") if path.is_file() and not {".git", "sizes"} & set(path.parts))
     return {path.relative_to(m.memory): path.read_bytes() for path in paths}
 
 

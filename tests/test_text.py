@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from support import SAMPLES
 
 import memo
 
@@ -142,3 +143,19 @@ def test_a_cloud_secret_goes_with_its_key_id():
     secret = "wJalrXUtnFEMI/K7MDENG" + "/bPxRfiCY3XAMPL3KEY"
     text, count = memo.scrub("aws " + "AKIA" + f"IOSFODNN7EXAMPLE then {secret} in {'3f9a' * 10}")
     assert (text, count) == (f"aws [REDACTED] then [REDACTED] in {'3f9a' * 10}", 2)
+
+
+def test_the_hard_set_of_secrets_and_look_alikes():
+    lines = json.loads((SAMPLES / "secrets.json").read_text())
+    for place, secret in lines["secrets"]:
+        assert secret not in memo.scrub(place.replace("VALUE", secret))[0]
+    assert [text for text in lines["harmless"] if memo.scrub(text)[1]] == []
+
+
+@pytest.mark.parametrize(
+    "piece", ["A-", "key ", "token=", "password: '", "sk-", "a:b@", " -p", "-----BEGIN ", "<private>"]
+)
+def test_text_that_repeats_itself_is_saved_like_any_other(m, piece):
+    """A pattern that backtracks, or rereads the text for each sign, would not finish."""
+    text = "Secret: " + piece * (500_000 // len(piece))
+    assert "Imported 1 turn" in m("import", "-", stdin=json.dumps({**TURN, "text": text}))
