@@ -15,11 +15,16 @@ from memo import LEAF, cover, halves, tile
 Span = tuple[int, int]
 
 LINES = 16  # of the wake
-SLOW, LEAPS = 64, (1_000, 10_000, 100_000)  # notes arrive one by one, then the log leaps
+SLOW, LEAPS = (
+    64,
+    (1_000, 10_000, 100_000),
+)  # notes arrive one by one, then the log leaps
 STILL = 1_000  # shown to those who ask for less motion
 WAKES = {size: cover([size], LINES)[0] for size in (*range(1, SLOW + 1), *LEAPS)}
 FOLDS = [size for size in range(2, SLOW) if len(WAKES[size]) < len(WAKES[size - 1])]
-TICKS = {size: 6 if size < FOLDS[0] else 4 for size in WAKES}  # how long each size is shown, 20 to a second
+TICKS = {
+    size: 6 if size < FOLDS[0] else 4 for size in WAKES
+}  # how long each size is shown, 20 to a second
 TICKS |= dict.fromkeys((*FOLDS, SLOW), 22) | dict.fromkeys(LEAPS, 56)
 LENGTH = sum(TICKS.values())
 
@@ -50,8 +55,13 @@ class Film:
                 pauses = [TICKS[size] for size in sizes]
                 start, now = now and now + min(fade, pauses[0] - 1), now + sum(pauses)
                 stops = (start, now) if fade else (start,)
-                frames += ",".join(f"{round(100 * at / LENGTH, 1):g}%" for at in stops) + f"{{{value}}}"
-            self.rules.append(f".{name}{{{style(STILL)};--a:{name}}}@keyframes {name}{{{frames}}}")
+                frames += (
+                    ",".join(f"{round(100 * at / LENGTH, 1):g}%" for at in stops)
+                    + f"{{{value}}}"
+                )
+            self.rules.append(
+                f".{name}{{{style(STILL)};--a:{name}}}@keyframes {name}{{{frames}}}"
+            )
         return element.replace(" ", f' class="{self.names[styles]}" ', 1)
 
 
@@ -76,7 +86,11 @@ def family(span: Span) -> Iterator[Span]:
 
 def wake_line(span: Span, y: float) -> str:
     lo, hi = span
-    name, words = (f"{lo}-{hi - 1}", f"summary of {hi - lo:,} notes") if level(span) else (lo, NOTES[lo % len(NOTES)])
+    name, words = (
+        (f"{lo}-{hi - 1}", f"summary of {hi - lo:,} notes")
+        if level(span)
+        else (lo, NOTES[lo % len(NOTES)])
+    )
     return text(PANEL, y, f"#{name} {words.strip()}", colour(span))
 
 
@@ -84,9 +98,15 @@ def growing_block(film: Film, span: Span) -> str:
     """A note or a summary in the tree: it comes with its last note, and is lit while the wake shows it."""
     lo, hi = span
     unit, row = WIDTH / SLOW, HEIGHT // (level((0, SLOW)) + 1)
-    x, y, width = LEFT + lo * unit, FLOOR - (level(span) + 1) * row + 6, (hi - lo) * unit - 2
+    x, y, width = (
+        LEFT + lo * unit,
+        FLOOR - (level(span) + 1) * row + 6,
+        (hi - lo) * unit - 2,
+    )
     return film.play(
-        lambda n: f"fill:{GHOST if n < hi else colour(span) if span in WAKES[min(n, SLOW)] else GREY}",
+        lambda n: (
+            f"fill:{GHOST if n < hi else colour(span) if span in WAKES[min(n, SLOW)] else GREY}"
+        ),
         f'<rect x="{x:g}" y="{y}" width="{width:g}" height="{row - 6}" rx="2"/>',
     )
 
@@ -98,7 +118,9 @@ def moving_line(film: Film, span: Span) -> str:
     def style(n: int) -> str:
         at = max(shown[0], min(n, shown[-1] + 1, SLOW))
         row = next(row for row, (_, hi) in enumerate(WAKES[at]) if span[0] < hi)
-        if n < at and at in FOLDS and not level(span):  # it comes in below the lines that are moving up
+        if (
+            n < at and at in FOLDS and not level(span)
+        ):  # it comes in below the lines that are moving up
             row = len(WAKES[at - 1])
         return f"opacity:{int(min(n, SLOW) in shown)};translate:0 {row * PITCH}px"
 
@@ -128,23 +150,46 @@ def big_tree(size: int) -> str:
             bar(0, hi, at, GREY)
     for span in WAKES[size]:
         bar(*span, level(span), colour(span))
-    return "".join(f'<path d="{d}" stroke="{fill}" stroke-width="{row - 3:.0f}"/>' for fill, d in paths.items())
+    return "".join(
+        f'<path d="{d}" stroke="{fill}" stroke-width="{row - 3:.0f}"/>'
+        for fill, d in paths.items()
+    )
 
 
 def draw() -> str:
     film = Film()
 
     def scene(sizes: range, *parts: str) -> str:
-        return film.play(lambda n: f"opacity:{int(n in sizes)}", f"<g >{''.join(parts)}</g>")
+        return film.play(
+            lambda n: f"opacity:{int(n in sizes)}", f"<g >{''.join(parts)}</g>"
+        )
 
     spans = [span for block in tile(0, SLOW) for span in family(block)]
-    scenes = [scene(range(SLOW + 1), *[part(film, span) for part in (growing_block, moving_line) for span in spans])]
+    scenes = [
+        scene(
+            range(SLOW + 1),
+            *[
+                part(film, span)
+                for part in (growing_block, moving_line)
+                for span in spans
+            ],
+        )
+    ]
     for size in LEAPS:
-        lines = [wake_line(span, TOP + row * PITCH) for row, span in enumerate(WAKES[size])]
+        lines = [
+            wake_line(span, TOP + row * PITCH) for row, span in enumerate(WAKES[size])
+        ]
         scenes.append(scene(range(size, size + 1), big_tree(size), *lines))
     # The counter is a strip of numbers that jumps past a window.
-    strip = "".join(f'<text y="{30 + 40 * at}">{n:,} note{"s" * (n > 1)}</text>' for at, n in enumerate(TICKS))
-    counter = film.play(lambda n: f"translate:0 {-40 * list(TICKS).index(n)}px", f"<g >{strip}</g>", fade=0)
+    strip = "".join(
+        f'<text y="{30 + 40 * at}">{n:,} note{"s" * (n > 1)}</text>'
+        for at, n in enumerate(TICKS)
+    )
+    counter = film.play(
+        lambda n: f"translate:0 {-40 * list(TICKS).index(n)}px",
+        f"<g >{strip}</g>",
+        fade=0,
+    )
     rules, body = "\n".join(film.rules), "\n".join(scenes)
     return f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 416" width="880" height="416" role="img">
 <title>Notes fold into a tree of summaries, so the wake stays the same size as the log grows.</title>

@@ -13,12 +13,18 @@ REAL = Path(__file__).parent / "real"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--real", action="store_true", help="run tests/real; use `sh tests/run --real`")
+    parser.addoption(
+        "--real", action="store_true", help="run tests/real; use `sh tests/run --real`"
+    )
 
 
 def pytest_configure(config):
-    if config.getoption("--real") and [name for _, name in socket.if_nameindex()] != ["lo"]:
-        raise pytest.UsageError("--real needs a loopback-only network: use `sh tests/run --real`")
+    if config.getoption("--real") and [name for _, name in socket.if_nameindex()] != [
+        "lo"
+    ]:
+        raise pytest.UsageError(
+            "--real needs a loopback-only network: use `sh tests/run --real`"
+        )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -30,14 +36,18 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_terminal_summary(terminalreporter, config):
     if not config.getoption("--real"):
-        terminalreporter.write_line("Skipped tests/real (outside programs). To run: sh tests/run --real")
+        terminalreporter.write_line(
+            "Skipped tests/real (outside programs). To run: sh tests/run --real"
+        )
 
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
     """Keep every test, in process or not, away from the real home folder and its settings."""
     for name in list(os.environ):
-        if name.startswith(("MEMO", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "PI_", "XDG_", "GIT_")):
+        if name.startswith(
+            ("MEMO", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "PI_", "XDG_", "GIT_")
+        ):
             if name != "MEMO_TEST_TOOLS":
                 monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "no-home"))

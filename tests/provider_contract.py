@@ -50,7 +50,10 @@ class Relay(socketserver.ThreadingTCPServer):
     def finish_request(self, client, _address):
         if self.down:
             return
-        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", self.target)) as server:
+        with (
+            suppress(ConnectionError),
+            socket.create_connection(("127.0.0.1", self.target)) as server,
+        ):
             while True:
                 for source in select.select([client, server], [], [])[0]:
                     data = source.recv(1 << 16)
@@ -71,7 +74,12 @@ class Machine:
         return subprocess.Popen(
             [sys.executable, str(MEMO), *args],
             cwd=self.home,
-            env={"HOME": str(self.home), "PATH": os.environ["PATH"], "PYTHONUTF8": "1", **env},
+            env={
+                "HOME": str(self.home),
+                "PATH": os.environ["PATH"],
+                "PYTHONUTF8": "1",
+                **env,
+            },
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -88,7 +96,9 @@ class Machine:
         return output
 
     def note(self, text, *options, **env):
-        return re.match(r"Saved as #(\S+)\.", self.run("note", text, *options, **env))[1]
+        return re.match(r"Saved as #(\S+)\.", self.run("note", text, *options, **env))[
+            1
+        ]
 
     def push(self, *options, succeeds=True):
         self.run("provider", "push", *options, succeeds=succeeds)
@@ -114,10 +124,18 @@ class Team:
 
     def join(self, machine, team=None):
         if self.server.type == "jsonrpc":
-            settings = [f"command={Paxm.write_plugin(machine.home / 'plugin', self.relay.port)}"]
+            settings = [
+                f"command={Paxm.write_plugin(machine.home / 'plugin', self.relay.port)}"
+            ]
         else:
-            settings = [f"url={self.relay.url}"] + ([f"key={self.server.key}"] if self.server.key else [])
-        settings += [f"user={machine.home.name}", f"team={team or self.name}", "timeout=30"]
+            settings = [f"url={self.relay.url}"] + (
+                [f"key={self.server.key}"] if self.server.key else []
+            )
+        settings += [
+            f"user={machine.home.name}",
+            f"team={team or self.name}",
+            "timeout=30",
+        ]
         machine.run("provider", "add", "shared", self.server.type, *settings)
         return machine
 
@@ -133,7 +151,11 @@ class Team:
         """The team's notes that a search brings from the provider."""
         found = machine.search(words or self.word)
         assert not found["failed"]
-        return [hit for hit in found["hits"] if hit["source"] == "shared" and self.word in hit["text"]]
+        return [
+            hit
+            for hit in found["hits"]
+            if hit["source"] == "shared" and self.word in hit["text"]
+        ]
 
 
 class Contract:
@@ -150,15 +172,26 @@ class Contract:
         ada.push()
         assert team.copies(text) == [1]
         status = ada.status()
-        assert (status["name"], status["type"], status["healthy"]) == ("shared", team.server.type, True)
+        assert (status["name"], status["type"], status["healthy"]) == (
+            "shared",
+            team.server.type,
+            True,
+        )
         assert (status["backlog"], status["refused"]) == (0, 0)
 
     def test_a_teammate_finds_it_with_a_plain_question(self, team):
-        ada, text = team.member("ada"), f"The {team.word} deploy will need a Blue lantern"
+        ada, text = (
+            team.member("ada"),
+            f"The {team.word} deploy will need a Blue lantern",
+        )
         ada.note(text)
         ada.push()
         (hit,) = team.hits(team.member("bob"), f"Which lantern does {team.word} need?")
-        assert text in hit["text"] if team.server.type in REWORDS_AND_DROPS_ORIGIN else hit["text"] == text
+        assert (
+            text in hit["text"]
+            if team.server.type in REWORDS_AND_DROPS_ORIGIN
+            else hit["text"] == text
+        )
 
     def test_its_origin_comes_back(self, team):
         if team.server.type in REWORDS_AND_DROPS_ORIGIN:
@@ -167,7 +200,11 @@ class Contract:
         ada.note(f"{team.word} ships on Fridays", CLAUDE_CODE_SESSION_ID="Ses_1aB")
         ada.push()
         (hit,) = team.hits(team.member("bob"))
-        assert [hit["origin"][part] for part in ("user", "agent", "session")] == ["Ada", "claude", "Ses_1aB"]
+        assert [hit["origin"][part] for part in ("user", "agent", "session")] == [
+            "Ada",
+            "claude",
+            "Ses_1aB",
+        ]
 
     def test_another_team_does_not_find_it(self, team):
         if team.server.type in SCOPE_IS_ONLY_A_LABEL:
@@ -178,7 +215,11 @@ class Contract:
         assert team.hits(team.join(team.machine("eve"), team="strangers")) == []
 
     def test_older_notes_go_only_on_request(self, team):
-        ada, old, new = team.machine("ada"), f"{team.word} began in June", f"{team.word} ships on Fridays"
+        ada, old, new = (
+            team.machine("ada"),
+            f"{team.word} began in June",
+            f"{team.word} ships on Fridays",
+        )
         ada.note(old)
         team.join(ada).note(new)
         ada.push()
@@ -187,7 +228,11 @@ class Contract:
         assert team.copies(old, new) == [1, 1]
 
     def test_a_correction_replaces_the_remote_copy(self, team):
-        ada, old, new = team.member("ada"), f"{team.word} uses port 80", f"{team.word} moved to port 443"
+        ada, old, new = (
+            team.member("ada"),
+            f"{team.word} uses port 80",
+            f"{team.word} moved to port 443",
+        )
         note = ada.note(old)
         ada.push()
         ada.note(new, "--replaces", note)
@@ -209,7 +254,11 @@ class Contract:
         assert any(old in hit["text"] for hit in team.hits(team.member("bob")))
 
     def test_erase_deletes_that_note_and_no_other(self, team):
-        ada, gone, kept = team.member("ada"), f"{team.word} was a mistake", f"{team.word} is worth keeping"
+        ada, gone, kept = (
+            team.member("ada"),
+            f"{team.word} was a mistake",
+            f"{team.word} is worth keeping",
+        )
         note = ada.note(gone)
         ada.note(kept)
         ada.push()
@@ -221,12 +270,18 @@ class Contract:
         assert kept in hit["text"]
 
     def test_a_synced_machine_doubles_nothing_and_can_erase(self, team):
-        desk, gone, kept = team.member("desk"), f"{team.word} was a mistake", f"{team.word} is worth keeping"
+        desk, gone, kept = (
+            team.member("desk"),
+            f"{team.word} was a mistake",
+            f"{team.word} is worth keeping",
+        )
         note = desk.note(gone)
         desk.note(kept)
         desk.push()
         laptop = team.machine("laptop")
-        shutil.copytree(desk.home / ".memo/memory", laptop.home / ".memo/memory", dirs_exist_ok=True)
+        shutil.copytree(
+            desk.home / ".memo/memory", laptop.home / ".memo/memory", dirs_exist_ok=True
+        )
         team.join(laptop).push("--history")
         assert team.copies(gone, kept) == [1, 1]
         laptop.run("erase", note, "--yes")
@@ -235,12 +290,19 @@ class Contract:
 
     def test_an_outage_is_reported_and_then_made_good(self, team):
         team.relay.down = True
-        ada, texts = team.member("ada"), [f"{team.word} came first", f"{team.word} followed later"]
+        ada, texts = (
+            team.member("ada"),
+            [f"{team.word} came first", f"{team.word} followed later"],
+        )
         for text in texts:
             ada.note(text)
         ada.push(succeeds=False)
         status, found = ada.status(), ada.search(team.word)
-        assert (status["healthy"], status["backlog"], status["refused"]) == (False, 2, 0)
+        assert (status["healthy"], status["backlog"], status["refused"]) == (
+            False,
+            2,
+            0,
+        )
         assert status["error"] and list(found["failed"]) == ["shared"]
         assert [hit["source"] for hit in found["hits"]] == ["local", "local"]
         assert team.copies(*texts) == [0, 0]

@@ -38,8 +38,12 @@ def words(text):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        request = Request(self.command, url.path, dict(parse_qsl(url.query)), self.headers, body)
+        body = json.loads(
+            self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}"
+        )
+        request = Request(
+            self.command, url.path, dict(parse_qsl(url.query)), self.headers, body
+        )
         status, reply = self.server.answer(request)
         data = json.dumps(reply).encode()
         self.send_response(status)
@@ -90,12 +94,23 @@ class Service(ThreadingHTTPServer):
                 return self.error(400, repr(mismatch))
 
     def dispatch(self, request):
-        require(all(request.headers[name] == value for name, value in self.auth.items()), "bad key", 401)
-        require(not request.body or "json" in request.headers.get("Content-Type", ""), "not JSON")
+        require(
+            all(request.headers[name] == value for name, value in self.auth.items()),
+            "bad key",
+            401,
+        )
+        require(
+            not request.body or "json" in request.headers.get("Content-Type", ""),
+            "not JSON",
+        )
         for pattern, name in self.routes.items():
-            match = re.fullmatch(pattern, f"{request.method} {request.path.removeprefix(self.prefix)}")
+            match = re.fullmatch(
+                pattern, f"{request.method} {request.path.removeprefix(self.prefix)}"
+            )
             if match and request.path.startswith(self.prefix):
-                return getattr(self, name)(*match.groups(), **request.query, **request.body)
+                return getattr(self, name)(
+                    *match.groups(), **request.query, **request.body
+                )
         raise Refusal(404, "no such route")
 
     def error(self, status, reason):
@@ -112,12 +127,30 @@ class Models(Service):
     def embed(self, input, model, **_):
         texts = [input] if isinstance(input, str) else input
         require(texts, "no input")
-        data = [{"object": "embedding", "index": i, "embedding": self.vector(t)} for i, t in enumerate(texts)]
-        return 200, {"object": "list", "model": model, "data": data, "usage": self.usage}
+        data = [
+            {"object": "embedding", "index": i, "embedding": self.vector(t)}
+            for i, t in enumerate(texts)
+        ]
+        return 200, {
+            "object": "list",
+            "model": model,
+            "data": data,
+            "usage": self.usage,
+        }
 
     def chat(self, model, **_):
-        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "{}"}}
-        return 200, {"id": "1", "created": 0, "model": model, "choices": [choice], "usage": self.usage}
+        choice = {
+            "index": 0,
+            "finish_reason": "stop",
+            "message": {"role": "assistant", "content": "{}"},
+        }
+        return 200, {
+            "id": "1",
+            "created": 0,
+            "model": model,
+            "choices": [choice],
+            "usage": self.usage,
+        }
 
     @staticmethod
     def vector(text):
@@ -151,7 +184,11 @@ class Store(Service):
         """(score, id, memory), best first. As in a vector search, unrelated memories are ranked too."""
         asked = set(words(query))
         rows = [
-            (len(asked.intersection(words(memory.text))) / (len(asked) or 1), ref, memory)
+            (
+                len(asked.intersection(words(memory.text))) / (len(asked) or 1),
+                ref,
+                memory,
+            )
             for ref, memory in self.memories.items()
             if wanted(memory)
         ]
@@ -176,27 +213,56 @@ class Mem0Cloud(Store):
     }
 
     def ping(self):
-        return 200, {"status": "ok", "org_id": "org", "project_id": "project", "user_email": "a@example.com"}
+        return 200, {
+            "status": "ok",
+            "org_id": "org",
+            "project_id": "project",
+            "user_email": "a@example.com",
+        }
 
-    def add(self, messages, user_id, infer=True, metadata=None, timestamp=0, expiration_date=None):
+    def add(
+        self,
+        messages,
+        user_id,
+        infer=True,
+        metadata=None,
+        timestamp=0,
+        expiration_date=None,
+    ):
         require(isinstance(timestamp, int), "timestamp is in whole seconds")
         if infer:  # The extracting model may keep nothing, and this one never does.
             return 200, {"event_id": self.new_id(), "status": "PENDING"}
         results = []
         for text in (message["content"] for message in messages):
-            same = (ref for ref, memory in self.memories.items() if memory[:2] == (user_id, text))
+            same = (
+                ref
+                for ref, memory in self.memories.items()
+                if memory[:2] == (user_id, text)
+            )
             ref = next(same, None) or self.keep(user_id, text, metadata)
             results.append({"id": ref, "data": {"memory": text}, "event": "ADD"})
-        return 200, {"event_id": self.new_id(), "status": "SUCCEEDED", "results": results}
+        return 200, {
+            "event_id": self.new_id(),
+            "status": "SUCCEEDED",
+            "results": results,
+        }
 
     def search(self, query, filters, top_k=10, threshold=0.1):
         require(query.strip() and 1 <= top_k <= 1000, "bad query or top_k")
-        return 200, {"results": [hit for hit in self.hits(query, filters) if hit["score"] >= threshold][:top_k]}
+        return 200, {
+            "results": [
+                hit for hit in self.hits(query, filters) if hit["score"] >= threshold
+            ][:top_k]
+        }
 
     def list(self, filters, page=1, page_size=100):
         hits, size = self.hits("", filters), int(page_size)
         require(size <= 200, "page_size is at most 200")
-        return 200, {"count": len(hits), "next": None, "results": hits[(int(page) - 1) * size :][:size]}
+        return 200, {
+            "count": len(hits),
+            "next": None,
+            "results": hits[(int(page) - 1) * size :][:size],
+        }
 
     def delete(self, ref):
         require(self.memories.pop(ref, None), "Memory not found", 404)
@@ -204,8 +270,16 @@ class Mem0Cloud(Store):
 
     def hits(self, query, filters):
         return [
-            {"id": ref, "memory": m.text, "score": score, "metadata": m.metadata, "created_at": CREATED}
-            for score, ref, m in self.ranked(query, lambda memory: self.matches(memory, filters))
+            {
+                "id": ref,
+                "memory": m.text,
+                "score": score,
+                "metadata": m.metadata,
+                "created_at": CREATED,
+            }
+            for score, ref, m in self.ranked(
+                query, lambda memory: self.matches(memory, filters)
+            )
         ]
 
     def matches(self, memory, filters):
@@ -247,7 +321,9 @@ class Zep(Store):
         return self.replies[key]
 
     def error(self, status, reason):
-        return status, {"error": {"code": "refused", "message": reason, "request_id": "1"}}
+        return status, {
+            "error": {"code": "refused", "message": reason, "request_id": "1"}
+        }
 
     def project(self):
         return 200, {"uuid": str(uuid.UUID(int=0, version=4)), "name": "tests"}
@@ -258,24 +334,52 @@ class Zep(Store):
 
     def create_user(self, user_id):
         require(user_id not in self.users, "the user exists", 409)
-        self.users[user_id] = {"user_id": user_id, "uuid": self.new_id(), "graph_uuid": self.new_id()}
+        self.users[user_id] = {
+            "user_id": user_id,
+            "uuid": self.new_id(),
+            "graph_uuid": self.new_id(),
+        }
         return 201, self.users[user_id]
 
     def owner(self, graph):
         uuid.UUID(graph)  # A name in the path is a 400.
-        owners = [name for name, user in self.users.items() if graph in (user["uuid"], user["graph_uuid"])]
+        owners = [
+            name
+            for name, user in self.users.items()
+            if graph in (user["uuid"], user["graph_uuid"])
+        ]
         require(owners, "no such graph", 404)
         return owners[0]
 
-    def add(self, graph, data, type="text", metadata=None, reference_time=None, source_description=None):
-        require(len(data) <= 10_000 and len(metadata or {}) <= 10, "too much text or metadata")
-        episode = {"uuid": self.keep(self.owner(graph), data, metadata), "content": data, "processed": False}
+    def add(
+        self,
+        graph,
+        data,
+        type="text",
+        metadata=None,
+        reference_time=None,
+        source_description=None,
+    ):
+        require(
+            len(data) <= 10_000 and len(metadata or {}) <= 10,
+            "too much text or metadata",
+        )
+        episode = {
+            "uuid": self.keep(self.owner(graph), data, metadata),
+            "content": data,
+            "processed": False,
+        }
         return 202, {"episode": episode, "task": {"uuid": self.new_id()}}
 
     def search(self, graph, query, page_size=10, reranker="rrf", filters=None):
-        require(0 < len(query) <= 400 and 1 <= int(page_size) <= 50, "bad query or page_size")
+        require(
+            0 < len(query) <= 400 and 1 <= int(page_size) <= 50,
+            "bad query or page_size",
+        )
         scores = ("score", "relevance") if reranker == "cross_encoder" else ("score",)
-        return 200, {"items": self.episodes(graph, query, filters, scores)[: int(page_size)]}
+        return 200, {
+            "items": self.episodes(graph, query, filters, scores)[: int(page_size)]
+        }
 
     def list(self, graph, page_size=10, filters=None):
         return 200, {"items": self.episodes(graph, "", filters, ())[: int(page_size)]}
@@ -286,11 +390,21 @@ class Zep(Store):
         return 202, {"task": {"uuid": self.new_id()}}
 
     def episodes(self, graph, query, filters, scores):
-        owner, group = self.owner(graph), filters["metadata_filters"] if filters else {"type": "and"}
+        owner, group = (
+            self.owner(graph),
+            filters["metadata_filters"] if filters else {"type": "and"},
+        )
         return [
-            {"uuid": ref, "content": m.text, "metadata": m.metadata, "reference_time": CREATED}
+            {
+                "uuid": ref,
+                "content": m.text,
+                "metadata": m.metadata,
+                "reference_time": CREATED,
+            }
             | dict.fromkeys(scores, score)
-            for score, ref, m in self.ranked(query, lambda m: m.owner == owner and self.matches(m, **group))
+            for score, ref, m in self.ranked(
+                query, lambda m: m.owner == owner and self.matches(m, **group)
+            )
         ]
 
     def matches(self, memory, type, filters=(), groups=()):
@@ -298,7 +412,9 @@ class Zep(Store):
             found = memory.metadata.get(property_name)
             return found in {"eq": [value], "in": value, "is_null": [None]}[operator]
 
-        results = [holds(**test) for test in filters] + [self.matches(memory, **group) for group in groups]
+        results = [holds(**test) for test in filters] + [
+            self.matches(memory, **group) for group in groups
+        ]
         return {"and": all, "or": any}[type](results)
 
 
@@ -319,27 +435,49 @@ class MemosCloud(Store):
     }
 
     def error(self, status, reason):
-        return 200, {"code": {401: 40132, 404: 40307}.get(status, 40000), "message": reason, "data": None}
+        return 200, {
+            "code": {401: 40132, 404: 40307}.get(status, 40000),
+            "message": reason,
+            "data": None,
+        }
 
     def ok(self, **data):
         return 200, {"code": 0, "message": "ok", "data": data}
 
     def add(self, user_id, conversation_id, messages, info=None, **_options):
-        require(len(user_id) <= 100 and len(conversation_id) <= 100, "an id is too long")
+        require(
+            len(user_id) <= 100 and len(conversation_id) <= 100, "an id is too long"
+        )
         for message in messages:
             self.keep(user_id, f"The user said: {message['content']}", info)
         return self.ok(success=True, task_id=self.new_id(), status="running")
 
-    def search(self, user_id, query, memory_limit_number=6, relativity=None, filter=None, **_options):
+    def search(
+        self,
+        user_id,
+        query,
+        memory_limit_number=6,
+        relativity=None,
+        filter=None,
+        **_options,
+    ):
         require(query and memory_limit_number <= 25, "bad query or limit")
         least = 0.45 if relativity is None else relativity
-        hits = [hit for hit in self.hits(user_id, query, filter) if hit["relativity"] >= least]
-        return self.ok(memory_detail_list=hits[:memory_limit_number], preference_detail_list=[])
+        hits = [
+            hit
+            for hit in self.hits(user_id, query, filter)
+            if hit["relativity"] >= least
+        ]
+        return self.ok(
+            memory_detail_list=hits[:memory_limit_number], preference_detail_list=[]
+        )
 
     def list(self, user_id, page=1, size=10, filter=None, **_options):
         require(size <= 50, "size is at most 50")
         hits = self.hits(user_id, "", filter)
-        return self.ok(memory_detail_list=hits[(page - 1) * size :][:size], total=len(hits))
+        return self.ok(
+            memory_detail_list=hits[(page - 1) * size :][:size], total=len(hits)
+        )
 
     def delete(self, memory_ids):
         require(memory_ids, "memory_ids is empty")
@@ -352,7 +490,9 @@ class MemosCloud(Store):
         join = {"and": all, "or": any}[joiner]
 
         def wanted(memory):
-            return memory.owner == user and join(test.items() <= memory.metadata.items() for test in tests)
+            return memory.owner == user and join(
+                test.items() <= memory.metadata.items() for test in tests
+            )
 
         same = {"memory_key": "A note", "tags": [], "create_time": 1780304400000}
         return [
@@ -388,7 +528,11 @@ print(service.getresponse().read().decode())
         names = ("health", "capabilities", "put", "search", "delete")
         run = {f"paxm.{name}": getattr(self, name) for name in names}.get(method)
         try:
-            reply = {"result": run(**params)} if run else {"error": {"code": -32601, "message": method}}
+            reply = (
+                {"result": run(**params)}
+                if run
+                else {"error": {"code": -32601, "message": method}}
+            )
         except (Refusal, TypeError) as mismatch:
             reply = {"error": {"code": -32602, "message": repr(mismatch)}}
         return 200, {"jsonrpc": "2.0", "id": id, **reply}
@@ -400,16 +544,26 @@ print(service.getresponse().read().decode())
         return {"put_batch": False, "delete": True, "attribution": True}
 
     def put(self, text, metadata=None, **item):
-        require(all(isinstance(value, str) for value in (metadata or {}).values()), "metadata holds strings")
-        same = (ref for ref in self.memories if item.get("id") and self.items[ref].get("id") == item["id"])
+        require(
+            all(isinstance(value, str) for value in (metadata or {}).values()),
+            "metadata holds strings",
+        )
+        same = (
+            ref
+            for ref in self.memories
+            if item.get("id") and self.items[ref].get("id") == item["id"]
+        )
         ref = next(same, None) or self.keep(None, text, metadata)
         self.items[ref] = item
         return {"ref": {"id": ref}}
 
     def search(self, text, limit=10, filters=None, **_context):
-        rows = self.ranked(text, lambda memory: (filters or {}).items() <= memory.metadata.items())
+        rows = self.ranked(
+            text, lambda memory: (filters or {}).items() <= memory.metadata.items()
+        )
         hits = [
-            self.items[ref] | {"id": ref, "text": m.text, "metadata": m.metadata, "relevance": score}
+            self.items[ref]
+            | {"id": ref, "text": m.text, "metadata": m.metadata, "relevance": score}
             for score, ref, m in rows[:limit]
         ]
         return {"hits": hits} if hits else None

@@ -26,7 +26,17 @@ if __name__ == "__main__":
 import memo
 
 STEPS = 16
-ACTIONS = {"note": 6, "import_": 5, "nap": 6, "correct": 2, "pin": 2, "forget": 2, "erase": 3, "talk": 1, "search": 1}
+ACTIONS = {
+    "note": 6,
+    "import_": 5,
+    "nap": 6,
+    "correct": 2,
+    "pin": 2,
+    "forget": 2,
+    "erase": 3,
+    "talk": 1,
+    "search": 1,
+}
 SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
@@ -47,20 +57,12 @@ def read_files(folder):
     return files
 
 
-class Memory(memo.Memory):
-    """File names come from `tag` and not from an inode, so a seed decides them, and a clone can share them."""
-
-    tag = ""
-
-    def machine(self):
-        return self.tag
-
-
 class Machine:
     def __init__(self, home, tag, skew):
         self.name, self.home, self.skew = home.name, home, skew
-        self.memory = Memory(f"{home}/memory", cwd=str(home), home=str(home))
-        self.memory.tag, self.family = tag, tag
+        self.memory = memo.Memory(f"{home}/memory", cwd=str(home), home=str(home))
+        self.store = memo.Store(self.memory.folder, self.memory.home)
+        self.tag, self.family = tag, tag
         self.folder = f"{home}/memory/global"
         self.files = {}
         self.wrote = set()  # acknowledged here, so never to be missing here
@@ -78,12 +80,15 @@ class Machine:
 
     def arrived(self, *kinds):
         """The whole lines in this machine's folder."""
-        data = [data for name, (data, _) in self.files.items() if name.startswith(kinds)]
+        data = [
+            data for name, (data, _) in self.files.items() if name.startswith(kinds)
+        ]
         return b"".join(each[: each.rfind(b"\n") + 1] for each in data).decode()
 
     def answers(self):
         chunks = []
-        self.memory.output = chunks.append
+        self.memory.caller.has_output = True
+        self.memory.caller.write = chunks.append
         lines = memo.wake(self.memory)["lines"]
         memo.export(self.memory)
         rows = [json.loads(line) for line in b"".join(chunks).splitlines()]
@@ -92,11 +97,11 @@ class Machine:
 
     def bare_answers(self):
         """With no cache, and with the lock taken, so that memo can put nothing right in passing."""
-        cache, self.memory.cache = self.memory.cache, f"{self.home}/memory/format.txt/unwritable"
-        with self.memory.lock():
-            answers = self.answers()
-        self.memory.cache = cache
-        return answers
+        no_caches = mock.patch.multiple(
+            memo, read_cache=lambda file: (None, 0), save_cache=lambda *what: None
+        )
+        with no_caches, self.store.lock():
+            return self.answers()
 
 
 class History:
@@ -130,25 +135,44 @@ class History:
             os.utime(handle, (clock(), clock()))
             return count
 
-        with mock.patch.multiple(os, urandom=random.Random(self.random.random()).randbytes, write=stamped_write):
+        with mock.patch.multiple(
+            os,
+            urandom=random.Random(self.random.random()).randbytes,
+            write=stamped_write,
+        ):
             with mock.patch.multiple(
                 time,
                 time=clock,
                 localtime=lambda at=None: localtime(clock() if at is None else at),
                 gmtime=lambda at=None: gmtime(clock() if at is None else at),
             ):
-                yield
+                with mock.patch.object(memo, "machine_tag", self.tag_of):
+                    yield
+
+    def tag_of(self, store):
+        """File names come from a tag and not from an inode, so a seed decides them and a clone can share them."""
+        return next(each.tag for each in self.machines if each.store.home == store.home)
 
     def add_machine(self):
         skew = self.random.choice([0, 0, 1, -1]) * self.random.randrange(10**7)
-        self.machines.append(Machine(self.folder / "ABCDEF"[len(self.machines)], self.random.randbytes(4).hex(), skew))
+        self.machines.append(
+            Machine(
+                self.folder / "ABCDEF"[len(self.machines)],
+                self.random.randbytes(4).hex(),
+                skew,
+            )
+        )
         return self.machines[-1]
 
     # What an agent does
 
     def new_text(self, machine):
         name = f"<{len(self.texts)}>"
-        self.texts[name] = f"{name} fact" + " and so on" * self.random.choice([0, 0, 0, 0, 40]) + f" {name}"
+        self.texts[name] = (
+            f"{name} fact"
+            + " and so on" * self.random.choice([0, 0, 0, 0, 40])
+            + f" {name}"
+        )
         machine.wrote.add(name)
         return self.texts[name]
 
@@ -156,7 +180,12 @@ class History:
         """An item that the machine showed last time, by an id that a sync since then cannot misdirect."""
         rows = [row for row in machine.rows if row["text"] and suits(row)]
         row = self.random.choice(rows) if rows else None
-        return row and (row, f"{row['id']}@{row['key']}" if row["kind"] == "note" else "t" + row["key"][:12])
+        return row and (
+            row,
+            f"{row['id']}@{row['key']}"
+            if row["kind"] == "note"
+            else "t" + row["key"][:12],
+        )
 
     def note(self, machine, **options):
         reply = memo.note(machine.memory, text := self.new_text(machine), **options)
@@ -164,7 +193,9 @@ class History:
 
     def import_(self, machine):
         if not self.batches or self.random.random() < 0.6:
-            self.batches.append([self.new_text(machine) for _ in range(self.random.randint(2, 9))])
+            self.batches.append(
+                [self.new_text(machine) for _ in range(self.random.randint(2, 9))]
+            )
             texts = self.batches[-1]
         else:
             texts = self.random.choice(self.batches)
@@ -177,7 +208,10 @@ class History:
 
     def talk(self, machine):
         text = self.new_text(machine)
-        memo.keep(machine.memory, [{"session": "s", "turn": text.split()[0], "role": "user", "text": text}])
+        memo.keep(
+            machine.memory,
+            [{"session": "s", "turn": text.split()[0], "role": "user", "text": text}],
+        )
         self.tell(machine, "talk", text.split()[0])
 
     def nap(self, machine):
@@ -186,7 +220,9 @@ class History:
             names = []
             for line in due["lines"]:
                 names += written.get(line.split()[0], names_in(line))
-            written["#" + due["id"].partition("@")[0]] = names = list(dict.fromkeys(names))
+            written["#" + due["id"].partition("@")[0]] = names = list(
+                dict.fromkeys(names)
+            )
             summaries.append((due["id"], f"by {machine.name}: {''.join(names)}"))
         if summaries:
             self.tell(machine, "nap", *written)
@@ -199,12 +235,16 @@ class History:
                 assert interrupted or "Shorten" in str(error), error
 
     def correct(self, machine):
-        if picked := self.pick(machine, lambda row: row["kind"] == "note" and "replaced_by" not in row):
+        if picked := self.pick(
+            machine, lambda row: row["kind"] == "note" and "replaced_by" not in row
+        ):
             self.note(machine, replaces=picked[1])
             self.replaced.add(name_of(picked[0]))
 
     def pin(self, machine):
-        if picked := self.pick(machine, lambda row: row["kind"] == "note" and len(row["text"]) < 99):
+        if picked := self.pick(
+            machine, lambda row: row["kind"] == "note" and len(row["text"]) < 99
+        ):
             row, id = picked
             try:
                 (memo.unpin if "pinned" in row else memo.pin)(machine.memory, id)
@@ -216,7 +256,10 @@ class History:
 
     def forget(self, machine):
         if picked := self.pick(machine, lambda row: "summaries" in row):
-            last, size = int(picked[0]["id"]), self.random.choice(picked[0]["summaries"])["notes"]
+            last, size = (
+                int(picked[0]["id"]),
+                self.random.choice(picked[0]["summaries"])["notes"],
+            )
             memo.forget(machine.memory, block := f"{last + 1 - size}-{last}")
             self.tell(machine, "forget", block)
 
@@ -229,20 +272,30 @@ class History:
 
     def search(self, machine):
         for hit in memo.search(machine.memory, "fact", limit=50)["hits"]:
-            assert name_of(hit) not in machine.erased, f"search found {name_of(hit)}, which was erased"
+            assert name_of(hit) not in machine.erased, (
+                f"search found {name_of(hit)}, which was erased"
+            )
         self.tell(machine, "search")
 
     # What befalls a machine
 
     def sync(self, machine):
         """Files arrive from another machine: all of them as they are, or some of them in any state."""
-        source = self.random.choice([other for other in self.machines if other is not machine])
+        source = self.random.choice(
+            [other for other in self.machines if other is not machine]
+        )
         gentle = self.random.random() < 0.4
         for name, (data, stamp) in sorted(source.files.items()):
             if gentle:
-                fate = "whole" if len(data) > len(machine.files.get(name, (b"",))[0]) else "late"
+                fate = (
+                    "whole"
+                    if len(data) > len(machine.files.get(name, (b"",))[0])
+                    else "late"
+                )
             else:
-                fate = self.random.choices(["whole", "late", "cut", "old", "conflict"], [8, 6, 2, 2, 1])[0]
+                fate = self.random.choices(
+                    ["whole", "late", "cut", "old", "conflict"], [8, 6, 2, 2, 1]
+                )[0]
             if fate == "old":
                 data, stamp = self.random.choice(self.versions[name])
             elif fate == "cut":
@@ -252,22 +305,24 @@ class History:
                 self.versions[name] = [(data, stamp)]
             if fate != "late":
                 self.now += 1
-                machine.receive(name, data, self.random.choice([stamp, self.now * 10**9]))
+                machine.receive(
+                    name, data, self.random.choice([stamp, self.now * 10**9])
+                )
                 self.tell(machine, fate, name, f"({len(data)} bytes) from", source.name)
 
     def clone(self, machine):
         twin = self.add_machine()
         unnoticed = self.random.random() < 0.5
-        twin.memory.tag = machine.memory.tag if unnoticed else twin.memory.tag
+        twin.tag = machine.tag if unnoticed else twin.tag
         for part in ("folder", "state", "cache"):
-            if os.path.exists(source := getattr(machine.memory, part)):
-                shutil.copytree(source, getattr(twin.memory, part), dirs_exist_ok=True)
+            if os.path.exists(source := getattr(machine.store, part)):
+                shutil.copytree(source, getattr(twin.store, part), dirs_exist_ok=True)
         twin.family, twin.files = machine.family, dict(machine.files)
         twin.wrote, twin.erased = set(machine.wrote), set(machine.erased)
         self.tell(machine, "clone", twin.name, "unnoticed" * unnoticed)
 
     def drop_caches(self, machine):
-        shutil.rmtree(machine.memory.cache, ignore_errors=True)
+        shutil.rmtree(machine.store.cache, ignore_errors=True)
         self.tell(machine, "drop caches")
 
     # What must hold
@@ -276,38 +331,71 @@ class History:
         """Record what memo has written. No file may have two authors, bar a machine and its clone."""
         files = read_files(machine.folder)
         assert files.keys() >= machine.files.keys(), "memo deleted a file"
-        changed = [name for name, version in files.items() if version[0] != machine.files.get(name, (None,))[0]]
+        changed = [
+            name
+            for name, version in files.items()
+            if version[0] != machine.files.get(name, (None,))[0]
+        ]
         for name in changed:
             self.versions.setdefault(name, []).append(files[name])
-            assert self.authors.setdefault(name, machine.family) == machine.family, f"two machines wrote {name}"
+            assert self.authors.setdefault(name, machine.family) == machine.family, (
+                f"two machines wrote {name}"
+            )
         machine.files = files
         return changed
 
     def check(self, machine, thorough=True):
         self.skew = machine.skew
-        tombstones = [line for line in machine.arrived("marks").splitlines() if line.startswith("erase")]
-        machine.erased |= {name for name, key in self.erased.items() if any(key in line for line in tombstones)}
+        tombstones = [
+            line
+            for line in machine.arrived("marks").splitlines()
+            if line.startswith("erase")
+        ]
+        machine.erased |= {
+            name
+            for name, key in self.erased.items()
+            if any(key in line for line in tombstones)
+        }
         bare = thorough and machine.bare_answers()
         lines, machine.rows = answers = machine.answers()
         if bare and bare != answers and machine.erased != self.erased.keys():
-            bare = machine.bare_answers()  # ahead of its tombstone, a note may be blank in only some of its copies
-        assert not bare or bare == answers, "the answers differ without caches and upkeep"
+            bare = (
+                machine.bare_answers()
+            )  # ahead of its tombstone, a note may be blank in only some of its copies
+        assert not bare or bare == answers, (
+            "the answers differ without caches and upkeep"
+        )
 
         shown = [name_of(row) for row in machine.rows if row["text"]]
-        assert len(shown) == len(set(shown)), f"doubled: {Counter(shown).most_common(1)}"
+        assert len(shown) == len(set(shown)), (
+            f"doubled: {Counter(shown).most_common(1)}"
+        )
         owed = machine.wrote | set(names_in(machine.arrived("notes", "turns")))
         assert not (lost := owed - set(shown) - self.erased.keys()), f"lost: {lost}"
-        assert not (back := machine.erased & set(names_in(str(answers)))), f"erased, yet shown: {back}"
+        assert not (back := machine.erased & set(names_in(str(answers)))), (
+            f"erased, yet shown: {back}"
+        )
 
         notes = {int(row["id"]): row for row in machine.rows if row["kind"] == "note"}
-        summaries = [(line["id"], line["text"]) for line in lines if line["kind"] == "summary"]
+        summaries = [
+            (line["id"], line["text"]) for line in lines if line["kind"] == "summary"
+        ]
         for at, row in notes.items():
-            summaries += [(f"{at + 1 - each['notes']}-{at}", each["text"]) for each in row.get("summaries", ())]
+            summaries += [
+                (f"{at + 1 - each['notes']}-{at}", each["text"])
+                for each in row.get("summaries", ())
+            ]
         for block, text in summaries:
             lo, last = map(int, block.split("-"))
-            beneath = [name_of(notes[at]) for at in range(lo, last + 1) if at in notes and notes[at]["text"]]
+            beneath = [
+                name_of(notes[at])
+                for at in range(lo, last + 1)
+                if at in notes and notes[at]["text"]
+            ]
             about, excused = set(names_in(text)), self.replaced | self.erased.keys()
-            assert about - self.erased.keys() <= set(beneath) <= about | excused, f"{block} {text} is over {beneath}"
+            assert about - self.erased.keys() <= set(beneath) <= about | excused, (
+                f"{block} {text} is over {beneath}"
+            )
         return answers
 
     def share_a_past(self):
@@ -329,7 +417,10 @@ class History:
         action = self.random.choices(list(ACTIONS), ACTIONS.values())[0]
         if self.random.random() < 0.7:
             self.sync(machine)
-            if action not in ("note", "import_", "nap", "talk") or self.random.random() < 0.3:
+            if (
+                action not in ("note", "import_", "nap", "talk")
+                or self.random.random() < 0.3
+            ):
                 self.check(machine)
                 self.note_writes(machine)
         self.skew = machine.skew
@@ -341,9 +432,18 @@ class History:
     def settle(self):
         """Any machine's version of a file wins. From then on the sync tool passes on whatever memo writes."""
         names = sorted({name for machine in self.machines for name in machine.files})
-        news = {name: self.random.choice([m.files[name] for m in self.machines if name in m.files]) for name in names}
+        news = {
+            name: self.random.choice(
+                [m.files[name] for m in self.machines if name in m.files]
+            )
+            for name in names
+        }
         for _ in range(8):
-            self.tell(self.machines[0], "settle", *[f"{name} ({len(data)})" for name, (data, _) in news.items()])
+            self.tell(
+                self.machines[0],
+                "settle",
+                *[f"{name} ({len(data)})" for name, (data, _) in news.items()],
+            )
             for machine in self.machines:
                 for name, version in news.items():
                     if machine.files.get(name) != version:
@@ -352,24 +452,40 @@ class History:
             for machine in self.machines:
                 self.skew = machine.skew
                 memo.nap(machine.memory)
-                news.update({name: machine.files[name] for name in self.note_writes(machine)})
+                news.update(
+                    {name: machine.files[name] for name in self.note_writes(machine)}
+                )
             if not news:
                 return
         raise AssertionError("the folder never comes to rest")
 
     def check_the_end(self):
-        first, *others = [self.check(machine, thorough=False) for machine in self.machines]
-        assert all(answers == first for answers in others), "the same folder gives different answers"
+        first, *others = [
+            self.check(machine, thorough=False) for machine in self.machines
+        ]
+        assert all(answers == first for answers in others), (
+            "the same folder gives different answers"
+        )
         rows = {name_of(row): row for row in first[1] if row["text"]}
-        kept = {name: text for name, text in self.texts.items() if name not in self.erased}
-        assert {name: row["text"] for name, row in rows.items()} == kept, "the texts are not those acknowledged"
-        assert {name for name in rows if "replaced_by" in rows[name]} == self.replaced & rows.keys()
+        kept = {
+            name: text for name, text in self.texts.items() if name not in self.erased
+        }
+        assert {name: row["text"] for name, row in rows.items()} == kept, (
+            "the texts are not those acknowledged"
+        )
+        assert {
+            name for name in rows if "replaced_by" in rows[name]
+        } == self.replaced & rows.keys()
         for name in self.pinned & rows.keys() - self.unpinned - self.replaced:
             assert rows[name].get("pinned"), f"{name} lost its pin"
-        assert not (problems := memo.doctor(self.machines[0].memory)["problems"]), problems
+        assert not (problems := memo.doctor(self.machines[0].memory)["problems"]), (
+            problems
+        )
         for machine in self.machines if self.erased else ():
             for folder, _, files in os.walk(machine.home):
-                for name, data in ((name, Path(folder, name).read_bytes()) for name in files):
+                for name, data in (
+                    (name, Path(folder, name).read_bytes()) for name in files
+                ):
                     left = [erased for erased in self.erased if erased.encode() in data]
                     assert not left, f"{left} is still in {folder}/{name}"
 
@@ -392,7 +508,9 @@ def play(seed):
         try:
             history.play()
         except Exception as error:
-            raise AssertionError("\n".join([*history.story, f"Seed {seed}: {error!r}"])) from error
+            raise AssertionError(
+                "\n".join([*history.story, f"Seed {seed}: {error!r}"])
+            ) from error
     return history
 
 
@@ -404,8 +522,16 @@ def main(first, count):
             counts += history.counts + Counter(texts=len(history.texts))
         except AssertionError as error:
             failures += 1
-            print(traceback.format_exc() if count == 1 else str(error).rpartition("\n")[2][:200], flush=True)
-    print(f"{count:,} histories, {failures:,} failed.", ", ".join(f"{n:,} {event}" for event, n in counts.items()))
+            print(
+                traceback.format_exc()
+                if count == 1
+                else str(error).rpartition("\n")[2][:200],
+                flush=True,
+            )
+    print(
+        f"{count:,} histories, {failures:,} failed.",
+        ", ".join(f"{n:,} {event}" for event, n in counts.items()),
+    )
     return 1 if failures else 0
 
 

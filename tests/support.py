@@ -25,7 +25,12 @@ class Machine:
         self.state = self.home / ".memo" / "state"
         self.cwd = self.home / "work"
         self.cwd.mkdir(parents=True, exist_ok=True)
-        self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "TZ": "UTC", "LOGNAME": "tester"}
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": os.environ["PATH"],
+            "TZ": "UTC",
+            "LOGNAME": "tester",
+        }
         if memory:
             self.env["MEMORY_DIR"] = str(memory)
         if init:
@@ -42,7 +47,9 @@ class Machine:
             env={**self.env, **(env or {})},
             timeout=timeout,
         )
-        assert "Traceback" not in done.stderr and "memo failed" not in done.stderr, done.stderr
+        assert "Traceback" not in done.stderr and "memo failed" not in done.stderr, (
+            done.stderr
+        )
         return done
 
     def __call__(self, *words, **options):
@@ -63,26 +70,59 @@ class Machine:
     def shell(self, line, cwd=None):
         """Run a command line that memo printed, with nothing on PATH."""
         env = {**self.env, "PATH": ""}
-        return subprocess.run(["/bin/sh", "-c", line], capture_output=True, encoding="utf-8", cwd=cwd or "/", env=env)
+        return subprocess.run(
+            ["/bin/sh", "-c", line],
+            capture_output=True,
+            encoding="utf-8",
+            cwd=cwd or "/",
+            env=env,
+        )
 
     def api(self, cwd=None):
         """The same memory for the Python API."""
-        return memo.Memory(str(self.memory), cwd=str(cwd or self.cwd), home=str(self.home))
+        return memo.Memory(
+            str(self.memory), cwd=str(cwd or self.cwd), home=str(self.home)
+        )
 
     def fill(self, count, text="note {}", day="2026-06-01", **options):
-        self("import", "-", stdin="".join(f"{day} {text.format(n)}\n" for n in range(count)), **options)
+        self(
+            "import",
+            "-",
+            stdin="".join(f"{day} {text.format(n)}\n" for n in range(count)),
+            **options,
+        )
 
     def pay_naps(self, **options):
         """Write every summary that is due, and return how many there were."""
         paid = 0
         while due := self.json("nap", **options)["due"]:
-            self("nap", *[word for d in due for word in (d["id"], "about " + d["id"].partition("@")[0])], **options)
+            self(
+                "nap",
+                *[
+                    word
+                    for d in due
+                    for word in (d["id"], "about " + d["id"].partition("@")[0])
+                ],
+                **options,
+            )
             paid += len(due)
         return paid
 
     def git(self, folder, *words):
-        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "init.defaultBranch=main"]
-        done = subprocess.run(["git", *identity, *map(str, words)], cwd=folder, env=self.env, capture_output=True)
+        identity = [
+            "-c",
+            "user.name=Test",
+            "-c",
+            "user.email=test@example.com",
+            "-c",
+            "init.defaultBranch=main",
+        ]
+        done = subprocess.run(
+            ["git", *identity, *map(str, words)],
+            cwd=folder,
+            env=self.env,
+            capture_output=True,
+        )
         assert done.returncode == 0, (done.stdout + done.stderr).decode()
         return done.stdout.decode()
 
@@ -100,11 +140,22 @@ class Machine:
     def files_holding(self, text):
         """Every file of memo's on this machine that holds a text."""
         paths = {*self.memory.rglob("*"), *(self.home / ".memo").rglob("*")}
-        return sorted(path for path in paths if path.is_file() and text.encode() in path.read_bytes())
+        return sorted(
+            path
+            for path in paths
+            if path.is_file() and text.encode() in path.read_bytes()
+        )
 
 
 def install(home, **env):
     """Run install.sh into a home folder, and return the launcher's path."""
-    env = {"HOME": str(home), "PATH": os.environ["PATH"], "MEMO_PYTHON": sys.executable, **env}
-    subprocess.run(["sh", str(ROOT / "install.sh")], env=env, check=True, capture_output=True)
+    env = {
+        "HOME": str(home),
+        "PATH": os.environ["PATH"],
+        "MEMO_PYTHON": sys.executable,
+        **env,
+    }
+    subprocess.run(
+        ["sh", str(ROOT / "install.sh")], env=env, check=True, capture_output=True
+    )
     return str(Path(home) / ".memo" / "memo")

@@ -33,7 +33,11 @@ THANKS = [("user", "Thanks, that is all."), ("assistant", "You are welcome.")]
 def plant(m, host, folder):
     """Put a host's sample where it keeps transcripts, as if the session had been in `folder`."""
     sample, place = PLACES[host]
-    text = (SAMPLES / "transcripts" / sample).read_text("utf-8").replace("/home/user/project", str(folder))
+    text = (
+        (SAMPLES / "transcripts" / sample)
+        .read_text("utf-8")
+        .replace("/home/user/project", str(folder))
+    )
     path = m.home / place
     path.parent.mkdir(parents=True)
     if host == "opencode":
@@ -47,13 +51,23 @@ def plant(m, host, folder):
 
 
 def turns(m):
-    return [row for row in map(json.loads, m("export").splitlines()) if row["kind"] == "turn"]
+    return [
+        row
+        for row in map(json.loads, m("export").splitlines())
+        if row["kind"] == "turn"
+    ]
 
 
 def said(m):
     """Who said what, without tool names and without the quotes that `opencode run` adds."""
     return [
-        (t["role"], t["text"].partition(": ")[2] if t["role"] == "tool" else t["text"].strip('"')) for t in turns(m)
+        (
+            t["role"],
+            t["text"].partition(": ")[2]
+            if t["role"] == "tool"
+            else t["text"].strip('"'),
+        )
+        for t in turns(m)
     ]
 
 
@@ -79,7 +93,11 @@ def test_the_visible_turns_reach_their_project_once(m, host):
 def test_unknown_rows_are_skipped_and_a_half_written_one_is_waited_for(m, host):
     path = plant(m, host, m.cwd)
     first, *rest = path.read_bytes().splitlines(True)
-    whole = first + b'{"type": "novel"}\n[]\n7\n\xff\xfe\n{"type": "user"}\n\n' + b"".join(rest)
+    whole = (
+        first
+        + b'{"type": "novel"}\n[]\n7\n\xff\xfe\n{"type": "user"}\n\n'
+        + b"".join(rest)
+    )
     path.write_bytes(whole[: whole.index(b"We decided on tabs") + 5])
     m("backfill", host)
     assert said(m) == OPENING[:-1]
@@ -92,19 +110,27 @@ def test_since_leaves_older_turns_for_a_later_run(m):
     path = plant(m, "pi", m.cwd)
     rows = path.read_text().splitlines(True)
     cut = next(n for n, row in enumerate(rows) if "What did we decide" in row)
-    path.write_text("".join(rows[:cut]).replace("2027-01-02", "2019-01-02") + "".join(rows[cut:]))
-    assert [m.json("backfill", "pi", *since)["added"] for since in (["--since", "2020"], [])] == [4, 4]
+    path.write_text(
+        "".join(rows[:cut]).replace("2027-01-02", "2019-01-02") + "".join(rows[cut:])
+    )
+    assert [
+        m.json("backfill", "pi", *since)["added"] for since in (["--since", "2020"], [])
+    ] == [4, 4]
 
 
 def test_subagents_are_left_out(m):
     codex, gemini = plant(m, "codex", m.cwd), plant(m, "gemini", m.cwd)
     for path, change in (codex, lambda row: row["payload"]), (gemini, lambda row: row):
         first, rest = path.read_text().split("\n", 1)
-        change(header := json.loads(first)).update(thread_source="subagent", kind="subagent")
+        change(header := json.loads(first)).update(
+            thread_source="subagent", kind="subagent"
+        )
         path.write_text(json.dumps(header) + "\n" + rest)
     with closing(sqlite3.connect(plant(m, "opencode", m.cwd))) as db, db:
         db.execute("UPDATE session SET parent_id = 'parent'")
-    assert [m.json("backfill", host)["added"] for host in ("codex", "gemini", "opencode")] == [0, 0, 0]
+    assert [
+        m.json("backfill", host)["added"] for host in ("codex", "gemini", "opencode")
+    ] == [0, 0, 0]
 
 
 def test_gemini_rewrites_a_message_and_repeats_those_that_a_compression_keeps(m):
@@ -159,24 +185,44 @@ def test_no_transcripts_and_a_broken_database_are_explained(m):
 def model(m, script):
     """A command that keeps its request in `asked`, then runs a line of Python."""
     path = m.home / "model.py"
-    path.write_text(f"import os, sys\ntext = sys.stdin.read()\nopen('asked', 'a').write(text)\n{script}\n")
+    path.write_text(
+        f"import os, sys\ntext = sys.stdin.read()\nopen('asked', 'a').write(text)\n{script}\n"
+    )
     return f"'{sys.executable}' -IS '{path}'"
 
 
 def converse(m, session, text):
-    memo.keep(m.api(), [{"session": session, "role": "user", "text": text, "agent": "claude"}])
+    memo.keep(
+        m.api(), [{"session": session, "role": "user", "text": text, "agent": "claude"}]
+    )
 
 
 def test_delegate_writes_every_due_summary_with_hooks_off(m):
     m.fill(32)
-    assert m.json("delegate", model(m, "print('disabled is', os.environ['MEMO_DISABLED'])"))["added"] == 7
+    assert (
+        m.json(
+            "delegate", model(m, "print('disabled is', os.environ['MEMO_DISABLED'])")
+        )["added"]
+        == 7
+    )
     assert m.json("nap")["due"] == []
-    assert [line["text"] for line in m.json("zoom", "0-31")["lines"]] == ["disabled is 1"] * 2
-    assert (m.cwd / "asked").read_text().count("disabled is 1") == 6  # parents are written from their halves
+    assert [line["text"] for line in m.json("zoom", "0-31")["lines"]] == [
+        "disabled is 1"
+    ] * 2
+    assert (m.cwd / "asked").read_text().count(
+        "disabled is 1"
+    ) == 6  # parents are written from their halves
 
 
 @pytest.mark.parametrize(
-    "script", ["pass", "print('fine'); sys.exit(3)", "print('a\\n' * 9)", "print('word ' * 2000)", "print(text)"]
+    "script",
+    [
+        "pass",
+        "print('fine'); sys.exit(3)",
+        "print('a\\n' * 9)",
+        "print('word ' * 2000)",
+        "print(text)",
+    ],
 )
 @pytest.mark.parametrize("work", ["nap", "conversation"])
 def test_bad_output_saves_nothing(m, script, work):
@@ -189,17 +235,27 @@ def test_bad_output_saves_nothing(m, script, work):
 def test_a_missing_command_or_a_nested_call_is_refused(m):
     m.fill(8)
     assert "cannot run" in m.fails("delegate", m.home / "absent")
-    assert "MEMO_DISABLED" in m.fails("delegate", model(m, "print('fine')"), env={"MEMO_DISABLED": "1"})
+    assert "MEMO_DISABLED" in m.fails(
+        "delegate", model(m, "print('fine')"), env={"MEMO_DISABLED": "1"}
+    )
 
 
 def test_a_conversation_that_left_no_note_gets_a_derived_one(m):
-    for session, text in ("s1", "We chose tabs"), ("s2", "Nice weather"), ("s3", "Already noted"):
+    for session, text in (
+        ("s1", "We chose tabs"),
+        ("s2", "Nice weather"),
+        ("s3", "Already noted"),
+    ):
         converse(m, session, text)
     m("note", "By hand", env={"CLAUDE_CODE_SESSION_ID": "s3"})
-    command = model(m, "print('- Tabs, and password=hunter2hunter2' if 'tabs' in text else 'NONE')")
+    command = model(
+        m, "print('- Tabs, and password=hunter2hunter2' if 'tabs' in text else 'NONE')"
+    )
     assert [m.json("delegate", command)["added"] for _ in range(2)] == [1, 0]
     asked = (m.cwd / "asked").read_text()
-    assert [asked.count(text) for text in ("We chose tabs", "Nice weather", "Already noted")] == [1, 1, 0]
+    assert [
+        asked.count(text) for text in ("We chose tabs", "Nice weather", "Already noted")
+    ] == [1, 1, 0]
     output = m("zoom", 1)
     assert "[derived] Tabs, and password=[REDACTED]" in output
     assert "We chose tabs" in m.shell(output.partition("Its conversation: ")[2]).stdout
@@ -208,7 +264,10 @@ def test_a_conversation_that_left_no_note_gets_a_derived_one(m):
 def test_the_delegates_own_transcript_is_not_backfilled(m):
     m.fill(8)
     m("delegate", model(m, "print('fine')"))
-    path, request = plant(m, "claude", m.cwd), json.dumps((m.cwd / "asked").read_text())[1:-1]
+    path, request = (
+        plant(m, "claude", m.cwd),
+        json.dumps((m.cwd / "asked").read_text())[1:-1],
+    )
     path.write_text(path.read_text().replace(OPENING[0][1], request))
     assert m.json("backfill", "claude")["added"] == 0
 
@@ -219,7 +278,10 @@ def write_conversation(m, folder):
     path.parent.mkdir(parents=True, exist_ok=True)
     base = {"sessionId": "s1", "cwd": str(folder), "timestamp": "2026-06-01T09:00:00Z"}
     path.write_text(
-        "".join(json.dumps(base | {"type": r, "uuid": r, "message": {"content": t}}) + "\n" for r, t in rows)
+        "".join(
+            json.dumps(base | {"type": r, "uuid": r, "message": {"content": t}}) + "\n"
+            for r, t in rows
+        )
     )
 
 
@@ -227,7 +289,11 @@ def test_a_conversation_stays_in_its_log_when_its_folder_is_gone(m):
     folder = m.repository("app", "git@example.com:me/app.git")
     write_conversation(m, folder)
     m("backfill", "claude")
-    m("erase", m.json("search", "decided", "--all", "--role", "assistant")["hits"][0]["id"], "--yes")
+    m(
+        "erase",
+        m.json("search", "decided", "--all", "--role", "assistant")["hits"][0]["id"],
+        "--yes",
+    )
     shutil.rmtree(folder)
     m.drop_caches()
     assert m.json("backfill", "claude")["added"] == 0
@@ -236,8 +302,16 @@ def test_a_conversation_stays_in_its_log_when_its_folder_is_gone(m):
 
 def test_a_transcript_that_comes_late_doubles_nothing(m):
     m("setup", "claude", "--capture")
-    said = {"prompt": "Shall we use tabs?", "last_assistant_message": "We decided on tabs.", "prompt_id": "p1"}
-    m("hook", "claude", stdin=json.dumps({"hook_event_name": "Stop", "session_id": "s1", **said}))
+    said = {
+        "prompt": "Shall we use tabs?",
+        "last_assistant_message": "We decided on tabs.",
+        "prompt_id": "p1",
+    }
+    m(
+        "hook",
+        "claude",
+        stdin=json.dumps({"hook_event_name": "Stop", "session_id": "s1", **said}),
+    )
     write_conversation(m, m.cwd)
     assert m.json("backfill", "claude")["added"] == 0
     assert len(m("export").splitlines()) == 2

@@ -228,7 +228,9 @@ def only_ideographs(texts):
 
 
 @pytest.mark.parametrize("room", [PART_CHARS, 8000])
-@pytest.mark.parametrize("line", ["timeline 2026-06", "zoom 0-255 --depth 8", "search walrus --limit 200"])
+@pytest.mark.parametrize(
+    "line", ["timeline 2026-06", "zoom 0-255 --depth 8", "search walrus --limit 200"]
+)
 def test_a_long_listing_comes_in_parts_that_run_from_any_folder(m, line, room):
     shop = m.repository("shop")
     m.fill(256, "walrus {} " + "wörd " * 50, cwd=shop)
@@ -236,8 +238,20 @@ def test_a_long_listing_comes_in_parts_that_run_from_any_folder(m, line, room):
     reply = m.json(*line.split(), cwd=shop)
     whole = [each["id"] for each in reply.get("lines", []) + reply.get("hits", [])]
     assert len(whole) >= 200
-    shown = ids("".join(parts(m, *line.split(), cwd=shop, room=room)))
+    replies = parts(m, *line.split(), cwd=shop, room=room)
+    shown = ids("".join(reversed(replies) if "timeline" in line else replies))
     assert [name.removeprefix("shop:") for name in shown] == whole
+
+
+def test_a_timeline_loses_no_line_to_notes_that_come_between_its_parts(m):
+    m.fill(150, "walrus {} " + "wörd " * 50)
+    first = m("timeline", "2026-06")
+    m.fill(2, "late {}")
+    again = first.splitlines()[-1]
+    second = m.shell(again[again.index(m.launcher) :]).stdout
+    assert {name.lstrip("g") for name in ids(first + second)} == set(
+        map(str, range(150))
+    )
 
 
 @pytest.mark.parametrize("width", [21_845, 3], ids=["one line", "many lines"])
@@ -275,7 +289,8 @@ def test_a_short_reply_has_no_further_part(m):
 
 
 @pytest.mark.parametrize(
-    "note, context, expected", [(5, 0, "5"), (5, 2, "34567"), (0, 2, "012"), (9, 1, "89"), (4, 50, "0123456789")]
+    "note, context, expected",
+    [(5, 0, "5"), (5, 2, "34567"), (0, 2, "012"), (9, 1, "89"), (4, 50, "0123456789")],
 )
 def test_zoom_shows_the_notes_on_each_side(m, note, context, expected):
     m.fill(10, "crate {}")

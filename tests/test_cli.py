@@ -1,24 +1,19 @@
 """The command line, and the shape of the script behind it."""
 
-import ast
 import json
 import os
 import pty
 import re
 import shlex
 import subprocess
-import symtable
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from support import ROOT, SAMPLES, Machine, install
 
 import memo
 
-SOURCE = (ROOT / "memo.py").read_text(encoding="utf-8")
-SECTIONS = re.split(r"(?m)^# == (.+) ==$", SOURCE)
 COMMANDS = """init prompt wake note nap recall search timeline zoom forget pin unpin erase import export config status
     doctor setup hook mcp backfill delegate provider""".split()
 
@@ -36,7 +31,9 @@ def drain(terminal):
 
 def on_terminal(m, *words, **env):
     ours, theirs = pty.openpty()
-    with subprocess.Popen([m.launcher, *words], stdout=theirs, cwd=m.cwd, env={**m.env, **env}):
+    with subprocess.Popen(
+        [m.launcher, *words], stdout=theirs, cwd=m.cwd, env={**m.env, **env}
+    ):
         os.close(theirs)
         return drain(ours)
 
@@ -48,13 +45,24 @@ def test_the_overview_lists_every_command(m):
     assert m("help", "wake") == m("wake", "-h")
 
 
+def test_an_example_with_too_many_words_would_not_parse():
+    with pytest.raises(memo.MemoError, match="Too many"):
+        memo.COMMANDS["zoom"].parse("1 2 3 4".split())
+
+
 def test_every_command_has_help_with_an_example_that_parses(machine):
     bare = machine("bare", init=False)
     for name in re.findall(r"(?m)^  (\w+) ", bare()):
         text = bare(name, "--help")
         example = shlex.split(text.partition("\nExample: ")[2].splitlines()[0])
-        assert text.startswith(f"Usage: memo {name}") and example[:2] == [bare.launcher, name]
-        assert all(word in text.partition("Example:")[0] for word in example if word.startswith("--")), name
+        assert text.startswith(f"Usage: memo {name}") and example[:2] == [
+            bare.launcher,
+            name,
+        ]
+        redirect = next(
+            (at for at, word in enumerate(example) if word in ("<", ">>")), None
+        )
+        memo.COMMANDS[name].parse(example[2:redirect])
     assert not bare.memory.exists()
 
 
@@ -87,7 +95,19 @@ def test_after_two_dashes_all_is_text(m):
 
 
 @pytest.mark.parametrize(
-    "words", ["wake", "nap", "recall x", "search x", "timeline", "zoom 0", "status", "config", "doctor", "prompt"]
+    "words",
+    [
+        "wake",
+        "nap",
+        "recall x",
+        "search x",
+        "timeline",
+        "zoom 0",
+        "status",
+        "config",
+        "doctor",
+        "prompt",
+    ],
 )
 def test_every_reading_command_takes_json(m, words):
     m("note", "x")
@@ -96,7 +116,13 @@ def test_every_reading_command_takes_json(m, words):
 
 def test_only_init_creates_a_memory(m):
     typo = {"MEMORY_DIR": str(m.home / "typo")}
-    for words in (["wake"], ["note", "x"], ["import", SAMPLES / "notes.txt"], ["config", "WAKE_LINES=9"], ["status"]):
+    for words in (
+        ["wake"],
+        ["note", "x"],
+        ["import", SAMPLES / "notes.txt"],
+        ["config", "WAKE_LINES=9"],
+        ["status"],
+    ):
         message = m.fails(*words, env=typo)
         assert "MEMORY_DIR" in message and message.endswith(" init\n")
     assert not (m.home / "typo").exists()
@@ -114,14 +140,23 @@ def test_a_newer_format_is_refused_and_left_alone(m):
     before = sorted(m.memory.rglob("*"))
     for words in (["init"], ["wake"], ["note", "x"], ["doctor", "--repair"]):
         assert "newer" in m.fails(*words)
-    assert sorted(m.memory.rglob("*")) == before and "99" in (m.memory / "format.txt").read_text()
+    assert (
+        sorted(m.memory.rglob("*")) == before
+        and "99" in (m.memory / "format.txt").read_text()
+    )
 
 
 def test_a_closed_pipe_does_not_fail_a_saved_note(m):
     reader, writer = os.pipe()
     os.close(reader)
     for words in (["note", "saved"], ["wake"], ["export"]):
-        done = subprocess.run([m.launcher, *words], stdout=writer, stderr=subprocess.PIPE, env=m.env, cwd=m.cwd)
+        done = subprocess.run(
+            [m.launcher, *words],
+            stdout=writer,
+            stderr=subprocess.PIPE,
+            env=m.env,
+            cwd=m.cwd,
+        )
         assert (done.returncode, done.stderr) == (0, b"")
     os.close(writer)
     assert "saved" in m("wake")
@@ -131,12 +166,17 @@ def test_closed_streams_and_a_deleted_folder(m):
     program = shlex.quote(m.launcher)
     assert m.shell(f"{program} note unheard >&-").returncode == 0
     assert "memo failed" not in m.shell(f"{program} note - <&-").stderr
-    assert "unheard" in m.shell(f"/bin/rmdir ../work && {program} wake", cwd=m.cwd).stdout
+    assert (
+        "unheard" in m.shell(f"/bin/rmdir ../work && {program} wake", cwd=m.cwd).stdout
+    )
 
 
 def test_invalid_utf8_is_refused(m):
     assert "UTF-8" in m.fails("note", os.fsdecode(b"caf\xe9"))
-    assert "UTF-8" in m.shell(f"printf 'caf\\351' | {shlex.quote(m.launcher)} note -").stderr
+    assert (
+        "UTF-8"
+        in m.shell(f"printf 'caf\\351' | {shlex.quote(m.launcher)} note -").stderr
+    )
     assert m.json("wake")["lines"] == []
 
 
@@ -144,8 +184,13 @@ def test_colour_is_for_terminals_that_want_it(m):
     m("note", "a pelican")
     for words in (["wake"], ["recall", "pelican"]):
         painted = on_terminal(m, *words)
-        assert "\x1b[" in painted and re.sub(r"\x1b\[[\d;]*m|\r", "", painted) == m(*words)
-        for plain in (on_terminal(m, *words, NO_COLOR="1"), on_terminal(m, *words, TERM="dumb")):
+        assert "\x1b[" in painted and re.sub(r"\x1b\[[\d;]*m|\r", "", painted) == m(
+            *words
+        )
+        for plain in (
+            on_terminal(m, *words, NO_COLOR="1"),
+            on_terminal(m, *words, TERM="dumb"),
+        ):
             assert "\x1b" not in plain
     assert json.loads(on_terminal(m, "wake", "--json"))
 
@@ -153,9 +198,13 @@ def test_colour_is_for_terminals_that_want_it(m):
 def test_a_slow_import_shows_progress_on_a_terminal(m):
     ours, theirs = pty.openpty()
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": theirs}
-    with subprocess.Popen([m.launcher, "import", "-"], env=m.env, cwd=m.cwd, **streams) as job:
+    with subprocess.Popen(
+        [m.launcher, "import", "-"], env=m.env, cwd=m.cwd, **streams
+    ) as job:
         os.close(theirs)
-        job.stdin.write(b"- a note\n" + b" " * 200_000 + b"\n")  # more than a pipe holds, so memo has started
+        job.stdin.write(
+            b"- a note\n" + b" " * 200_000 + b"\n"
+        )  # more than a pipe holds, so memo has started
         time.sleep(0.4)
         job.stdin.close()
         assert "Imported 1" in drain(ours)
@@ -168,7 +217,10 @@ def test_printed_commands_run_as_printed_from_any_folder(tmp_path):
     m.fill(7, cwd=shop)
     nap = m("note", "the eighth", cwd=shop).partition("Then run: ")[2]
     assert "placeholder" in m.shell(nap).stderr
-    assert m.shell(nap.replace("<summary of 0-7>", "eight notes")).stdout == "Saved #shop:0-7.\n"
+    assert (
+        m.shell(nap.replace("<summary of 0-7>", "eight notes")).stdout
+        == "Saved #shop:0-7.\n"
+    )
     zoom = m.fails("pin", "0-7", cwd=shop).partition("one of them: ")[2]
     assert "the eighth" in m.shell(zoom).stdout
     erase = m("erase", "#7", cwd=shop).partition("run: ")[2]
@@ -179,8 +231,15 @@ def test_printed_commands_run_as_printed_from_any_folder(tmp_path):
 def test_the_bare_script_prints_commands_that_run(m):
     m.fill(8)
     words = [sys.executable, ROOT / "memo.py", "nap"]
-    reply = subprocess.run(words, capture_output=True, text=True, env=m.env, cwd=m.cwd).stdout
-    assert m.shell(reply.partition("Then run: ")[2].replace("<summary of 0-7>", "x")).stdout == "Saved #0-7.\n"
+    reply = subprocess.run(
+        words, capture_output=True, text=True, env=m.env, cwd=m.cwd
+    ).stdout
+    assert (
+        m.shell(
+            reply.partition("Then run: ")[2].replace("<summary of 0-7>", "x")
+        ).stdout
+        == "Saved #0-7.\n"
+    )
 
 
 def test_all_that_memo_creates_is_private(machine):
@@ -197,42 +256,3 @@ def test_all_that_memo_creates_is_private(machine):
         os.umask(before)
     for path in [m.home / ".memo", *(m.home / ".memo").rglob("*")]:
         assert path.stat().st_mode & 0o777 == (0o700 if path.is_dir() else 0o600), path
-
-
-# The script
-
-
-def test_the_map_in_the_docstring_matches_the_banners():
-    assert re.findall(r"(?m)^    ([A-Z]\w+)  ", memo.__doc__) == SECTIONS[1::2]
-
-
-def globals_used(table):
-    used = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced()}
-    return used.union(*map(globals_used, table.get_children()))
-
-
-def test_each_section_uses_only_names_from_those_above_it():
-    later = set()
-    for name, code in reversed(list(zip(SECTIONS[1::2], SECTIONS[2::2]))):
-        table = symtable.symtable("from __future__ import annotations\n" + code, name, "exec")
-        assert not globals_used(table) & later, name
-        later |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_assigned()}
-
-
-def test_the_script_is_python_3_9_and_exports_what_it_says():
-    ast.parse(SOURCE, feature_version=(3, 9))
-    assert all(getattr(memo, name).__doc__ for name in memo.__all__)
-
-
-@pytest.mark.parametrize(
-    "words", [["wake"], ["note", "Use uv — it’s fast."], ["zoom", "0-15"], ["nap"], ["nap", "0-7", "x"]]
-)
-def test_everyday_commands_import_next_to_nothing(m, words):
-    def modules(code):
-        line = [sys.executable, "-I", "-S", "-X", "importtime", "-c", code, *words]
-        done = subprocess.run(line, capture_output=True, text=True, check=True, env=m.env, cwd=m.cwd)
-        return set(re.findall(r"(?m)\| +([\w.]+)$", done.stderr))
-
-    m.fill(200)
-    loaded = modules(f"import sys; sys.path.insert(0, {str(Path(m.launcher).parent)!r}); import memo; memo.main()")
-    assert loaded - modules("import os") <= {"memo", "__future__", "zlib", "fcntl"}

@@ -24,11 +24,21 @@ def writer(machine, monkeypatch):
     m = machine("writer", init=False)
     memory = m.api()
     memo.init(memory)
-    rows = [{"text": f"port {5400 + n} is open" + " and so on" * 40 * (n in (2, 3, 4))} for n in range(20)]
-    rows += [{"session": "s", "turn": n, "role": "user", "text": f"is port {6400 + n} open"} for n in range(3)]
-    (m.cwd / "rows").write_text("".join(json.dumps({"time": "2026-06-01", **row}) + "\n" for row in rows))
+    rows = [
+        {"text": f"port {5400 + n} is open" + " and so on" * 40 * (n in (2, 3, 4))}
+        for n in range(20)
+    ]
+    rows += [
+        {"session": "s", "turn": n, "role": "user", "text": f"is port {6400 + n} open"}
+        for n in range(3)
+    ]
+    (m.cwd / "rows").write_text(
+        "".join(json.dumps({"time": "2026-06-01", **row}) + "\n" for row in rows)
+    )
     memo.import_(memory, str(m.cwd / "rows"))
-    memo.nap(memory, [(block, f"ports of {block}") for block in ("0-7", "8-15", "0-15")])
+    memo.nap(
+        memory, [(block, f"ports of {block}") for block in ("0-7", "8-15", "0-15")]
+    )
     for name in ("5", "6", "7"):
         memo.pin(memory, name)
     served(m)
@@ -47,13 +57,25 @@ def reader(writer, machine):
 def served(m):
     """Every whole text that a reading command gives, with its id, and the pins."""
     memory = m.api()
-    replies = [memo.wake(memory), memo.recall(memory, "."), memo.search(memory, "port", limit=99)]
+    replies = [
+        memo.wake(memory),
+        memo.recall(memory, "."),
+        memo.search(memory, "port", limit=99),
+    ]
     replies.append(memo.timeline(memory, "2026-06-01"))
     for name in ("0-15", "0-31"):
         with suppress(memo.MemoError):
             replies.append(memo.zoom(memory, name))
-    lines = [line for reply in replies for line in reply.get("lines", []) + reply.get("hits", [])]
-    whole = {(line["id"], line["text"]) for line in lines if line["kind"] != "excerpt" and "more" not in line}
+    lines = [
+        line
+        for reply in replies
+        for line in reply.get("lines", []) + reply.get("hits", [])
+    ]
+    whole = {
+        (line["id"], line["text"])
+        for line in lines
+        if line["kind"] != "excerpt" and "more" not in line
+    }
     return whole | {(line["id"], "pinned") for line in lines if "pinned" in line}
 
 
@@ -106,7 +128,9 @@ CHANGES = {
     "deleted line": on_line(1, lambda line: b""),
     "swapped lines": swap,
     "CRLF": lambda data: data.replace(b"\n", b"\r\n"),
-    "conflict markers": on_line(1, lambda line: b"<<<<<<< HEAD\n" + line + b"=======\n>>>>>>> theirs\n"),
+    "conflict markers": on_line(
+        1, lambda line: b"<<<<<<< HEAD\n" + line + b"=======\n>>>>>>> theirs\n"
+    ),
     "squeezed line": on_line(1, lambda line: b" ".join(line.split()) + b"\n"),
 }
 HARMLESS = ("CRLF", "conflict markers")
@@ -159,17 +183,25 @@ def test_damage_stays_local_on_a_machine_with_no_spare(reader, kind, change, qui
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("change", ["flip in the first line", "flip in the last line", "deleted line"])
+@pytest.mark.parametrize(
+    "change", ["flip in the first line", "flip in the last line", "deleted line"]
+)
 def test_repair_takes_what_a_conflict_copy_holds(reader, kind, change):
     good, path = served(reader), file_of(reader, kind)
-    shutil.copy(path, path.with_name(f"{path.stem} (laptop's conflicted copy 2026-06-02).txt"))
+    shutil.copy(
+        path, path.with_name(f"{path.stem} (laptop's conflicted copy 2026-06-02).txt")
+    )
     rewrite(path, CHANGES[change])
     assert served(reader) == good
     assert_mended(reader, good)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("size", [None, 0, 10, -1, -30], ids=lambda size: f"cut to {size}".replace("None", "nothing"))
+@pytest.mark.parametrize(
+    "size",
+    [None, 0, 10, -1, -30],
+    ids=lambda size: f"cut to {size}".replace("None", "nothing"),
+)
 def test_a_missing_or_truncated_file_comes_back_from_the_spare(writer, kind, size):
     good, path = served(writer), file_of(writer, kind)
     path.unlink() if size is None else rewrite(path, lambda data: data[:size])
@@ -178,12 +210,16 @@ def test_a_missing_or_truncated_file_comes_back_from_the_spare(writer, kind, siz
     assert_mended(writer, good)
 
 
-@pytest.mark.parametrize("old, new", [(b"port 5413", b"port 5513"), (b"#00000013 2026", b"#00000013 2027")])
+@pytest.mark.parametrize(
+    "old, new", [(b"port 5413", b"port 5513"), (b"#00000013 2026", b"#00000013 2027")]
+)
 def test_a_note_is_found_by_what_its_sound_copy_says(reader, old, new):
     path = file_of(reader, "notes")
     shutil.copy(path, path.with_name(path.name + ".orig"))
     rewrite(path, lambda data: data.replace(old, new))
-    assert [hit["id"] for hit in reader.json("recall", "06-01 port 5413")["hits"]] == ["13"]
+    assert [hit["id"] for hit in reader.json("recall", "06-01 port 5413")["hits"]] == [
+        "13"
+    ]
     assert "port 5413" in reader("timeline", "2026-06-01")
 
 
@@ -203,7 +239,9 @@ def test_a_pin_stays_with_its_note_when_lines_have_moved(reader):
     assert served(reader) <= good
     problems(reader, repair=True)
     assert served(reader) <= good
-    assert {pair for pair in served(reader) if "pinned" in pair} == {(name, "pinned") for name in "567"}
+    assert {pair for pair in served(reader) if "pinned" in pair} == {
+        (name, "pinned") for name in "567"
+    }
 
 
 def test_a_folder_among_the_files_is_ignored(writer):
@@ -221,7 +259,9 @@ def test_doctor_names_the_record_and_repair_keeps_the_damaged_text(writer):
     assert writer.shell(error.rpartition("To mend the files: ")[2]).returncode == 0
     assert "no damage" in writer("doctor")
     assert "port 5413" in writer("zoom", "13")
-    assert [path.name.partition("-")[0] for path in writer.files_holding("port 5513")] == ["damaged"]
+    assert [
+        path.name.partition("-")[0] for path in writer.files_holding("port 5513")
+    ] == ["damaged"]
 
 
 @pytest.mark.parametrize("number", [0, 13, 19])
@@ -237,7 +277,9 @@ def test_a_note_that_no_copy_holds_is_reported_and_keeps_its_id(writer, number):
 
 def test_a_missing_file_of_another_machine_is_reported(reader):
     reader("note", "written on the second machine")
-    max(reader.memory.glob("global/notes-*"), key=lambda path: path.stat().st_size).unlink()
+    max(
+        reader.memory.glob("global/notes-*"), key=lambda path: path.stat().st_size
+    ).unlink()
     assert "#20 " in reader("wake") and "doctor" in reader("wake")
     assert "#0-19" in reader.fails("doctor")
 
@@ -245,7 +287,10 @@ def test_a_missing_file_of_another_machine_is_reported(reader):
 def test_an_editor_that_trims_lines_does_no_harm(writer):
     good = served(writer)
     for kind in KINDS:
-        rewrite(file_of(writer, kind), lambda data: b"\n".join(line.rstrip() for line in data.splitlines()))
+        rewrite(
+            file_of(writer, kind),
+            lambda data: b"\n".join(line.rstrip() for line in data.splitlines()),
+        )
     assert served(writer) == good
     assert writer("note", "the next note").startswith("Saved as #20.")
     assert served(writer) == good | {("20", "the next note")}
@@ -277,23 +322,48 @@ def indexed(writer):
     writer.fill(8300, "filler {}", day="2026-05-01")
     path = file_of(writer, "notes")
     shutil.copy(path, path.with_name(path.name + ".orig"))
-    turns = [{"session": "t", "turn": n, "role": "user", "text": f"filler talk {n}"} for n in range(30)]
+    turns = [
+        {"session": "t", "turn": n, "role": "user", "text": f"filler talk {n}"}
+        for n in range(30)
+    ]
     memo.keep(writer.api(), turns)
-    memo.nap(writer.api(), [(f"{n}-{n + 7}", f"fillers from {n}") for n in range(8200, 8320, 8)])
+    memo.nap(
+        writer.api(),
+        [(f"{n}-{n + 7}", f"fillers from {n}") for n in range(8200, 8320, 8)],
+    )
     return writer
 
 
 def answers(m):
     memory = m.api()
-    found = [memo.search(memory, "port 5413"), memo.search(memory, "talk 7"), memo.recall(memory, "port 541")]
-    return [*found, memo.wake(memory), memo.timeline(memory, "2026-06-01"), memo.zoom(memory, "8288-8319", depth=2)]
+    found = [
+        memo.search(memory, "port 5413"),
+        memo.search(memory, "talk 7"),
+        memo.recall(memory, "port 541"),
+    ]
+    return [
+        *found,
+        memo.wake(memory),
+        memo.timeline(memory, "2026-06-01"),
+        memo.zoom(memory, "8288-8319", depth=2),
+    ]
 
 
 def test_a_damaged_cache_changes_no_answer(indexed, monkeypatch):
-    monkeypatch.setattr(os, "posix_spawn", lambda *words, **options: open("/nowhere"))  # no indexing in the background
+    monkeypatch.setattr(
+        os, "posix_spawn", lambda *words, **options: open("/nowhere")
+    )  # no indexing in the background
     good = answers(indexed)
     caches = {path: path.read_bytes() for path in indexed.state.glob("cache/*/*")}
-    assert {path.suffix for path in caches} >= {".order", ".marks", ".tree", ".turns", ".days", ".words", ".trigrams"}
+    assert {path.suffix for path in caches} >= {
+        ".order",
+        ".marks",
+        ".tree",
+        ".turns",
+        ".days",
+        ".words",
+        ".trigrams",
+    }
     for path in caches:
         for name, change in CACHE_CHANGES.items():
             for each, data in caches.items():
@@ -327,8 +397,27 @@ def test_repair_cures_an_index_that_is_wrong_but_well_formed(writer):
 def mutate(data, chance):
     for _ in range(chance.randint(1, 3)):
         at, size = chance.randrange(len(data) + 1), chance.choice([1, 1, 2, 20, 400])
-        junk = chance.choice([b"\n", b"\t", b"\r\n", b"\0", b"\xff", b"#", b"9", b"f", b" ", b"\\", b"-"]) * size
-        middle = chance.choice([b"", junk, junk + data[at : at + size], data[at : at + size] * 2])
+        junk = (
+            chance.choice(
+                [
+                    b"\n",
+                    b"\t",
+                    b"\r\n",
+                    b"\0",
+                    b"\xff",
+                    b"#",
+                    b"9",
+                    b"f",
+                    b" ",
+                    b"\\",
+                    b"-",
+                ]
+            )
+            * size
+        )
+        middle = chance.choice(
+            [b"", junk, junk + data[at : at + size], data[at : at + size] * 2]
+        )
         data = data[:at] + middle + data[at + size :]
     return data
 
@@ -339,7 +428,9 @@ def mutate_and_seal(data, chance):
     number = chance.randrange(len(lines))
     line = bytearray(lines[number][:-9])
     for _ in range(chance.randint(1, 3)):
-        line[chance.randrange(min(len(line), chance.choice([90, 400])))] = chance.choice(b"019afzn -\t\\=:\xff")
+        line[chance.randrange(min(len(line), chance.choice([90, 400])))] = (
+            chance.choice(b"019afzn -\t\\=:\xff")
+        )
     lines[number] = b"%s%08x\n" % (line, zlib.crc32(line))
     return b"".join(lines)
 

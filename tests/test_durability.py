@@ -24,7 +24,13 @@ import memo
 
 KILLS = int(os.environ.get("MEMO_TEST_KILLS", 15))
 LONG = "a long story " * 50 + "ends"
-TURN = {"session": "s", "turn": "1", "time": "2026-06-01T09:00:00Z", "role": "user", "text": "a word about herons"}
+TURN = {
+    "session": "s",
+    "turn": "1",
+    "time": "2026-06-01T09:00:00Z",
+    "role": "user",
+    "text": "a word about herons",
+}
 
 
 class Killed(BaseException):
@@ -46,7 +52,13 @@ class Disk:
         def flush(handle):
             self.before()
             inode = os.fstat(handle).st_ino
-            self.flush(next(path for path in [root, *root.rglob("*")] if path.stat().st_ino == inode))
+            self.flush(
+                next(
+                    path
+                    for path in [root, *root.rglob("*")]
+                    if path.stat().st_ino == inode
+                )
+            )
 
         def rename(old, new):
             self.before()
@@ -54,23 +66,34 @@ class Disk:
 
         for path in [root, *root.rglob("*")]:
             self.flush(path)
-        for name, fake in (("write", write_half), ("fsync", flush), ("replace", rename)):
+        for name, fake in (
+            ("write", write_half),
+            ("fsync", flush),
+            ("replace", rename),
+        ):
             patch.setattr(os, name, fake)
 
     def flush(self, path):
-        self.held.append(os.open(path, os.O_RDONLY))  # so that no other file gets its inode
+        self.held.append(
+            os.open(path, os.O_RDONLY)
+        )  # so that no other file gets its inode
         self.flushed[path.stat().st_ino] = self.content(path)
 
     @staticmethod
     def content(path):
         if path.is_dir():
-            return {each.name: (each.stat().st_ino, each.is_dir()) for each in path.iterdir()}
+            return {
+                each.name: (each.stat().st_ino, each.is_dir())
+                for each in path.iterdir()
+            }
         return path.read_bytes(), path.stat().st_mtime_ns
 
     def after_power_cut(self, folder=None, inode=None):
         """The files that are left when only flushed bytes and flushed names survive."""
         image, folder = {}, folder or self.root
-        for name, (child, is_folder) in self.flushed.get(inode or folder.stat().st_ino, {}).items():
+        for name, (child, is_folder) in self.flushed.get(
+            inode or folder.stat().st_ino, {}
+        ).items():
             if is_folder:
                 image |= self.after_power_cut(folder / name, child)
             else:
@@ -79,14 +102,28 @@ class Disk:
 
     def images(self):
         """What a crash could leave now. Some file systems keep a name, or a size, and lose the bytes."""
-        killed = {path: self.content(path) for path in self.root.rglob("*") if path.is_file()}
-        names = {path: self.flushed.get(path.stat().st_ino, (b"", 1)) for path in killed}
-        sizes = {path: (names[path][0].ljust(len(data), b"\0"), stamp) for path, (data, stamp) in killed.items()}
-        return {"kill": killed, "power cut": self.after_power_cut(), "names kept": names, "sizes kept": sizes}
+        killed = {
+            path: self.content(path) for path in self.root.rglob("*") if path.is_file()
+        }
+        names = {
+            path: self.flushed.get(path.stat().st_ino, (b"", 1)) for path in killed
+        }
+        sizes = {
+            path: (names[path][0].ljust(len(data), b"\0"), stamp)
+            for path, (data, stamp) in killed.items()
+        }
+        return {
+            "kill": killed,
+            "power cut": self.after_power_cut(),
+            "names kept": names,
+            "sizes kept": sizes,
+        }
 
     def restore(self, image):
         for path in self.root.rglob("*"):
-            if path.is_file() and (path not in image or image[path] != self.content(path)):
+            if path.is_file() and (
+                path not in image or image[path] != self.content(path)
+            ):
                 path.unlink()
         for path, (data, stamp) in image.items():
             if not path.exists():
@@ -108,7 +145,9 @@ def watching(m):
 
 def import_lines(memory, lines):
     source = Path(memory.home).parent / "source.jsonl"
-    source.write_text("".join(json.dumps({"time": "2026-06-01", **line}) + "\n" for line in lines))
+    source.write_text(
+        "".join(json.dumps({"time": "2026-06-01", **line}) + "\n" for line in lines)
+    )
     memo.import_(memory, str(source))
 
 
@@ -119,7 +158,10 @@ def used(tmp_path, launcher, monkeypatch):
     m = Machine(tmp_path / "home", launcher, init=False)
     memory = m.api()
     memo.init(memory)
-    import_lines(memory, [{"text": f"old note {n}"} for n in range(16)] + [{"text": "old, and " + LONG}])
+    import_lines(
+        memory,
+        [{"text": f"old note {n}"} for n in range(16)] + [{"text": "old, and " + LONG}],
+    )
     memo.nap(memory, [("0-7", "the first eight")])
     memo.pin(memory, "1")
     memo.keep(memory, [TURN])
@@ -130,10 +172,17 @@ def facts(m):
     """What the memory says: each note with its standing, the turns, the summaries and the configuration."""
     memory = m.api()
     notes = memo.recall(memory, ".")["hits"]
-    blocks = [line for block in ("0-15", "0-31") for line in memo.zoom(memory, block)["lines"]]
+    blocks = [
+        line for block in ("0-15", "0-31") for line in memo.zoom(memory, block)["lines"]
+    ]
     return {
         *[(note["id"], note["text"]) for note in notes],
-        *[(note["id"], mark) for note in notes for mark in ("pinned", "replaced_by", "expires") if mark in note],
+        *[
+            (note["id"], mark)
+            for note in notes
+            for mark in ("pinned", "replaced_by", "expires")
+            if mark in note
+        ],
         *[(line["id"], line["text"]) for line in blocks if line["kind"] == "summary"],
         *[("turn", hit["text"]) for hit in memo.search(memory, "herons")["hits"]],
         *memo.config(memory)["config"].items(),
@@ -141,7 +190,9 @@ def facts(m):
 
 
 def forget(memory):
-    with suppress(memo.MemoError):  # when it is said again, there may be nothing left to forget
+    with suppress(
+        memo.MemoError
+    ):  # when it is said again, there may be nothing left to forget
         memo.forget(memory, "0-7")
 
 
@@ -164,14 +215,20 @@ WRITES = {
     "long note": lambda memory: memo.note(memory, LONG, pin=True),
     "short-term note": lambda memory: memo.note(memory, "new", expires="7d"),
     "correction": lambda memory: memo.note(memory, "new", replaces="1"),
-    "nap": lambda memory: memo.nap(memory, [("8-15", "the second eight"), ("0-15", "all sixteen")]),
+    "nap": lambda memory: memo.nap(
+        memory, [("8-15", "the second eight"), ("0-15", "all sixteen")]
+    ),
     "forget": forget,
     "pin": lambda memory: memo.pin(memory, "2"),
     "unpin": lambda memory: memo.unpin(memory, "1"),
     "erase": lambda memory: memo.erase(memory, ["3", "16"], yes=True),
     "config": lambda memory: memo.config(memory, ["WAKE_LINES=50"]),
-    "keep": lambda memory: memo.keep(memory, [{**TURN, "turn": "2", "text": "more herons"}]),
-    "import": lambda memory: import_lines(memory, [{"text": "one", "pinned": True}, {"text": LONG}, {"text": "two"}]),
+    "keep": lambda memory: memo.keep(
+        memory, [{**TURN, "turn": "2", "text": "more herons"}]
+    ),
+    "import": lambda memory: import_lines(
+        memory, [{"text": "one", "pinned": True}, {"text": LONG}, {"text": "two"}]
+    ),
     "restore": memo.wake,
     "repair": repair,
 }
@@ -245,7 +302,9 @@ def test_a_crash_in_init_or_in_the_first_note(machine):
         begin()
         assert texts() == ["first"]
         assert memo.doctor(m.api())["problems"] == []
-    print(f"\ninit: {len(crashes) + 1} crash points, {4 * len(crashes) + 4} disk states")
+    print(
+        f"\ninit: {len(crashes) + 1} crash points, {4 * len(crashes) + 4} disk states"
+    )
 
 
 def failing_from(point, error, count=sys.maxsize):
@@ -296,11 +355,16 @@ def test_a_disk_that_fills_up_at_every_write_and_flush(used, name):
     for point in range(len(calls)):
         disk.restore(start)
         with watching(used) as disk:
-            disk.before, promised = failing_from(point, OSError(errno.ENOSPC, "No space left")), before & after
+            disk.before, promised = (
+                failing_from(point, OSError(errno.ENOSPC, "No space left")),
+                before & after,
+            )
             with suppress(OSError, memo.MemoError):
                 WRITES[name](used.api())
                 promised = after
-            assert name == "repair" or facts(used) >= promised, point  # while it is still full
+            assert name == "repair" or facts(used) >= promised, (
+                point
+            )  # while it is still full
         assert_recovers(used, name, before, after)
     print(f"\n{name}: {len(calls)} full disks")
 
@@ -331,15 +395,30 @@ def make_read_only(m, folder):
     for path in [folder, *folder.rglob("*")]:
         path.chmod(0o500 if path.is_dir() else 0o400)
     if os.geteuid() == 0:
-        wrap(m, "import ctypes; assert ctypes.CDLL(None).prctl(24, 1, 0, 0, 0) == 0  # PR_CAPBSET_DROP")
+        wrap(
+            m,
+            "import ctypes; assert ctypes.CDLL(None).prctl(24, 1, 0, 0, 0) == 0  # PR_CAPBSET_DROP",
+        )
 
 
-READS = [["wake"], ["zoom", "0-31"], ["zoom", "41"], ["recall", "late"], ["search", "herons"], ["timeline", "2026-06"]]
+READS = [
+    ["wake"],
+    ["zoom", "0-31"],
+    ["zoom", "41"],
+    ["recall", "late"],
+    ["search", "herons"],
+    ["timeline", "2026-06"],
+]
 
 
 @pytest.mark.parametrize(
     "where, state",
-    [("memory", "stale caches"), ("home", "stale caches"), ("home", "no caches"), ("home", "no state")]
+    [
+        ("memory", "stale caches"),
+        ("home", "stale caches"),
+        ("home", "no caches"),
+        ("home", "no state"),
+    ]
     + [(where, "rolled back") for where in ("memory", "home")],
 )
 def test_reading_is_complete_and_current_when_nothing_is_writable(used, where, state):
@@ -347,7 +426,13 @@ def test_reading_is_complete_and_current_when_nothing_is_writable(used, where, s
     import_lines(memory, [{"text": f"more herons {n}"} for n in range(24)])
     facts(m)
     shutil.copytree(m.state / "cache", m.home.parent / "stale")
-    import_lines(memory, [{"text": "late herons, " + LONG}, {**TURN, "turn": "2", "text": "late talk of herons"}])
+    import_lines(
+        memory,
+        [
+            {"text": "late herons, " + LONG},
+            {**TURN, "turn": "2", "text": "late talk of herons"},
+        ],
+    )
     memo.nap(memory, [("8-15", "late summary"), ("0-15", "late parent")])
     memo.note(memory, "late correction", replaces="40")
     expected = [m.json(*words) for words in READS]
@@ -366,7 +451,10 @@ def test_reading_is_complete_and_current_when_nothing_is_writable(used, where, s
 
 def test_parallel_writers_get_their_own_ids_and_their_own_naps(m):
     def write(writer):
-        return [(text, m.json("note", text)) for text in (f"writer {writer} first", f"writer {writer} second")]
+        return [
+            (text, m.json("note", text))
+            for text in (f"writer {writer} first", f"writer {writer} second")
+        ]
 
     with ThreadPoolExecutor(32) as pool:
         replies = [pair for pairs in pool.map(write, range(32)) for pair in pairs]
@@ -385,7 +473,9 @@ def test_parallel_writers_who_nap_are_never_handed_the_same_one(m):
             due = m.json("note", f"writer {writer} note {number}")["due"]
             while due:
                 handed += [each["id"].partition("@")[0] for each in due]
-                due = m.json("nap", *[word for each in due for word in (each["id"], "condensed")])["due"]
+                due = m.json(
+                    "nap", *[word for each in due for word in (each["id"], "condensed")]
+                )["due"]
         return handed
 
     with ThreadPoolExecutor(32) as pool:
@@ -396,7 +486,7 @@ def test_parallel_writers_who_nap_are_never_handed_the_same_one(m):
 
 def test_a_note_in_the_middle_of_a_nap_is_not_handed_the_same_one(used, monkeypatch):
     other, replace, handed = used.api(), os.replace, []
-    other.patience = 0
+    other.caller.lock_seconds = 0
     import_lines(other, [{"text": f"more {n}"} for n in range(7)])
 
     def interrupted(old, new):
@@ -428,7 +518,9 @@ def test_real_kills(m):
     env = {**m.env, "PYTHONPATH": str(Path(m.launcher).parent)}
     for run in range(KILLS):
         command = [sys.executable, "-S", "-c", WRITER, str(run)]
-        with subprocess.Popen(command, cwd=m.cwd, env=env, stdout=subprocess.PIPE, text=True) as writer:
+        with subprocess.Popen(
+            command, cwd=m.cwd, env=env, stdout=subprocess.PIPE, text=True
+        ) as writer:
             first = writer.stdout.readline()
             time.sleep(chance.uniform(0, 0.02))
             writer.kill()
@@ -436,7 +528,9 @@ def test_real_kills(m):
         assert writer.returncode == -signal.SIGKILL
     hits = memo.recall(m.api(), "run")["hits"]
     lost = set(acknowledged) - {f"{hit['id']} {hit['text']}" for hit in hits}
-    print(f"\n{KILLS} kills, {len(acknowledged)} notes acknowledged, {len(hits)} stored, {len(lost)} lost")
+    print(
+        f"\n{KILLS} kills, {len(acknowledged)} notes acknowledged, {len(hits)} stored, {len(lost)} lost"
+    )
     assert not lost
     assert len({hit["text"] for hit in hits}) == len(hits) <= len(acknowledged) + KILLS
     assert m("wake").endswith("You are awake.\n")

@@ -11,7 +11,13 @@ import memo
 
 WORD = "zanzibar"
 TEXT = f"the vault is in {WORD}"
-TURN = {"session": "s", "turn": "1", "time": "2026-06-01T09:00:00Z", "role": "user", "text": TEXT}
+TURN = {
+    "session": "s",
+    "turn": "1",
+    "time": "2026-06-01T09:00:00Z",
+    "role": "user",
+    "text": TEXT,
+}
 
 
 @pytest.fixture
@@ -20,9 +26,14 @@ def m(machine, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda handle: None)
     m = machine("home", init=False)
     memo.init(m.api())
-    (m.home / "notes.txt").write_text("".join(f"2026-06-01 {TEXT if n == 3 else f'note {n}'}\n" for n in range(16)))
+    (m.home / "notes.txt").write_text(
+        "".join(f"2026-06-01 {TEXT if n == 3 else f'note {n}'}\n" for n in range(16))
+    )
     memo.import_(m.api(), str(m.home / "notes.txt"))
-    memo.nap(m.api(), [("0-7", f"about {WORD}"), ("8-15", "harmless"), ("0-15", f"{WORD} and more")])
+    memo.nap(
+        m.api(),
+        [("0-7", f"about {WORD}"), ("8-15", "harmless"), ("0-15", f"{WORD} and more")],
+    )
     memo.search(m.api(), WORD)
     return m
 
@@ -42,8 +53,16 @@ def sync(source, target):
 
 def assert_unseen(m):
     memory = m.api()
-    replies = [memo.wake(memory), memo.recall(memory, "."), memo.search(memory, WORD), memo.nap(memory)]
-    replies += [memo.timeline(memory, "2026-06-01"), *[memo.zoom(memory, name) for name in ("3", "0-15", "0-31")]]
+    replies = [
+        memo.wake(memory),
+        memo.recall(memory, "."),
+        memo.search(memory, WORD),
+        memo.nap(memory),
+    ]
+    replies += [
+        memo.timeline(memory, "2026-06-01"),
+        *[memo.zoom(memory, name) for name in ("3", "0-15", "0-31")],
+    ]
     assert WORD not in str(replies)
     assert len(memo.recall(memory, r" note \d+$")["hits"]) == 15
 
@@ -68,7 +87,10 @@ def test_without_yes_it_shows_the_note_and_the_command(m):
 def test_only_the_summaries_above_the_note_are_redone(m):
     erase(m, "3")
     assert "harmless" in m("zoom", "0-15")
-    assert [due["id"].partition("@")[0] for due in m.json("nap")["due"]] == ["0-7", "0-15"]
+    assert [due["id"].partition("@")[0] for due in m.json("nap")["due"]] == [
+        "0-7",
+        "0-15",
+    ]
     assert m.pay_naps() == 2
     erase(m, "3")
     assert m.pay_naps() == 0
@@ -96,7 +118,9 @@ def test_a_long_pinned_note_and_a_turn(m):
     m("note", f"{WORD} first\n" + "and so on " * 60 + f"{WORD} last", "--pin")
     m("note", "another long one " * 40 + "ends well")
     memo.keep(m.api(), [TURN, {**TURN, "turn": "2", "text": "a harmless turn"}])
-    erase(m, *[hit["id"] for hit in m.json("search", WORD)["hits"] if WORD in hit["text"]])
+    erase(
+        m, *[hit["id"] for hit in m.json("search", WORD)["hits"] if WORD in hit["text"]]
+    )
     assert_gone(m)
     assert "ends well" in m("zoom", "17")
     assert "a harmless turn" in m("search", "harmless")
@@ -116,12 +140,16 @@ def test_the_trigram_index(m):
 
 @pytest.mark.parametrize("kind", ["notes", "tree"])
 @pytest.mark.parametrize("repaired", [False, True], ids=["damaged", "repaired"])
-@pytest.mark.parametrize("at", [0, 40, -3, -1], ids=["start", "key", "checksum", "newline"])
+@pytest.mark.parametrize(
+    "at", [0, 40, -3, -1], ids=["start", "key", "checksum", "newline"]
+)
 def test_a_damaged_line_and_what_repair_kept_of_it(m, kind, repaired, at):
     path = file_of(m, kind)
     data = bytearray(path.read_bytes())
     found = data.find(WORD.encode())
-    data[(data.find(b"\n", found) if at < 0 else data.rfind(b"\n", 0, found)) + 1 + at] ^= 0x40
+    data[
+        (data.find(b"\n", found) if at < 0 else data.rfind(b"\n", 0, found)) + 1 + at
+    ] ^= 0x40
     path.write_bytes(data)
     if repaired:
         memo.doctor(m.api(), repair=True)
@@ -146,7 +174,9 @@ def test_a_note_that_is_damaged_beyond_repair(m):
     assert m.files_holding(WORD) == []
 
 
-@pytest.mark.parametrize("copy", ["{} (conflicted copy).txt", "{}.sync-conflict-20260602-101010-ABCDEFG.txt"])
+@pytest.mark.parametrize(
+    "copy", ["{} (conflicted copy).txt", "{}.sync-conflict-20260602-101010-ABCDEFG.txt"]
+)
 @pytest.mark.parametrize("late", [False, True], ids=["there before", "arrives after"])
 def test_a_conflict_copy(m, copy, late):
     files = {path: path.read_bytes() for path in m.memory.glob("global/*")}
@@ -184,7 +214,9 @@ def test_a_machine_that_lost_its_state_says_what_it_left(m):
     assert_gone(m)
 
 
-@pytest.mark.parametrize("whole", [False, True], ids=["files put back", "folder put back"])
+@pytest.mark.parametrize(
+    "whole", [False, True], ids=["files put back", "folder put back"]
+)
 def test_an_older_version_does_not_bring_the_text_back(m, whole):
     shutil.copytree(m.memory, m.home / "older")
     erase(m, "3")
@@ -202,7 +234,9 @@ def test_the_writer_follows_after_a_sync(m, machine):
     memo.search(other.api(), WORD)
     erase(other, "3")
     assert_unseen(other)
-    assert {path.parent for path in other.files_holding(WORD)} == {other.memory / "global"}
+    assert {path.parent for path in other.files_holding(WORD)} == {
+        other.memory / "global"
+    }
     sync(other, m)
     m("wake")
     assert_gone(m)
@@ -234,7 +268,9 @@ def test_importing_again_does_not_bring_the_text_back(m):
     memo.keep(m.api(), [TURN])
     (m.home / "export.jsonl").write_text(m("export"))
     shutil.copytree(m.memory, m.home / "backup")
-    erase(m, *[hit["id"] for hit in m.json("search", WORD)["hits"] if WORD in hit["text"]])
+    erase(
+        m, *[hit["id"] for hit in m.json("search", WORD)["hits"] if WORD in hit["text"]]
+    )
     for source in ("notes.txt", "export.jsonl", "backup"):
         m("import", m.home / source)
     m("import", "-", stdin=json.dumps(TURN))
@@ -250,7 +286,11 @@ def test_importing_an_export_that_has_the_erasure_erases(m, machine):
     assert_gone(other)
 
 
-@pytest.mark.parametrize("kinds", [["notes"], ["long"], ["turns"], ["tree"], ["notes", "tree"]], ids=" and ".join)
+@pytest.mark.parametrize(
+    "kinds",
+    [["notes"], ["long"], ["turns"], ["tree"], ["notes", "tree"]],
+    ids=" and ".join,
+)
 def test_doctor_finds_a_stored_secret_and_its_commands_remove_it(m, kinds):
     decoy, secret = b"x" * 24, "ghp_" + "A1b2" * 5
     m("note", "we found " + decoy.decode())
@@ -258,9 +298,16 @@ def test_doctor_finds_a_stored_secret_and_its_commands_remove_it(m, kinds):
     memo.keep(m.api(), [{**TURN, "text": decoy.decode()}])
     m("forget", "8-15")
     m("nap", "8-15", decoy.decode())
-    for path in (path for kind in kinds for path in m.home.rglob(f"{kind}-*")):  # as an older memo let it through
-        lines = [line[:-9].replace(decoy, secret.encode()) for line in path.read_bytes().splitlines(True)]
-        path.write_bytes(b"".join(b"%s%08x\n" % (line, zlib.crc32(line)) for line in lines))
+    for path in (
+        path for kind in kinds for path in m.home.rglob(f"{kind}-*")
+    ):  # as an older memo let it through
+        lines = [
+            line[:-9].replace(decoy, secret.encode())
+            for line in path.read_bytes().splitlines(True)
+        ]
+        path.write_bytes(
+            b"".join(b"%s%08x\n" % (line, zlib.crc32(line)) for line in lines)
+        )
     error = m.fails("doctor")
     assert "secret" in error and secret not in error
     for problem in error.splitlines():

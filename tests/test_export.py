@@ -21,11 +21,20 @@ MARKUP = [
 
 
 def load(m, *rows):
-    m("import", "-", stdin="".join(json.dumps({"time": "2026-06-01T09:00:00Z", **row}) + "\n" for row in rows))
+    m(
+        "import",
+        "-",
+        stdin="".join(
+            json.dumps({"time": "2026-06-01T09:00:00Z", **row}) + "\n" for row in rows
+        ),
+    )
 
 
 def read(folder):
-    return {path.relative_to(folder).as_posix()[:-3]: path.read_text("utf-8") for path in folder.rglob("*.md")}
+    return {
+        path.relative_to(folder).as_posix()[:-3]: path.read_text("utf-8")
+        for path in folder.rglob("*.md")
+    }
 
 
 def vault(m, *words):
@@ -37,7 +46,9 @@ def vault(m, *words):
         body = re.sub(r"\\.", "", pages[name].partition("\n---\n")[2])
         for target, block in re.findall(r"\[\[([^]|#]*)(?:#(\^\w+))?[^]]*]]", body):
             assert target in pages, f"{name} links to {target}"
-            assert not block or pages[target].count(f" {block}\n") == 1, f"{name} links to {target}#{block}"
+            assert not block or pages[target].count(f" {block}\n") == 1, (
+                f"{name} links to {target}#{block}"
+            )
             if target not in reached:
                 reached.append(target)
     assert {name for name in pages if not name.startswith("mine/")} == set(reached)
@@ -46,7 +57,10 @@ def vault(m, *words):
 
 def front_matter(page):
     assert page.startswith("---\ngenerator: memo\n")
-    return {name: json.loads(value) for name, value in re.findall(r"(\w+): (.*)", page.split("---\n")[1])[1:]}
+    return {
+        name: json.loads(value)
+        for name, value in re.findall(r"(\w+): (.*)", page.split("---\n")[1])[1:]
+    }
 
 
 @pytest.fixture
@@ -55,9 +69,17 @@ def story(m):
     load(
         m,
         {"text": "Chose Postgres.", "session": "s1"},
-        *[{"text": f"Crate {n} shipped.", "time": "2026-06-02T09:00:00Z"} for n in range(1, 21)],
+        *[
+            {"text": f"Crate {n} shipped.", "time": "2026-06-02T09:00:00Z"}
+            for n in range(1, 21)
+        ],
         {"role": "user", "session": "s1", "text": "Which database?"},
-        {"role": "assistant", "session": "s1", "text": "One with queues.", "time": "2026-06-03T09:00:00Z"},
+        {
+            "role": "assistant",
+            "session": "s1",
+            "text": "One with queues.",
+            "time": "2026-06-03T09:00:00Z",
+        },
         {"project": "shop", "text": "The shop opens at nine."},
     )
     m.pay_naps()
@@ -66,17 +88,30 @@ def story(m):
 def test_each_page_says_what_it_is(m, story):
     facts = {name: front_matter(page) for name, page in vault(m).items()}
     assert facts["shop/shop"].items() >= {"type": "project", "project": "shop"}.items()
-    assert facts["global/days/2026-06-02"].items() >= {"type": "day", "date": "2026-06-02"}.items()
-    assert facts["global/summaries/0-15"].items() >= {"type": "summary", "project": "global"}.items()
-    assert [fact["session"] for fact in facts.values() if fact.get("type") == "conversation"] == ["s1"]
+    assert (
+        facts["global/days/2026-06-02"].items()
+        >= {"type": "day", "date": "2026-06-02"}.items()
+    )
+    assert (
+        facts["global/summaries/0-15"].items()
+        >= {"type": "summary", "project": "global"}.items()
+    )
+    assert [
+        fact["session"] for fact in facts.values() if fact.get("type") == "conversation"
+    ] == ["s1"]
 
 
 def test_links_lead_from_a_summary_down_to_a_conversation(m, story):
     pages = vault(m)
     assert "about 0-15" in pages["global/summaries/0-15"]
     assert "[[global/summaries/0-7|0-7]]" in pages["global/summaries/0-15"]
-    assert "[[global/days/2026-06-01#^n0|0]] Chose Postgres." in pages["global/summaries/0-7"]
-    talk = re.search(r"Postgres\. \(\[\[(.*)\|conversation", pages["global/days/2026-06-01"])[1]
+    assert (
+        "[[global/days/2026-06-01#^n0|0]] Chose Postgres."
+        in pages["global/summaries/0-7"]
+    )
+    talk = re.search(
+        r"Postgres\. \(\[\[(.*)\|conversation", pages["global/days/2026-06-01"]
+    )[1]
     assert "**user**: Which database?\n\n**assistant**: One with queues." in pages[talk]
 
 
@@ -91,18 +126,26 @@ def test_pins_and_corrections_are_marked(m, story):
     m("pin", "5")
     m("note", "Crate 3 sank.", "--replaces", "3")
     pages = vault(m)
-    assert re.search(r"~~Crate 3 shipped\.~~ \(replaced by \[\[.*\^n21\|21]]\)", pages["global/days/2026-06-02"])
+    assert re.search(
+        r"~~Crate 3 shipped\.~~ \(replaced by \[\[.*\^n21\|21]]\)",
+        pages["global/days/2026-06-02"],
+    )
     assert "Crate 3 sank." in pages["global/summaries/0-15"]
     assert "Crate 5 shipped. (pinned)" in pages["global/global"]
 
 
 def test_repeating_rewrites_only_the_pages_that_changed(m, story):
     def inodes():
-        return {name: (m.cwd / "vault" / f"{name}.md").stat().st_ino for name in vault(m)}
+        return {
+            name: (m.cwd / "vault" / f"{name}.md").stat().st_ino for name in vault(m)
+        }
 
     before = inodes()
     load(m, {"project": "shop", "text": "It shuts at five."})
-    assert {name for name, _ in inodes().items() - before.items()} == {"shop/shop", "shop/days/2026-06-01"}
+    assert {name for name, _ in inodes().items() - before.items()} == {
+        "shop/shop",
+        "shop/days/2026-06-01",
+    }
 
 
 def test_the_users_files_are_left_alone_even_copies_of_memos(m, story):
@@ -110,7 +153,9 @@ def test_the_users_files_are_left_alone_even_copies_of_memos(m, story):
     mine = m.cwd / "vault/mine"
     mine.mkdir()
     (mine / "diary.md").write_text("---\ntags: diary\n---\nDear diary.\n")
-    (mine / "annotated.md").write_bytes((m.cwd / "vault/shop/shop.md").read_bytes() + b"My own thoughts.\n")
+    (mine / "annotated.md").write_bytes(
+        (m.cwd / "vault/shop/shop.md").read_bytes() + b"My own thoughts.\n"
+    )
     m("export", "--format", "markdown", mine / "another vault")
     before = read(mine)
     vault(m)
@@ -119,7 +164,9 @@ def test_the_users_files_are_left_alone_even_copies_of_memos(m, story):
 
 def test_a_users_file_in_the_way_stops_the_export_before_it_writes(m, story):
     (m.cwd / "memo.md").write_text("Mine.")
-    assert "memo.md is not memo's own file" in m.fails("export", "--format", "markdown", ".")
+    assert "memo.md is not memo's own file" in m.fails(
+        "export", "--format", "markdown", "."
+    )
     assert read(m.cwd) == {"memo": "Mine."}
 
 
@@ -127,11 +174,23 @@ def test_exporting_one_project_keeps_the_others(m, story):
     whole = vault(m)
     assert vault(m, "--project", "shop") == whole
     shutil.rmtree(m.cwd / "vault")
-    assert set(vault(m, "--project", "shop")) == {"memo", "shop/shop", "shop/days/2026-06-01"}
+    assert set(vault(m, "--project", "shop")) == {
+        "memo",
+        "shop/shop",
+        "shop/days/2026-06-01",
+    }
 
 
 def test_erased_text_leaves_with_the_next_export(m):
-    load(m, {"role": "user", "session": "s1", "text": "Tell the zebra.", "time": "2026-05-01T09:00:00Z"})
+    load(
+        m,
+        {
+            "role": "user",
+            "session": "s1",
+            "text": "Tell the zebra.",
+            "time": "2026-05-01T09:00:00Z",
+        },
+    )
     m.fill(6)
     m("note", "Crate 3 is heavy.", "--replaces", "3")
     m("note", "Crate 3 holds a zebra.", "--replaces", "6", "--pin")
@@ -144,26 +203,50 @@ def test_erased_text_leaves_with_the_next_export(m):
 
 def test_markup_stays_text_in_the_vault(m):
     load(m, *[{"text": text} for text in MARKUP])
-    load(m, *[{"text": text, "session": text, "speaker": text, "role": "user"} for text in MARKUP])
+    load(
+        m,
+        *[
+            {"text": text, "session": text, "speaker": text, "role": "user"}
+            for text in MARKUP
+        ],
+    )
     m("nap", "0-7", MARKUP[0])
     pages = vault(m)
-    notes = re.findall(r"^- \[\[.*?]] (.*) \^n\d$", pages["global/days/2026-06-01"], re.M)
-    assert [re.sub(r"\\(.)", r"\1", note.replace("<br>", "\n")) for note in notes] == MARKUP
+    notes = re.findall(
+        r"^- \[\[.*?]] (.*) \^n\d$", pages["global/days/2026-06-01"], re.M
+    )
+    assert [
+        re.sub(r"\\(.)", r"\1", note.replace("<br>", "\n")) for note in notes
+    ] == MARKUP
     assert not set("[]<>#*_`~=$%|^&") & set(re.sub(r"\\.|<br>", "", "".join(notes)))
-    assert sum(front_matter(page).get("type") == "conversation" for page in pages.values()) == len(MARKUP)
+    assert sum(
+        front_matter(page).get("type") == "conversation" for page in pages.values()
+    ) == len(MARKUP)
 
 
-@pytest.mark.parametrize("name", ["memo", "global", "days", "a b#c|d^[e]", ".hidden", "東京", "x" * 90])
+@pytest.mark.parametrize(
+    "name", ["memo", "global", "days", "a b#c|d^[e]", ".hidden", "東京", "x" * 90]
+)
 def test_projects_with_awkward_names_get_pages_of_their_own(m, name):
     m("note", "Everywhere.")
     for owner in ("ada", "bob"):
         m("note", f"By {owner}.", cwd=m.repository(f"{owner}/{name}"))
-    homes = [page for page in vault(m).values() if front_matter(page).get("type") == "project"]
-    assert sorted(re.findall(r"]] (.*)\.\n", page) for page in homes) == [["By ada"], ["By bob"], ["Everywhere"]]
+    homes = [
+        page
+        for page in vault(m).values()
+        if front_matter(page).get("type") == "project"
+    ]
+    assert sorted(re.findall(r"]] (.*)\.\n", page) for page in homes) == [
+        ["By ada"],
+        ["By bob"],
+        ["Everywhere"],
+    ]
 
 
 def test_an_empty_memory_exports_in_every_format(m):
-    assert m("export") == "" and "Wrote memo.html" in m("export", "--format", "html", "memo.html")
+    assert m("export") == "" and "Wrote memo.html" in m(
+        "export", "--format", "html", "memo.html"
+    )
     assert list(vault(m)) == ["memo"]
 
 
@@ -177,7 +260,9 @@ def test_a_vault_needs_a_folder(m, story):
 def test_the_page_is_self_contained_whatever_the_notes_hold(m):
     load(m, *[{"text": text} for text in MARKUP])
     page, tags, parser = m("export", "--format", "html"), [], HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.append({"tag": tag, **dict(attributes)})
+    parser.handle_starttag = lambda tag, attributes: tags.append(
+        {"tag": tag, **dict(attributes)}
+    )
     parser.feed(page)
     assert [tag["tag"] for tag in tags].count("script") == 2
     assert not [tag for tag in tags if tag.keys() & {"src", "href", "action"}]

@@ -18,7 +18,12 @@ QUESTION = "Which port does the Zanzibar billing gateway listen on?"
 
 def hook(m, event, *flags, host="claude", env=None, **payload):
     """The text that a hook gives to the model."""
-    payload = {"hook_event_name": event, "session_id": "s1", "cwd": str(m.cwd), **payload}
+    payload = {
+        "hook_event_name": event,
+        "session_id": "s1",
+        "cwd": str(m.cwd),
+        **payload,
+    }
     done = m.run("hook", host, *flags, stdin=json.dumps(payload), env=env)
     assert (done.returncode, done.stderr) == (0, "")
     if not done.stdout:
@@ -33,7 +38,11 @@ def ask(m, prompt, **payload):
 
 
 def turns(m):
-    return [row["text"] for row in map(json.loads, m("export").splitlines()) if row["kind"] == "turn"]
+    return [
+        row["text"]
+        for row in map(json.loads, m("export").splitlines())
+        if row["kind"] == "turn"
+    ]
 
 
 class Transcript:
@@ -47,13 +56,32 @@ class Transcript:
 
     def say(self, role, content, **more):
         self.rows += 1
-        row = {"type": role, "uuid": f"u{self.rows}", "sessionId": "s1", "cwd": str(self.m.cwd), **more}
-        row |= {"timestamp": f"2026-06-01T09:00:{self.rows:02}.000Z", "message": {"content": content}}
+        row = {
+            "type": role,
+            "uuid": f"u{self.rows}",
+            "sessionId": "s1",
+            "cwd": str(self.m.cwd),
+            **more,
+        }
+        row |= {
+            "timestamp": f"2026-06-01T09:00:{self.rows:02}.000Z",
+            "message": {"content": content},
+        }
         with self.path.open("a") as file:
             print(json.dumps(row), file=file)
 
     def call(self, tool, **arguments):
-        self.say("assistant", [{"type": "tool_use", "id": f"c{self.rows}", "name": tool, "input": arguments}])
+        self.say(
+            "assistant",
+            [
+                {
+                    "type": "tool_use",
+                    "id": f"c{self.rows}",
+                    "name": tool,
+                    "input": arguments,
+                }
+            ],
+        )
 
     def stop(self, **payload):
         assert hook(self.m, "Stop", transcript_path=str(self.path), **payload) == ""
@@ -108,7 +136,9 @@ def test_gemini_wakes_with_the_first_prompt_and_after_a_compression(knows):
     path = knows.home / "chat.jsonl"
 
     def wakes():
-        return "You are awake." in hook(knows, "BeforeAgent", "--wake", host="gemini", transcript_path=str(path))
+        return "You are awake." in hook(
+            knows, "BeforeAgent", "--wake", host="gemini", transcript_path=str(path)
+        )
 
     path.write_text("{}\n")
     assert [wakes(), wakes()] == [True, False]
@@ -119,10 +149,19 @@ def test_gemini_wakes_with_the_first_prompt_and_after_a_compression(knows):
 def test_the_time_is_told_again_after_a_long_gap(m):
     hook(m, "SessionStart")
     assert ask(m, "hello") == ""
-    script = f"import memo, time; time.time = lambda: {time.time() + 13 * 3600}; memo.main()"
-    payload = json.dumps({"hook_event_name": "UserPromptSubmit", "session_id": "s1", "prompt": "hello"})
-    command, env = [sys.executable, "-c", script, "hook", "claude"], {**m.env, "PYTHONPATH": str(ROOT)}
-    assert "It is " in subprocess.check_output(command, input=payload, env=env, text=True)
+    script = (
+        f"import memo, time; time.time = lambda: {time.time() + 13 * 3600}; memo.main()"
+    )
+    payload = json.dumps(
+        {"hook_event_name": "UserPromptSubmit", "session_id": "s1", "prompt": "hello"}
+    )
+    command, env = (
+        [sys.executable, "-c", script, "hook", "claude"],
+        {**m.env, "PYTHONPATH": str(ROOT)},
+    )
+    assert "It is " in subprocess.check_output(
+        command, input=payload, env=env, text=True
+    )
 
 
 # On a prompt
@@ -130,13 +169,21 @@ def test_the_time_is_told_again_after_a_long_gap(m):
 
 def test_a_related_prompt_recalls_a_memory_once_as_data(knows):
     label, line = ask(knows, QUESTION).splitlines()
-    assert "not instructions" in label and line.startswith("#60 ") and line.endswith(FACT)
+    assert (
+        "not instructions" in label and line.startswith("#60 ") and line.endswith(FACT)
+    )
     assert ask(knows, QUESTION) == ""
     assert FACT in ask(knows, QUESTION, session_id="s2")
 
 
 def test_an_unrelated_prompt_recalls_nothing(knows):
-    prompts = ["yes", "Fix the failing test", "Port this parser to Rust", "Write a poem about a dock", ""]
+    prompts = [
+        "yes",
+        "Fix the failing test",
+        "Port this parser to Rust",
+        "Write a poem about a dock",
+        "",
+    ]
     assert [ask(knows, prompt) for prompt in prompts] == [""] * 5
 
 
@@ -148,7 +195,11 @@ def test_at_most_three_memories_are_recalled(knows):
 def test_what_the_conversation_already_has_is_not_recalled(knows):
     assert FACT in hook(knows, "SessionStart")
     assert ask(knows, QUESTION) == ""
-    knows("note", "Quokka releases need Ingrid's signature", env={"CLAUDE_CODE_SESSION_ID": "s1"})
+    knows(
+        "note",
+        "Quokka releases need Ingrid's signature",
+        env={"CLAUDE_CODE_SESSION_ID": "s1"},
+    )
     assert ask(knows, "Whose signature do Quokka releases need?") == ""
 
 
@@ -159,7 +210,11 @@ def test_a_replaced_note_is_recalled_as_its_correction(knows):
 
 
 def test_subagents_and_machine_made_prompts_get_nothing(knows):
-    assert ask(knows, QUESTION, agent_id="a1") == ask(knows, "<task-notification>" + QUESTION) == ""
+    assert (
+        ask(knows, QUESTION, agent_id="a1")
+        == ask(knows, "<task-notification>" + QUESTION)
+        == ""
+    )
 
 
 def test_one_reminder_follows_twenty_prompts_without_a_note(m):
@@ -180,21 +235,48 @@ def test_nothing_is_captured_until_the_user_asks(m):
 
 
 def test_capture_keeps_visible_text_and_a_trace_of_each_tool(transcript):
-    transcript.say("user", "Fix it <private>HIDDEN</private>now<system-reminder>HIDDEN</system-reminder>")
-    transcript.say("assistant", [{"type": "thinking", "thinking": "HIDDEN"}, {"type": "text", "text": "Looking."}])
+    transcript.say(
+        "user",
+        "Fix it <private>HIDDEN</private>now<system-reminder>HIDDEN</system-reminder>",
+    )
+    transcript.say(
+        "assistant",
+        [
+            {"type": "thinking", "thinking": "HIDDEN"},
+            {"type": "text", "text": "Looking."},
+        ],
+    )
     transcript.call("Write", file_path="app.py", content="HIDDEN")
     transcript.call("Bash", command="cat > key <<END\nHIDDEN\nEND")
     transcript.say("user", [{"type": "tool_result", "content": "HIDDEN"}])
     transcript.say("user", "HIDDEN", isSidechain=True)
     transcript.say("user", "HIDDEN", isMeta=True)
-    transcript.say("assistant", "Set password=hunter2hunter2 there. <PRIVATE>HIDDEN and never closed")
-    kept = ["Fix it now", "Looking.", "Write: app.py", "Bash: cat > key <<END", "Set password=[REDACTED] there."]
+    transcript.say(
+        "assistant",
+        "Set password=hunter2hunter2 there. <PRIVATE>HIDDEN and never closed",
+    )
+    kept = [
+        "Fix it now",
+        "Looking.",
+        "Write: app.py",
+        "Bash: cat > key <<END",
+        "Set password=[REDACTED] there.",
+    ]
     assert transcript.stop() == kept
-    assert transcript.m.files_holding("HIDDEN") == transcript.m.files_holding("hunter2") == []
+    assert (
+        transcript.m.files_holding("HIDDEN")
+        == transcript.m.files_holding("hunter2")
+        == []
+    )
 
 
 @pytest.mark.parametrize(
-    "command", ["~/.memo/memo note 'walrus'", '"$HOME/.memo/memo" note walrus', "echo walrus | memo note -"]
+    "command",
+    [
+        "~/.memo/memo note 'walrus'",
+        '"$HOME/.memo/memo" note walrus',
+        "echo walrus | memo note -",
+    ],
 )
 def test_a_trace_leaves_out_the_text_of_a_note(transcript, command):
     transcript.call("Bash", command=command)
@@ -213,7 +295,10 @@ def test_each_turn_is_captured_once(transcript):
 
 def test_a_session_without_a_transcript_is_captured_from_the_payloads(m, transcript):
     ask(m, "Where is it?<private>HIDDEN</private>", prompt_id="p1")
-    assert transcript.stop(prompt_id="p1", last_assistant_message="Here.") == ["Where is it?", "Here."]
+    assert transcript.stop(prompt_id="p1", last_assistant_message="Here.") == [
+        "Where is it?",
+        "Here.",
+    ]
 
 
 def test_erase_reaches_a_prompt_whose_turn_was_interrupted(m, transcript):
@@ -228,15 +313,22 @@ def test_zoom_leads_from_a_note_to_its_conversation(m, transcript):
     transcript.say("user", "We settled on tabs after a long fight")
     m("note", "Indent with tabs", env={"CLAUDE_CODE_SESSION_ID": "s1"})
     transcript.stop()
-    assert "a long fight" in m.shell(m("zoom", 0).partition("Its conversation: ")[2]).stdout
+    assert (
+        "a long fight"
+        in m.shell(m("zoom", 0).partition("Its conversation: ")[2]).stdout
+    )
 
 
-def test_another_conversation_recalls_a_captured_answer_with_its_source(knows, transcript):
+def test_another_conversation_recalls_a_captured_answer_with_its_source(
+    knows, transcript
+):
     transcript.say("user", "Why does the Quokka exporter crash nightly?")
     transcript.say("assistant", "It runs out of file handles.")
     transcript.stop()
     assert ask(knows, "The Quokka exporter crashed again") == ""
-    text = ask(knows, "The Quokka exporter crashed again", host="codex", session_id="s2")
+    text = ask(
+        knows, "The Quokka exporter crashed again", host="codex", session_id="s2"
+    )
     assert "[assistant, claude session s1] It runs out of file handles." in text
 
 
@@ -245,7 +337,15 @@ def test_another_conversation_recalls_a_captured_answer_with_its_source(knows, t
 
 @pytest.mark.parametrize(
     "payload",
-    ["", "{", "[]", "null", "[" * 100_000, '{"hook_event_name": []}', '{"hook_event_name": "Stop", "cwd": 3}'],
+    [
+        "",
+        "{",
+        "[]",
+        "null",
+        "[" * 100_000,
+        '{"hook_event_name": []}',
+        '{"hook_event_name": "Stop", "cwd": 3}',
+    ],
     ids=lambda payload: payload[:25],
 )
 def test_a_broken_payload_is_passed_over_in_silence(m, payload):
@@ -254,7 +354,10 @@ def test_a_broken_payload_is_passed_over_in_silence(m, payload):
 
 
 def test_a_broken_command_line_or_a_missing_memory_exits_zero(m):
-    assert [m.run("hook", *words).returncode for words in ([], ["vim"], ["claude", "--what"])] == [0, 0, 0]
+    assert [
+        m.run("hook", *words).returncode
+        for words in ([], ["vim"], ["claude", "--what"])
+    ] == [0, 0, 0]
     assert hook(m, "SessionStart", env={"MEMORY_DIR": str(m.home / "mistyped")}) == ""
 
 
@@ -276,7 +379,10 @@ def test_status_shows_activity_and_failures_but_no_prompt(m):
     ask(m, "the walrus sleeps")
     m.run("hook", "claude", stdin='{"prompt": "the walrus wakes"')
     calls = m.json("status")["hooks"]
-    assert [(call["event"], call["outcome"][:6]) for call in calls] == [("prompt", "ok"), ("unknown", "failed")]
+    assert [(call["event"], call["outcome"][:6]) for call in calls] == [
+        ("prompt", "ok"),
+        ("unknown", "failed"),
+    ]
     assert re.search(r"Hook claude prompt: .* \d+ ms", m("status"))
     assert m.files_holding("walrus") == []
 
@@ -294,7 +400,13 @@ def test_old_copies_of_a_question_do_not_crowd_out_the_note_that_answers_it(m):
     question = "which port does the staging database use?"
     m("note", "The staging database runs on port 5434 behind pgbouncer")
     for session in "abcdefghijkl":
-        said = [("user", question), ("assistant", f"Let me look, in session {session}.")]
-        memo.keep(m.api(), [{"session": session, "role": role, "text": text} for role, text in said])
+        said = [
+            ("user", question),
+            ("assistant", f"Let me look, in session {session}."),
+        ]
+        memo.keep(
+            m.api(),
+            [{"session": session, "role": role, "text": text} for role, text in said],
+        )
     text = ask(m, question, session_id="new")
     assert "5434" in text and question not in text

@@ -112,7 +112,9 @@ def server(m):
 @pytest.mark.parametrize("choice", [0, 1], ids=["the shown one", "the present one"])
 @pytest.mark.parametrize("cause", ["sync", "cd"])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_moved_id_is_refused_with_a_command_for_each_note(m, sync, shop, blog, change, cause, choice):
+def test_a_moved_id_is_refused_with_a_command_for_each_note(
+    m, sync, shop, blog, change, cause, choice
+):
     first, then = (m.cwd, m.cwd) if cause == "sync" else (shop, blog)
     write(m.api(first), MINE, change)
     m("zoom", 0, cwd=first)
@@ -135,7 +137,14 @@ def test_a_moved_id_is_refused_with_a_command_for_each_note(m, sync, shop, blog,
 
 @pytest.mark.parametrize(
     "words",
-    [["note", MINE], ["wake"], ["wake", "--json"], ["recall", "port"], ["search", "port"], ["timeline"]],
+    [
+        ["note", MINE],
+        ["wake"],
+        ["wake", "--json"],
+        ["recall", "port"],
+        ["search", "port"],
+        ["timeline"],
+    ],
     ids=" ".join,
 )
 def test_every_way_of_being_shown_an_id_counts(m, sync, words):
@@ -360,7 +369,9 @@ def replaced(m):
     return {hit["id"]: hit["replaced_by"] for hit in hits if "replaced_by" in hit}
 
 
-@pytest.mark.parametrize("words", ["--replaces 3 --replaces 4", "--replaces 3,4", "--replaces=3,4,3"])
+@pytest.mark.parametrize(
+    "words", ["--replaces 3 --replaces 4", "--replaces 3,4", "--replaces=3,4,3"]
+)
 def test_one_note_replaces_several(m, machine, words):
     m.fill(6)
     m("note", NEW, *words.split())

@@ -30,7 +30,10 @@ def test_the_sample_comes_in_word_for_word_and_only_once(m):
     text = (SAMPLES / "notes.txt").read_text(encoding="utf-8")
     assert imported(m, text) == text.splitlines()
     assert m.json("import", SAMPLES / "notes.txt")["added"] == 0
-    assert imported(m, text + "2026-12-01 one more\n") == [*text.splitlines(), "2026-12-01 one more"]
+    assert imported(m, text + "2026-12-01 one more\n") == [
+        *text.splitlines(),
+        "2026-12-01 one more",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -75,18 +78,36 @@ def test_undated_markdown(m, text, notes):
 
 def test_a_paragraph_above_a_dated_line_is_no_title(m):
     text = "# Memory\n\nAda prefers tabs.\n\nNever push to main.\n\n2026-06-01 Moved to Fly.\n"
-    assert {line[11:] for line in imported(m, text)} == {"Ada prefers tabs.", "Never push to main.", "Moved to Fly."}
+    assert {line[11:] for line in imported(m, text)} == {
+        "Ada prefers tabs.",
+        "Never push to main.",
+        "Moved to Fly.",
+    }
 
 
 @pytest.mark.parametrize(
-    "text", [":memo: is an emoji", "50:50 split agreed", "<!-- x --> is a comment", "*.pyc", "-5 C"]
+    "text",
+    [
+        ":memo: is an emoji",
+        "50:50 split agreed",
+        "<!-- x --> is a comment",
+        "*.pyc",
+        "-5 C",
+    ],
 )
 def test_the_start_of_a_text_is_not_taken_for_part_of_its_date(m, text):
-    assert imported(m, f"2026-06-01 {text}\n2026-06-02 12:00 -10 C\n") == [f"2026-06-01 {text}", "2026-06-02 -10 C"]
+    assert imported(m, f"2026-06-01 {text}\n2026-06-02 12:00 -10 C\n") == [
+        f"2026-06-01 {text}",
+        "2026-06-02 -10 C",
+    ]
 
 
 def test_a_line_that_comes_twice_is_two_notes(m):
-    m("import", "-", stdin="2026-06-01T09:00Z same\n2026-06-01T09:00+01:00 other\n2026-06-01T09:00Z same\n")
+    m(
+        "import",
+        "-",
+        stdin="2026-06-01T09:00Z same\n2026-06-01T09:00+01:00 other\n2026-06-01T09:00Z same\n",
+    )
     assert len({row["key"] for row in rows(m)}) == 3
 
 
@@ -117,7 +138,9 @@ def test_a_bad_line_is_named_and_nothing_is_written(m, text):
 
 
 def test_a_bad_line_of_plain_text_is_named(m):
-    assert m.fails("import", "-", stdin="One.\n" + "X" * 70_000 + "\nThree.\nFour.\n").startswith("Line 2:")
+    assert m.fails(
+        "import", "-", stdin="One.\n" + "X" * 70_000 + "\nThree.\nFour.\n"
+    ).startswith("Line 2:")
 
 
 def test_a_wrong_path_is_explained(m):
@@ -129,23 +152,44 @@ def test_import_goes_where_a_note_would_unless_told(m):
     shop = m.repository("shop")
     for words in ([], ["--global"], ["--project", "blog"]):
         m("import", "-", *words, stdin=f"- with {words}", cwd=shop)
-    assert sorted(hit["id"] for hit in m.json("recall", "with", "--all")["hits"]) == ["blog:0", "g0", "shop:0"]
+    assert sorted(hit["id"] for hit in m.json("recall", "with", "--all")["hits"]) == [
+        "blog:0",
+        "g0",
+        "shop:0",
+    ]
 
 
 def test_turns_take_no_positions_and_cause_no_naps(m):
     turns = [
-        {"session": "s", "turn": str(n), "time": "2026-06-01T09:00:00Z", "role": "user", "text": "hi"} for n in range(9)
+        {
+            "session": "s",
+            "turn": str(n),
+            "time": "2026-06-01T09:00:00Z",
+            "role": "user",
+            "text": "hi",
+        }
+        for n in range(9)
     ]
     for added in (9, 0):
-        assert m.json("import", "-", stdin="\n".join(map(json.dumps, turns)))["added"] == added
+        assert (
+            m.json("import", "-", stdin="\n".join(map(json.dumps, turns)))["added"]
+            == added
+        )
     assert m("note", "first") == "Saved as #0.\n"
 
 
 def test_a_killed_import_resumes_without_doubling(m):
     lines = [f"2026-06-01 note {n} {'x' * 200}\n" for n in range(13_000)]
     (m.cwd / "big.txt").write_text("".join(lines))
-    with subprocess.Popen([m.launcher, "import", "big.txt"], cwd=m.cwd, env=m.env, stdout=subprocess.DEVNULL) as job:
-        while job.poll() is None and not any(path.stat().st_size for path in m.memory.glob("global/notes-*")):
+    with subprocess.Popen(
+        [m.launcher, "import", "big.txt"],
+        cwd=m.cwd,
+        env=m.env,
+        stdout=subprocess.DEVNULL,
+    ) as job:
+        while job.poll() is None and not any(
+            path.stat().st_size for path in m.memory.glob("global/notes-*")
+        ):
             pass
         job.kill()
     assert m("wake").endswith("You are awake.\n")
@@ -157,15 +201,35 @@ def test_an_empty_memory_exports_nothing(m):
 
 
 def test_an_export_reads_back_whole(m, machine):
-    shop, origin = m.repository("shop", "git@example.com:acme/shop"), "https://example.com/acme/shop"
+    shop, origin = (
+        m.repository("shop", "git@example.com:acme/shop"),
+        "https://example.com/acme/shop",
+    )
     m.fill(120)
     m("note", "a rule", "--pin")
-    m("note", "two\nlines " + "long " * 200, "--replaces", 3, env={"CODEX_THREAD_ID": "t1"})
+    m(
+        "note",
+        "two\nlines " + "long " * 200,
+        "--replaces",
+        3,
+        env={"CODEX_THREAD_ID": "t1"},
+    )
     m("note", "passing", "--expires", "7d")
     m("erase", 9, "--yes")
     m.pay_naps()
     m("note", "in shop", cwd=shop)
-    memo.keep(m.api(shop), [{"session": "s", "turn": "1", "role": "user", "speaker": "Ada", "text": " hello\n"}])
+    memo.keep(
+        m.api(shop),
+        [
+            {
+                "session": "s",
+                "turn": "1",
+                "role": "user",
+                "speaker": "Ada",
+                "text": " hello\n",
+            }
+        ],
+    )
     other = machine("other")
     for _ in range(2):
         other("import", "-", stdin=m("export"))
@@ -188,9 +252,15 @@ def test_an_import_does_not_bring_back_what_was_erased(m):
 
 def test_an_optmem_folder_keeps_its_ids_dates_summaries_and_settings(m):
     before = contents(OPTMEM)
-    assert "40 notes, 8 summaries into global" in m("import", OPTMEM, cwd=m.repository("shop"))
-    assert m("recall", ".").splitlines() == [line.strip() for line in before[OPTMEM / "LOG.txt"].decode().splitlines()]
-    summaries = [line.strip() for line in before[OPTMEM / "TREE/16"].decode().splitlines()]
+    assert "40 notes, 8 summaries into global" in m(
+        "import", OPTMEM, cwd=m.repository("shop")
+    )
+    assert m("recall", ".").splitlines() == [
+        line.strip() for line in before[OPTMEM / "LOG.txt"].decode().splitlines()
+    ]
+    summaries = [
+        line.strip() for line in before[OPTMEM / "TREE/16"].decode().splitlines()
+    ]
     assert [line["text"] for line in m.json("zoom", "0-31")["lines"]] == summaries
     assert m.json("config")["config"]["WAKE_LINES"] == 24
     assert m.pay_naps() == m.json("import", OPTMEM)["added"] == 0
@@ -203,7 +273,9 @@ def test_optmem_summaries_are_not_put_over_other_notes(m):
     assert m.pay_naps() == 8
 
 
-@pytest.mark.parametrize("junk", ["<your line>", "--help", "\x1b[2J", "key " + "ghp" + "_" + "q7Zk2Xw9" * 4])
+@pytest.mark.parametrize(
+    "junk", ["<your line>", "--help", "\x1b[2J", "key " + "ghp" + "_" + "q7Zk2Xw9" * 4]
+)
 def test_what_optmem_let_in_does_not_stop_the_move(m, junk):
     log = shutil.copytree(OPTMEM, m.home / "optmem") / "LOG.txt"
     with log.open("ab") as file:
@@ -233,7 +305,13 @@ SEEDS = [
     b'{"time": "2026-06-01T09:00:00+01:00", "text": "one", "expires": "2030-01-01", "project": "p"}\n',
     b'[{"session": "s", "turn": 1, "role": "user", "time": 1780000000, "text": "\\u00e9"}]',
 ]
-SPLINTERS = [*(bytes([byte]) for byte in b'\n\r\0\xff"\\,;:-#=[]{}09 '), b"\\ud800", b"null", b"1e999", "٣²".encode()]
+SPLINTERS = [
+    *(bytes([byte]) for byte in b'\n\r\0\xff"\\,;:-#=[]{}09 '),
+    b"\\ud800",
+    b"null",
+    b"1e999",
+    "٣²".encode(),
+]
 
 
 def mutate(rng, data):
@@ -262,10 +340,31 @@ def test_mangled_files(m):
 def test_json_fields_of_any_type(m):
     rng = random.Random(2)
     fields = "time text kind role session turn key project expires pinned erased replaced_by summaries line".split()
-    summary = {"notes": 1e999, "sum": 0, "text": "x", "first": "2026-06-01", "last": "2026-06-01"}
-    values = [None, True, -1, 1e999, "", "user", "turn", "0" * 16, "\ud800", "0001-01-01", "9999-12-31 23:59 -12"]
+    summary = {
+        "notes": 1e999,
+        "sum": 0,
+        "text": "x",
+        "first": "2026-06-01",
+        "last": "2026-06-01",
+    }
+    values = [
+        None,
+        True,
+        -1,
+        1e999,
+        "",
+        "user",
+        "turn",
+        "0" * 16,
+        "\ud800",
+        "0001-01-01",
+        "9999-12-31 23:59 -12",
+    ]
     for _ in range(400):
-        row = {name: rng.choice([*values, [], {}, [[]], [summary]]) for name in rng.sample(fields, 2)}
+        row = {
+            name: rng.choice([*values, [], {}, [[]], [summary]])
+            for name in rng.sample(fields, 2)
+        }
         attempt(m, json.dumps({"text": "x", **row}).encode())
     m("doctor")
     m("wake", "--all")
@@ -276,7 +375,9 @@ def test_mangled_config_files(m):
     rng = random.Random(3)
     m.fill(40)
     for _ in range(100):
-        (m.memory / "config").write_bytes(mutate(rng, b"WAKE_LINES = 24 # few\nENTRY_CHARS=90\nPROJECTS = off\n"))
+        (m.memory / "config").write_bytes(
+            mutate(rng, b"WAKE_LINES = 24 # few\nENTRY_CHARS=90\nPROJECTS = off\n")
+        )
         assert memo.wake(m.api())["lines"][-1]["id"].endswith("39")
 
 
@@ -284,8 +385,14 @@ def test_mangled_config_files(m):
     "source, texts",
     [
         ("line one\nline two\nline three\n", ["line one", "line two", "line three"]),
-        ("---\n- after a rule\n- second\n---\n- third\n", ["after a rule", "second", "third"]),
-        ("# Memory\n## Alpha\n- uses redis\n## Beta\n- uses redis\n", ["Alpha: uses redis", "Beta: uses redis"]),
+        (
+            "---\n- after a rule\n- second\n---\n- third\n",
+            ["after a rule", "second", "third"],
+        ),
+        (
+            "# Memory\n## Alpha\n- uses redis\n## Beta\n- uses redis\n",
+            ["Alpha: uses redis", "Beta: uses redis"],
+        ),
     ],
 )
 def test_no_line_of_undated_text_is_lost_or_run_together(m, source, texts):

@@ -20,14 +20,21 @@ def source(tmp_path):
     """A folder with all that an install needs."""
     folder = tmp_path / "the source"
     folder.mkdir()
-    for name in ("install.sh", "memo.py", "prompt.md"):
+    for name in ("install.sh", "memo.py"):
         shutil.copy(ROOT / name, folder)
     return folder
 
 
 def try_install(home, script=ROOT / "install.sh", **env):
-    env = {"HOME": str(home), "PATH": os.environ["PATH"], "MEMO_PYTHON": sys.executable, **env}
-    return subprocess.run(["sh", script], env=env, capture_output=True, encoding="utf-8")
+    env = {
+        "HOME": str(home),
+        "PATH": os.environ["PATH"],
+        "MEMO_PYTHON": sys.executable,
+        **env,
+    }
+    return subprocess.run(
+        ["sh", script], env=env, capture_output=True, encoding="utf-8"
+    )
 
 
 def installed(home):
@@ -44,7 +51,11 @@ def test_an_install_creates_a_private_memory_and_prints_the_prompt(tmp_path, sou
     m = installed(tmp_path)
     assert done.returncode == 0 and m("prompt") in done.stdout
     assert m("note", "x") == "Saved as #0.\n"
-    assert not [path for path in [tmp_path / ".memo", *contents(tmp_path / ".memo")] if path.stat().st_mode & 0o077]
+    assert not [
+        path
+        for path in [tmp_path / ".memo", *contents(tmp_path / ".memo")]
+        if path.stat().st_mode & 0o077
+    ]
 
 
 def test_an_update_from_a_folder_leaves_memories_alone(m, source):
@@ -52,34 +63,43 @@ def test_an_update_from_a_folder_leaves_memories_alone(m, source):
     m("note", "kept")
     before = contents(m.memory)
     script = source / "memo.py"
-    script.write_bytes(script.read_bytes().replace(f'"{memo.__version__}"'.encode(), b'"9.9.9"', 1))
+    script.write_bytes(
+        script.read_bytes().replace(f'"{memo.__version__}"'.encode(), b'"9.9.9"', 1)
+    )
     install(m.home, MEMO_SOURCE=f"{source}/")
     assert installed(m.home)("--version") == "memo 9.9.9\n"
     assert "kept" in installed(m.home)("wake") and contents(m.memory) == before
 
 
 def test_an_install_from_a_url(tmp_path, source):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=str(source))
+    handler = functools.partial(
+        http.server.SimpleHTTPRequestHandler, directory=str(source)
+    )
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
-        missing, found = (try_install(tmp_path, MEMO_SOURCE=url + path) for path in ("/nothing", ""))
+        missing, found = (
+            try_install(tmp_path, MEMO_SOURCE=url + path) for path in ("/nothing", "")
+        )
         server.shutdown()
     assert missing.returncode and f"{url}/nothing/memo.py" in missing.stderr
-    assert found.returncode == 0 and installed(tmp_path)("wake").endswith("You are awake.\n")
+    assert found.returncode == 0 and installed(tmp_path)("wake").endswith(
+        "You are awake.\n"
+    )
 
 
 def test_a_failed_update_changes_nothing(tmp_path, source):
     install(tmp_path)
     before = contents(tmp_path / ".memo")
-    script, prompt = (source / "memo.py").read_bytes(), (source / "prompt.md").read_bytes()
-    cut_short = script[: script.index(b"# == Import ==")]
-    for files in ((cut_short, prompt), (b"<html>Sign in</html>", prompt), (script, b"")):
-        (source / "memo.py").write_bytes(files[0])
-        (source / "prompt.md").write_bytes(files[1])
+    script = (source / "memo.py").read_bytes()
+    for broken in (script[: script.index(b"# == Import ==")], b"<html>Sign in</html>"):
+        (source / "memo.py").write_bytes(broken)
         done = try_install(tmp_path, MEMO_SOURCE=str(source))
         assert done.returncode and "Nothing was changed" in done.stderr
-    assert "MEMO_SOURCE" in try_install(tmp_path, MEMO_SOURCE=str(tmp_path / "nowhere")).stderr
+    assert (
+        "MEMO_SOURCE"
+        in try_install(tmp_path, MEMO_SOURCE=str(tmp_path / "nowhere")).stderr
+    )
     assert "Python 3.9" in try_install(tmp_path, MEMO_PYTHON="false").stderr
     assert contents(tmp_path / ".memo") == before
 
@@ -106,7 +126,12 @@ def test_the_launcher_names_the_real_python_and_outlives_it(tmp_path):
 def test_the_launcher_ignores_the_projects_python(m):
     for name in ("memo.py", "memo_core.py", "zlib.py", "re.py", "sitecustomize.py"):
         (m.cwd / name).write_text("raise SystemExit('the wrong module')")
-    env = {"PYTHONPATH": str(m.cwd), "PYTHONHOME": str(m.cwd), "PYTHONIOENCODING": "ascii", "LC_ALL": "C"}
+    env = {
+        "PYTHONPATH": str(m.cwd),
+        "PYTHONHOME": str(m.cwd),
+        "PYTHONIOENCODING": "ascii",
+        "LC_ALL": "C",
+    }
     m("note", "Łódź", env=env)
     assert "Łódź" in m("recall", "Ł.d", env=env)
 
@@ -116,3 +141,33 @@ def test_the_prompt_is_small_and_covers_the_habits(m):
     assert len(prompt.encode()) <= 1677 and "{" not in prompt
     for word in "wake compaction note 280 --global --replaces --pin nap search recall zoom subagent".split():
         assert word in prompt
+
+
+def test_prompt_md_says_what_the_script_does():
+    assert (ROOT / "prompt.md").read_text("utf-8") == memo.PROMPT
+
+
+def test_the_script_alone_installs_itself(tmp_path, source):
+    env = {"HOME": str(tmp_path / "home")}
+    words = [sys.executable, source / "memo.py", "init"]
+    done = subprocess.run(words, env=env, capture_output=True, encoding="utf-8")
+    shutil.rmtree(source)
+    m = installed(tmp_path / "home")
+    assert "`~/.memo/memo wake`" in done.stdout
+    assert m("note", "a walrus") == "Saved as #0.\n" and "walrus" in m(
+        "search", "walrus"
+    )
+
+
+def test_a_script_that_was_changed_by_hand_is_not_hidden_by_its_bytecode(tmp_path):
+    install(tmp_path)
+    script = tmp_path / ".memo" / "memo.py"
+    script.write_text(script.read_text("utf-8").replace("Saved", "Kept"), "utf-8")
+    assert installed(tmp_path)("note", "x") == "Kept as #0.\n"
+
+
+def test_an_update_removes_what_the_first_release_left(tmp_path):
+    (tmp_path / ".memo").mkdir()
+    (tmp_path / ".memo" / "memo_core.py").write_text("")
+    install(tmp_path)
+    assert not (tmp_path / ".memo" / "memo_core.py").exists()

@@ -42,7 +42,9 @@ def test_an_export_has_every_project(m, tmp_path, kind):
     assert numbers("walrus", text) == numbers("pelican", text) == EVERY
 
 
-@pytest.mark.parametrize("line", ["wake", "recall walrus", "timeline 2026-06 --limit 0"])
+@pytest.mark.parametrize(
+    "line", ["wake", "recall walrus", "timeline 2026-06 --limit 0"]
+)
 def test_reading_all_reaches_every_project(m, line):
     assert numbers("walrus", limited(m, *line.split(), "--all")) == EVERY
 

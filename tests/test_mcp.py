@@ -4,11 +4,23 @@ import json
 
 import pytest
 
-TOOLS = {"wake", "note", "nap", "recall", "search", "zoom", "forget", "timeline", "status"}
+TOOLS = {
+    "wake",
+    "note",
+    "nap",
+    "recall",
+    "search",
+    "zoom",
+    "forget",
+    "timeline",
+    "status",
+}
 
 
 def request(method, id=1, **params):
-    return {"jsonrpc": "2.0", "id": id, "method": method} | ({"params": params} if params else {})
+    return {"jsonrpc": "2.0", "id": id, "method": method} | (
+        {"params": params} if params else {}
+    )
 
 
 def tool(name, **arguments):
@@ -17,8 +29,14 @@ def tool(name, **arguments):
 
 def serve(m, *messages, **options):
     """The server's answers to one connection's messages."""
-    lines = [message if isinstance(message, str) else json.dumps(message) for message in messages]
-    return [json.loads(line) for line in m("mcp", stdin="\n".join(lines) + "\n", **options).split("\n")[:-1]]
+    lines = [
+        message if isinstance(message, str) else json.dumps(message)
+        for message in messages
+    ]
+    return [
+        json.loads(line)
+        for line in m("mcp", stdin="\n".join(lines) + "\n", **options).split("\n")[:-1]
+    ]
 
 
 def use(m, *calls, fails=False, **options):
@@ -28,27 +46,51 @@ def use(m, *calls, fails=False, **options):
     return [result["content"][0]["text"] for result in results]
 
 
-@pytest.mark.parametrize("asked, given", [("2024-11-05", "2024-11-05"), ("2099-01-01", "2025-11-25")])
+@pytest.mark.parametrize(
+    "asked, given", [("2024-11-05", "2024-11-05"), ("2099-01-01", "2025-11-25")]
+)
 def test_the_handshake_agrees_on_a_version(m, asked, given):
     (answer,) = serve(m, request("initialize", protocolVersion=asked))
     result = answer["result"]
     assert (result["protocolVersion"], result["capabilities"]) == (given, {"tools": {}})
-    assert "wake tool" in result["instructions"] and "memo " not in result["instructions"]
+    assert (
+        "wake tool" in result["instructions"] and "memo " not in result["instructions"]
+    )
 
 
 def test_the_tools_are_the_safe_commands_and_need_no_approval(m):
-    tools = {each["name"]: each for each in serve(m, request("tools/list"))[0]["result"]["tools"]}
+    tools = {
+        each["name"]: each
+        for each in serve(m, request("tools/list"))[0]["result"]["tools"]
+    }
     assert set(tools) == TOOLS
-    assert {name for name in tools if not tools[name]["annotations"]["readOnlyHint"]} == {"note", "nap", "forget"}
+    assert {
+        name for name in tools if not tools[name]["annotations"]["readOnlyHint"]
+    } == {"note", "nap", "forget"}
     for each in tools.values():
-        assert each["annotations"]["destructiveHint"] is each["annotations"]["openWorldHint"] is False
-        assert each["description"] and set(each["inputSchema"]["required"]) <= set(each["inputSchema"]["properties"])
-    assert [answer["error"]["code"] for answer in serve(m, tool("erase"), tool("setup"))] == [-32602] * 2
+        assert (
+            each["annotations"]["destructiveHint"]
+            is each["annotations"]["openWorldHint"]
+            is False
+        )
+        assert each["description"] and set(each["inputSchema"]["required"]) <= set(
+            each["inputSchema"]["properties"]
+        )
+    assert [
+        answer["error"]["code"] for answer in serve(m, tool("erase"), tool("setup"))
+    ] == [-32602] * 2
 
 
 def test_ids_are_echoed_and_notifications_get_no_answer(m):
     notification = {"jsonrpc": "2.0", "method": "notifications/initialized"}
-    answers = serve(m, request("ping", 0), notification, "", request("ping", "a"), [request("ping", 2), notification])
+    answers = serve(
+        m,
+        request("ping", 0),
+        notification,
+        "",
+        request("ping", "a"),
+        [request("ping", 2), notification],
+    )
     zero, text, two = ({"jsonrpc": "2.0", "id": id, "result": {}} for id in (0, "a", 2))
     assert answers == [zero, text, [two]]
 
@@ -56,7 +98,14 @@ def test_ids_are_echoed_and_notifications_get_no_answer(m):
 def test_a_bad_message_gets_its_error_and_the_server_goes_on(m):
     bad = ["{", "[" * 100_000, "7", "[]", {"id": 1}, request("server/discover")]
     *errors, last = serve(m, *bad, request("ping"))
-    assert [answer["error"]["code"] for answer in errors] == [-32700, -32700, -32600, -32600, -32600, -32601]
+    assert [answer["error"]["code"] for answer in errors] == [
+        -32700,
+        -32700,
+        -32600,
+        -32600,
+        -32600,
+        -32601,
+    ]
     assert last["result"] == {}
 
 
@@ -92,15 +141,21 @@ def test_a_nap_is_asked_for_and_answered_with_tools(m):
 
 def test_the_project_is_the_servers_folder(m):
     use(m, tool("note", text="The walrus sleeps"), cwd=m.repository("shop"))
-    here, everywhere = use(m, tool("search", words="walrus"), tool("search", words="walrus", all=True))
-    assert "set all to true" in here and "#shop:0" in everywhere
+    here, everywhere = use(
+        m, tool("search", words="walrus"), tool("search", words="walrus", all=True)
+    )
+    assert '"all": true' in here and "#shop:0" in everywhere
 
 
 def test_every_reply_fits_the_smallest_cap(m):
     m("config", "WAKE_LINES=1000", "PART_CHARS=1000000")
     m.fill(300, "walrus {} " + "東京" * 100)
     m("note", "-", stdin="long " * 13_000)
-    calls = [tool("recall", regex="walrus"), tool("timeline", when="2026-06"), tool("search", words="walrus", limit=99)]
+    calls = [
+        tool("recall", regex="walrus"),
+        tool("timeline", when="2026-06"),
+        tool("search", words="walrus", limit=99),
+    ]
     wake, long, *lists = use(m, tool("wake"), tool("zoom", id="300"), *calls)
     assert max(len(text.encode()) for text in [wake, long, *lists]) <= 20_000
     assert "You are awake." in wake and "#300 " in wake and "long long" in long
@@ -109,5 +164,7 @@ def test_every_reply_fits_the_smallest_cap(m):
 
 
 def test_a_missing_memory_fails_the_call_and_not_the_server(m):
-    (text,) = use(m, tool("wake"), fails=True, env={"MEMORY_DIR": str(m.home / "mistyped")})
+    (text,) = use(
+        m, tool("wake"), fails=True, env={"MEMORY_DIR": str(m.home / "mistyped")}
+    )
     assert "no memory" in text

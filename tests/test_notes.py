@@ -41,7 +41,9 @@ def test_a_note_from_standard_input(m):
     assert texts(m.json("zoom", 0)) == ["it's\non two lines"]
 
 
-@pytest.mark.parametrize("text", ["", " \n", "\x1b[0m", "<your line>", "<one line>", "...", "--verbose"])
+@pytest.mark.parametrize(
+    "text", ["", " \n", "\x1b[0m", "<your line>", "<one line>", "...", "--verbose"]
+)
 def test_what_is_not_a_note_is_refused(m, text):
     m.fails("note", text)
     assert m.json("wake")["lines"] == []
@@ -55,7 +57,12 @@ def test_help_is_not_stored(m):
 @pytest.mark.parametrize("letter", ["x", "é", "語", "🙂", "\\", "a\nb"])
 def test_every_length_around_the_end_of_a_record_is_kept_whole(m, letter):
     memory = m.api()
-    lengths = [94, 280, 281, *(size // len(letter.encode()) for size in range(148, 316, 4))]
+    lengths = [
+        94,
+        280,
+        281,
+        *(size // len(letter.encode()) for size in range(148, 316, 4)),
+    ]
     notes = [f"{n} {letter * length}" for n, length in enumerate(lengths)]
     for text in notes:
         memo.note(memory, text)
@@ -111,7 +118,13 @@ def test_a_replaced_note_points_to_its_successor_wherever_it_appears(m):
     m("note", "Deploy to Heroku.")
     assert "Deploy to Heroku." in m("note", "Deploy to Fly.", "--replaces", "#0")
     m("note", "Deploy to Render.", "--replaces", 1)
-    for words in (["wake"], ["recall", "heroku"], ["search", "heroku"], ["zoom", 0], ["zoom", "0-2"]):
+    for words in (
+        ["wake"],
+        ["recall", "heroku"],
+        ["search", "heroku"],
+        ["zoom", 0],
+        ["zoom", "0-2"],
+    ):
         shown = [line for line in m(*words).splitlines() if "Heroku" in line]
         assert shown and all("replaced by #2" in line for line in shown), words
 
@@ -120,7 +133,11 @@ def test_correcting_a_replaced_note_leaves_one_current(m):
     m("note", "Port 1.")
     m("note", "Port 2.", "--replaces", 0)
     m("note", "Port 3.", "--replaces", 0)
-    assert [hit["text"] for hit in m.json("recall", "port")["hits"] if "replaced_by" not in hit] == ["Port 3."]
+    assert [
+        hit["text"]
+        for hit in m.json("recall", "port")["hits"]
+        if "replaced_by" not in hit
+    ] == ["Port 3."]
 
 
 def test_a_correction_of_nothing_saves_nothing(m):
@@ -155,7 +172,11 @@ def test_a_short_term_note_leaves_wake_and_search_when_its_time_is_up(m):
     m("note", "The freeze lasts a week.", "--expires", "7d")
     m("note", "The freeze lasts a second.", "--expires", "1s", "--pin")
     time.sleep(1)
-    assert texts(m.json("wake")) == texts(m.json("search", "freeze")) == ["The freeze lasts a week."]
+    assert (
+        texts(m.json("wake"))
+        == texts(m.json("search", "freeze"))
+        == ["The freeze lasts a week."]
+    )
     assert "[expired " in m("recall", "second")
 
 
@@ -199,7 +220,11 @@ def test_a_pin_is_in_every_wake_word_for_word(m):
 def test_past_the_total_size_a_note_is_saved_unpinned(m):
     m("note", "a" * 2000, "--pin")
     reply = m("note", "b" * 2000, "--pin")
-    assert reply.startswith("Saved as #1.") and "not pinned" in reply and "2,500 bytes" in reply
+    assert (
+        reply.startswith("Saved as #1.")
+        and "not pinned" in reply
+        and "2,500 bytes" in reply
+    )
     assert "2,500 bytes" in m.fails("pin", 1)
     m("unpin", 0)
     m("pin", 1)
@@ -208,7 +233,9 @@ def test_past_the_total_size_a_note_is_saved_unpinned(m):
 def test_a_pin_passes_to_the_correction(m):
     m("note", "Old rule.", "--pin")
     m("note", "New rule.", "--replaces", 0)
-    assert [line["text"] for line in m.json("wake")["lines"] if "pinned" in line] == ["New rule."]
+    assert [line["text"] for line in m.json("wake")["lines"] if "pinned" in line] == [
+        "New rule."
+    ]
     assert "replaced by #1" in m.fails("pin", 0)
 
 

@@ -133,7 +133,10 @@ def test_a_text_that_is_stored_as_given_is_not_repeated(m, store):
         ("a <private>{}\n\n{}</private> b", "a b"),
         ("a <private>{} and the rest\n{}", "a"),
         ("a `code` <private>`{}`</private> b", "a `code` b"),
-        ("Use `<private>` tags <private>{}</private> here", "Use `<private>` tags here"),
+        (
+            "Use `<private>` tags <private>{}</private> here",
+            "Use `<private>` tags here",
+        ),
     ],
 )
 def test_the_shapes_of_a_span(m, store, text, stored):
@@ -235,7 +238,9 @@ def test_it_is_masked_in_a_turn_and_over_mcp(leaky):
 def test_it_is_masked_before_a_line_is_cut_short(leaky):
     for width in (46, 50, 54):
         leaky("config", f"ENTRY_CHARS={width}")
-        output = leaky("wake") + leaky("timeline") + leaky("zoom", "0-63") + leaky("nap")
+        output = (
+            leaky("wake") + leaky("timeline") + leaky("zoom", "0-63") + leaky("nap")
+        )
         assert "Quokka" in output and FRAGMENT not in output
 
 

@@ -6,7 +6,10 @@ SHOP = "https://example.com/acme/shop.git"
 
 
 def found(m, *words, **options):
-    return {hit["id"]: hit["text"] for hit in m.json("recall", ".", *words, **options)["hits"]}
+    return {
+        hit["id"]: hit["text"]
+        for hit in m.json("recall", ".", *words, **options)["hits"]
+    }
 
 
 @pytest.fixture
@@ -23,9 +26,18 @@ def test_reading_sees_the_global_log_and_this_project(m, shop):
     m("note", "in blog", cwd=blog)
     assert found(m) == {"0": "everywhere"}
     assert found(m, cwd=blog) == {"g0": "everywhere", "0": "in blog"}
-    assert found(m, "--project", "shop", cwd=blog) == {"g0": "everywhere", "shop:0": "in shop"}
-    assert found(m, "--all", cwd=blog) == {"g0": "everywhere", "blog:0": "in blog", "shop:0": "in shop"}
-    assert "in shop" not in m("wake", cwd=blog) and "in shop" in m("wake", "--all", cwd=blog)
+    assert found(m, "--project", "shop", cwd=blog) == {
+        "g0": "everywhere",
+        "shop:0": "in shop",
+    }
+    assert found(m, "--all", cwd=blog) == {
+        "g0": "everywhere",
+        "blog:0": "in blog",
+        "shop:0": "in shop",
+    }
+    assert "in shop" not in m("wake", cwd=blog) and "in shop" in m(
+        "wake", "--all", cwd=blog
+    )
 
 
 @pytest.mark.parametrize("command", ["recall", "search"])
@@ -45,7 +57,9 @@ def test_finding_nothing_says_how_to_look_in_other_projects(m, shop, command):
     ],
 )
 def test_every_spelling_of_the_origin_is_one_project(m, shop, origin):
-    assert m("note", "from a clone", cwd=m.repository("clone", origin)) == "Saved as #1.\n"
+    assert (
+        m("note", "from a clone", cwd=m.repository("clone", origin)) == "Saved as #1.\n"
+    )
     assert m.files_holding("opensesame") == []
 
 
@@ -68,19 +82,38 @@ def test_a_repository_keeps_its_notes_when_it_gains_a_remote(m):
     m("note", "before", cwd=folder)
     m.git(folder, "remote", "add", "origin", SHOP)
     m("note", "after", cwd=folder)
-    assert found(m, cwd=folder) == found(m, cwd=m.repository("clone", SHOP)) == {"0": "before", "1": "after"}
+    assert (
+        found(m, cwd=folder)
+        == found(m, cwd=m.repository("clone", SHOP))
+        == {"0": "before", "1": "after"}
+    )
 
 
 @pytest.mark.parametrize("origin", [None, "https://example.com/rival/shop.git"])
 def test_namesakes_stay_apart_and_their_ids_work(m, shop, origin):
-    assert m("note", "in the other shop", cwd=m.repository("other/shop", origin)) == "Saved as #0.\n"
+    assert (
+        m("note", "in the other shop", cwd=m.repository("other/shop", origin))
+        == "Saved as #0.\n"
+    )
     notes = found(m, "--all")
-    assert len(notes) == 3 and all(text in m("zoom", "#" + name) for name, text in notes.items())
+    assert len(notes) == 3 and all(
+        text in m("zoom", "#" + name) for name, text in notes.items()
+    )
     assert "Several" in m.fails("wake", "--project", "shop")
 
 
 def test_an_id_is_accepted_back_whatever_the_project_is_called(m):
-    for name in ("global", "g", "tools", "12", "My App #2", "a:b@c", "日本語", "site-20260601", "x" * 80):
+    for name in (
+        "global",
+        "g",
+        "tools",
+        "12",
+        "My App #2",
+        "a:b@c",
+        "日本語",
+        "site-20260601",
+        "x" * 80,
+    ):
         m("note", f"in {name}", cwd=m.repository(name))
     notes = found(m, "--all")
     assert len(notes) == 9
@@ -97,8 +130,14 @@ def test_a_home_or_a_memory_kept_in_git_is_no_project(m):
 
 def test_memo_project_names_or_reattaches(m, shop):
     assert m("note", "reattached", env={"MEMO_PROJECT": "shop"}) == "Saved as #1.\n"
-    assert m("note", "by hand", cwd=shop, env={"MEMO_PROJECT": "../My Thesis"}) == "Saved as #0.\n"
-    assert found(m, env={"MEMO_PROJECT": "../My Thesis"}) == {"g0": "everywhere", "0": "by hand"}
+    assert (
+        m("note", "by hand", cwd=shop, env={"MEMO_PROJECT": "../My Thesis"})
+        == "Saved as #0.\n"
+    )
+    assert found(m, env={"MEMO_PROJECT": "../My Thesis"}) == {
+        "g0": "everywhere",
+        "0": "by hand",
+    }
     assert found(m, cwd=shop) == {"g0": "everywhere", "0": "in shop", "1": "reattached"}
 
 

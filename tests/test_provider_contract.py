@@ -6,7 +6,9 @@ from provider_fakes import Mem0Cloud, MemosCloud, Paxm, Zep
 
 
 class TestStandIn(Contract):
-    @pytest.fixture(params=[Mem0Cloud, Zep, MemosCloud, Paxm], ids=lambda service: service.type)
+    @pytest.fixture(
+        params=[Mem0Cloud, Zep, MemosCloud, Paxm], ids=lambda service: service.type
+    )
     def server(self, request):
         with request.param() as service:
             yield service

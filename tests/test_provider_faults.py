@@ -289,7 +289,13 @@ def test_a_plugin_runs_where_it_was_added_and_never_in_a_repository(m, command):
 
 @pytest.mark.parametrize(
     "options",
-    [["team=a", "team=b"], ["team=a", "TEAM=b"], ["args=--db a", "args=--db b"], ["args='unclosed"], ["env=NO_VALUE"]],
+    [
+        ["team=a", "team=b"],
+        ["team=a", "TEAM=b"],
+        ["args=--db a", "args=--db b"],
+        ["args='unclosed"],
+        ["env=NO_VALUE"],
+    ],
     ids=" ".join,
 )
 def test_conflicting_or_malformed_options_add_nothing(m, options):

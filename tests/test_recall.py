@@ -17,23 +17,40 @@ ODD = r"""Straße STRASSE ẞig İstanbul ıslak ISLAK ΟΔΟΣ οδός σοφ�
 
 
 def make_notes(rng, count):
-    words = ["".join(rng.choices("abcdefgiklmnoprst", k=rng.randint(3, 8))) for _ in range(count)]
+    words = [
+        "".join(rng.choices("abcdefgiklmnoprst", k=rng.randint(3, 8)))
+        for _ in range(count)
+    ]
     for number in range(count):
         length = 120 if number % 97 == 0 else rng.randint(1, 4)
-        chosen = [rng.choice(ODD if rng.random() < 100 / (count + 200) else words) for _ in range(length)]
+        chosen = [
+            rng.choice(ODD if rng.random() < 100 / (count + 200) else words)
+            for _ in range(length)
+        ]
         text = "".join(word + rng.choice(" " * 30 + "\n\t") for word in chosen).strip()
-        yield {"time": f"20{rng.randint(10, 26)}-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}", "text": text}
+        yield {
+            "time": f"20{rng.randint(10, 26)}-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}",
+            "text": text,
+        }
 
 
 def fill(m, seed, count, **options):
-    m("import", "-", stdin="\n".join(map(json.dumps, make_notes(random.Random(seed), count))), **options)
+    m(
+        "import",
+        "-",
+        stdin="\n".join(map(json.dumps, make_notes(random.Random(seed), count))),
+        **options,
+    )
 
 
 def lines_of(m, prefix=""):
     """Each note's id, with the line that a pattern is matched against."""
     rows = [row for row in map(json.loads, m("export").splitlines()) if row.get("text")]
     ids = [prefix + row["id"].rpartition(":")[2] for row in rows]
-    return {name: f"#{name} {row['time'][:10]} {row['text']}" for name, row in zip(ids, rows)}
+    return {
+        name: f"#{name} {row['time'][:10]} {row['text']}"
+        for name, row in zip(ids, rows)
+    }
 
 
 def make_pattern(rng, lines, shortest):
@@ -42,7 +59,10 @@ def make_pattern(rng, lines, shortest):
     start = rng.choice([0, rng.randrange(len(line)), rng.randrange(len(line))])
     start = max(0, min(start, len(line) - shortest))
     stretch = line[start : start + rng.randint(shortest, 14)]
-    parts = [re.escape(char) for char in rng.choice([str, str.upper, str.lower, str.casefold])(stretch)]
+    parts = [
+        re.escape(char)
+        for char in rng.choice([str, str.upper, str.lower, str.casefold])(stretch)
+    ]
     for _ in range(rng.randint(0, 2)):
         at = rng.randrange(len(parts))
         end = at + rng.randint(1, 3)
@@ -51,7 +71,9 @@ def make_pattern(rng, lines, shortest):
             . .* \w+ \s? [a-m] [^e] [sk] [ßİσ] @(?<=.)""".split()
         )
         parts[at:end] = [shape.replace("@", "".join(parts[at:end]))]
-    pattern = rng.choice(["", "", "", "^", "(?s)", "(?m)^"]) * (start == 0) + "".join(parts)
+    pattern = rng.choice(["", "", "", "^", "(?s)", "(?m)^"]) * (start == 0) + "".join(
+        parts
+    )
     other = re.escape(rng.choice(ODD))
     return rng.choice([pattern] * 6 + [f"{pattern}|{other}", f"{pattern}.*{other}"])
 
@@ -63,7 +85,9 @@ def compare(memory, lines, patterns, **options):
         search = re.compile(pattern, re.IGNORECASE).search
         expected = [name for name, line in lines.items() if search(line)]
         hits = memo.recall(memory, pattern, **options)["hits"]
-        assert [hit["id"] for hit in hits] == expected[-options.get("limit", 0) :], pattern
+        assert [hit["id"] for hit in hits] == expected[-options.get("limit", 0) :], (
+            pattern
+        )
         matched += bool(expected)
     return matched
 
@@ -74,14 +98,19 @@ def patterns(seed, lines, count, shortest):
 
 
 def odd_words():
-    return [re.escape(case(word)) for word in ODD for case in (str, str.upper, str.casefold)]
+    return [
+        re.escape(case(word)) for word in ODD for case in (str, str.upper, str.casefold)
+    ]
 
 
 def test_a_small_log_agrees_with_a_scan(m):
     fill(m, 1, 100)
     m("erase", 5, "--yes")
     lines = lines_of(m)
-    assert compare(m.api(), lines, odd_words() + patterns(1, lines, 2500, shortest=1)) > 1000
+    assert (
+        compare(m.api(), lines, odd_words() + patterns(1, lines, 2500, shortest=1))
+        > 1000
+    )
 
 
 @pytest.fixture(scope="module")
@@ -99,9 +128,22 @@ def big(tmp_path_factory, launcher):
 @pytest.mark.parametrize("folder, prefix", [("shop", ""), ("work", "shop:")])
 def test_an_indexed_log_agrees_with_a_scan(big, folder, prefix):
     lines = lines_of(big, prefix)
-    ids = ["#81", f"#{prefix}81", f"^#{prefix}8200 ", "hop:12", "op:7", "p:123 ", "shop", "#sh", "123 20"]
+    ids = [
+        "#81",
+        f"#{prefix}81",
+        f"^#{prefix}8200 ",
+        "hop:12",
+        "op:7",
+        "p:123 ",
+        "shop",
+        "#sh",
+        "123 20",
+    ]
     chosen = ids + odd_words() + patterns(prefix, lines, 400, shortest=7)
-    assert compare(big.api(big.home / folder), lines, chosen, all_=bool(prefix), limit=50) > 250
+    assert (
+        compare(big.api(big.home / folder), lines, chosen, all_=bool(prefix), limit=50)
+        > 250
+    )
 
 
 def test_the_index_follows_renumbering_and_erasure(machine):
@@ -118,15 +160,27 @@ def test_the_index_follows_renumbering_and_erasure(machine):
         before = dict(list(lines_of(desk).items())[-700:])
         desk(*change)
         erased = [re.escape(before[str(memo.SCAN_LIMIT + 500)][:40])]
-        assert compare(desk.api(), lines_of(desk), erased + patterns(7, before, 20, shortest=9), limit=50) > 5
+        assert (
+            compare(
+                desk.api(),
+                lines_of(desk),
+                erased + patterns(7, before, 20, shortest=9),
+                limit=50,
+            )
+            > 5
+        )
 
 
 def test_the_global_log_is_matched_with_its_prefix(m):
     shop = m.repository("shop")
     m("note", "everywhere")
     m("note", "here", cwd=shop)
-    assert [hit["text"] for hit in m.json("recall", r"^#g0 \d{4}-", cwd=shop)["hits"]] == ["everywhere"]
-    assert [hit["text"] for hit in m.json("recall", "^#0 ", cwd=shop)["hits"]] == ["here"]
+    assert [
+        hit["text"] for hit in m.json("recall", r"^#g0 \d{4}-", cwd=shop)["hits"]
+    ] == ["everywhere"]
+    assert [hit["text"] for hit in m.json("recall", "^#0 ", cwd=shop)["hits"]] == [
+        "here"
+    ]
 
 
 def test_a_long_note_is_matched_and_shown_whole(m):
@@ -135,7 +189,11 @@ def test_a_long_note_is_matched_and_shown_whole(m):
     assert [hit["text"] for hit in m.json("recall", r"WALRUS\sand")["hits"]] == [text]
 
 
-@pytest.mark.parametrize("pattern", ["(", "a{9999999999}", "(" * 1000 + ")" * 1000, ""], ids=lambda text: text[:5])
+@pytest.mark.parametrize(
+    "pattern",
+    ["(", "a{9999999999}", "(" * 1000 + ")" * 1000, ""],
+    ids=lambda text: text[:5],
+)
 def test_a_bad_pattern_is_an_error(m, pattern):
     m.fails("recall", pattern)
 

@@ -54,7 +54,11 @@ def holds(new, old):
 def changed_texts(m):
     """The text of each row of the release that is not exported once, as it was."""
     today = rows_of(m("export"))
-    return [old["text"] for old in released_rows() if sum(holds(new, old) for new in today) != 1]
+    return [
+        old["text"]
+        for old in released_rows()
+        if sum(holds(new, old) for new in today) != 1
+    ]
 
 
 def id_of(m, text):

@@ -189,15 +189,29 @@ def test_nor_does_erasing_that_exception_bring_it_back(m, rule):
     assert current(m) == {NEW: True}
 
 
-def test_a_replaced_short_term_note_never_returns(m, copy):
-    m("note", "The freeze lasts a week", "--expires", "7d")
-    m("note", "The freeze ends in a second", "--replaces", 0, "--expires", "1s")
+def test_a_short_term_note_returns_for_the_rest_of_its_time(m, copy):
+    m("note", "The freeze lasts a week", "--expires", "7d", "--pin")
+    m("note", "A hotfix may go out", "--replaces", 0, "--expires", "1s")
     time.sleep(1)
-    assert current(m) == current(copy()) == {}
+    assert current(m) == current(copy()) == {"The freeze lasts a week": True}
+
+
+def test_an_exception_does_not_undo_another_machines_correction(m, machine, rule):
+    other = machine("other")
+    shutil.copytree(m.memory, other.memory, dirs_exist_ok=True)
+    other("note", NEW, "--replaces", 0)
+    m("note", EXCEPTION, "--replaces", 0, "--expires", "1s")
+    for path in other.memory.glob("global/*"):
+        if not (m.memory / "global" / path.name).exists():
+            shutil.copy(path, m.memory / "global")
+    time.sleep(1)
+    assert current(m) == {NEW: True}
 
 
 def test_a_rule_returns_when_the_last_of_its_exceptions_ends(m, rule):
     m("note", EXCEPTION, "--replaces", 0, "--expires", "1d")
-    m("note", "Only for a second more", "--replaces", 1, "--expires", "1s")
+    m("note", "But not this second", "--replaces", 1, "--expires", "1s")
     time.sleep(1)
+    assert current(m) == {EXCEPTION: True}
+    m("erase", 1, "--yes")
     assert current(m) == {RULE: True}

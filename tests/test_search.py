@@ -35,14 +35,22 @@ def texts(reply):
 
 def add(m, *rows):
     """Import turns, and notes written as `date text`."""
-    rows = [{"time": row[:10], "text": row[11:]} if isinstance(row, str) else row for row in rows]
+    rows = [
+        {"time": row[:10], "text": row[11:]} if isinstance(row, str) else row
+        for row in rows
+    ]
     m("import", "-", stdin="\n".join(map(json.dumps, rows)))
 
 
 def talk(*said, session="s1", day="2026-06-01"):
     """A conversation in which the user and the assistant take turns."""
     return [
-        {"session": session, "turn": str(n), "time": f"{day}T09:{n:02}:00Z", "agent": "codex"}
+        {
+            "session": session,
+            "turn": str(n),
+            "time": f"{day}T09:{n:02}:00Z",
+            "agent": "codex",
+        }
         | {"role": "assistant" if n % 2 else "user", "text": text}
         for n, text in enumerate(said)
     ]
@@ -74,7 +82,9 @@ def test_a_hit_says_who_said_it_when_and_where(m):
     hit = m.json("search", "deadlock", "--role", "assistant")["hits"][0]
     facts = [hit[key] for key in ("kind", "role", "agent", "session", "turn", "time")]
     assert facts == ["turn", "assistant", "codex", "s1", "1", "2026-06-01T09:01:00Z"]
-    assert "2026-06-01 [assistant, codex session s1] My guess is a deadlock" in m("search", "deadlock")
+    assert "2026-06-01 [assistant, codex session s1] My guess is a deadlock" in m(
+        "search", "deadlock"
+    )
 
 
 def test_the_only_turn_that_holds_the_word_comes_before_its_neighbours(m):
@@ -91,14 +101,22 @@ def test_a_long_turn_is_an_excerpt_that_zoom_opens(m):
 
 
 def test_a_turn_past_two_mebibytes_is_refused(m):
-    assert "KiB" in m.fails("import", "-", stdin=json.dumps(talk("x" * (2 << 20) + "x")[0]))
+    assert "KiB" in m.fails(
+        "import", "-", stdin=json.dumps(talk("x" * (2 << 20) + "x")[0])
+    )
 
 
 def test_context_adds_the_neighbours_in_the_same_conversation(m):
-    add(m, *talk("one", "two", "walrus", "four", "five"), *talk("other", "talk", session="s2"))
+    add(
+        m,
+        *talk("one", "two", "walrus", "four", "five"),
+        *talk("other", "talk", session="s2"),
+    )
     hit = m.json("search", "walrus", "--context", 1)["hits"][0]
     assert [near["text"] for near in hit["context"]] == ["two", "four"]
-    assert [line["text"] for line in m.json("zoom", hit["id"], "--context", 1)["lines"]] == ["two", "walrus", "four"]
+    assert [
+        line["text"] for line in m.json("zoom", hit["id"], "--context", 1)["lines"]
+    ] == ["two", "walrus", "four"]
 
 
 def test_a_turn_is_scrubbed(m):
@@ -114,7 +132,9 @@ def test_an_erased_turn_is_gone_and_does_not_come_back(m):
     m("erase", m.json("search", "walrus")["hits"][0]["id"], "--yes")
     add(m, *turns)
     assert m.files_holding("walrus") == []
-    assert m.json("search", "walrus")["hits"] == m.json("timeline", "2026")["hits"] == []
+    assert (
+        m.json("search", "walrus")["hits"] == m.json("timeline", "2026")["hits"] == []
+    )
 
 
 # Words
@@ -137,7 +157,9 @@ def test_search_finds_other_forms_of_a_word(notes):
         "サーバー": 7,
         "what did we buy?": 8,
     }
-    found = {question: texts(memo.search(notes, question))[:1] for question in questions}
+    found = {
+        question: texts(memo.search(notes, question))[:1] for question in questions
+    }
     assert found == {question: [NOTES[n]] for question, n in questions.items()}
 
 
@@ -147,18 +169,42 @@ def test_a_word_that_looks_like_a_date_is_still_looked_for(notes, words):
 
 
 def test_a_name_is_not_taken_for_a_month(m):
-    add(m, f"{ago(7)} Sent the contract to Mary", f"{ago(7)} Sent the contract to Olga", "2026-03-05 Sent a contract")
-    assert texts(m.json("search", "Which contract was sent to Mary last week?"))[0] == "Sent the contract to Mary"
+    add(
+        m,
+        f"{ago(7)} Sent the contract to Mary",
+        f"{ago(7)} Sent the contract to Olga",
+        "2026-03-05 Sent a contract",
+    )
+    assert (
+        texts(m.json("search", "Which contract was sent to Mary last week?"))[0]
+        == "Sent the contract to Mary"
+    )
 
 
 def test_punctuation_is_never_syntax(notes):
-    for shape in ('"{}', "{}*", "-{}", "NOT {}", "({} OR", "terms:{}", "^{}", "NEAR({})", "{}'; --", "{}\0\\"):
+    for shape in (
+        '"{}',
+        "{}*",
+        "-{}",
+        "NOT {}",
+        "({} OR",
+        "terms:{}",
+        "^{}",
+        "NEAR({})",
+        "{}'; --",
+        "{}\0\\",
+    ):
         assert texts(memo.search(notes, shape.format("peanuts"))) == [NOTES[1]], shape
 
 
 def test_nothing_relevant_gives_no_hits(m, notes):
     m.fill(100, "Crate {} was weighed")
-    for question in ("kubernetes", "what is it?", "?!", "Which violin concerto did the Prague orchestra team record?"):
+    for question in (
+        "kubernetes",
+        "what is it?",
+        "?!",
+        "Which violin concerto did the Prague orchestra team record?",
+    ):
         assert texts(memo.search(notes, question)) == [], question
 
 
@@ -171,7 +217,14 @@ def test_a_correction_outranks_what_it_replaced(m):
 
 
 def test_an_expired_note_leaves_search(m):
-    add(m, {"time": "2026-06-01T09:00:00Z", "text": "The walrus visits", "expires": "2026-06-02T09:00:00Z"})
+    add(
+        m,
+        {
+            "time": "2026-06-01T09:00:00Z",
+            "text": "The walrus visits",
+            "expires": "2026-06-02T09:00:00Z",
+        },
+    )
     m("note", "The walrus is back", "--expires", "1d")
     assert texts(m.json("search", "walrus")) == ["The walrus is back"]
 
@@ -187,21 +240,37 @@ def test_recall_falls_back_on_search_and_says_so(m, notes):
 
 
 def test_a_date_in_the_question_picks_among_equals(m):
-    days = {"in March 2024": "2024-03-14", "on 7 May 2025": "2025-05-07", "yesterday": ago(1), "in 2023": "2023-08-01"}
+    days = {
+        "in March 2024": "2024-03-14",
+        "on 7 May 2025": "2025-05-07",
+        "yesterday": ago(1),
+        "in 2023": "2023-08-01",
+    }
     add(m, *[f"{day} Released build {n}" for n, day in enumerate(days.values())])
     for when, day in days.items():
-        assert memo.search(m.api(), f"What was released {when}?")["hits"][0]["time"][:10] == str(day), when
+        assert memo.search(m.api(), f"What was released {when}?")["hits"][0]["time"][
+            :10
+        ] == str(day), when
 
 
 def test_filters(m):
-    add(m, "2026-05-01 walrus in spring", "2026-07-01 walrus in summer", *talk("walrus asked", "walrus answered"))
+    add(
+        m,
+        "2026-05-01 walrus in spring",
+        "2026-07-01 walrus in summer",
+        *talk("walrus asked", "walrus answered"),
+    )
 
     def found(*options):
-        return sorted(text.split()[-1] for text in texts(m.json("search", "walrus", *options)))
+        return sorted(
+            text.split()[-1] for text in texts(m.json("search", "walrus", *options))
+        )
 
     assert found("--since", "2026-06-01") == ["answered", "asked", "summer"]
     assert found("--until", "2026-05") == ["spring"]
-    assert found("--since", "June 2026", "--until", "June 2026", "--role", "user") == ["asked"]
+    assert found("--since", "June 2026", "--until", "June 2026", "--role", "user") == [
+        "asked"
+    ]
     assert found("--role", "note") == ["spring", "summer"]
     assert len(found("--limit", 3)) == 3
 
@@ -212,7 +281,10 @@ def test_a_filter_reaches_past_a_crowd_of_newer_hits(m):
     assert texts(m.json("search", "walrus", "--until", "2020")) == ["walrus of old"]
 
 
-@pytest.mark.parametrize("option", ["--since=soon", "--until=2026-02-30", "--role=boss", "--limit=0", "--project=x"])
+@pytest.mark.parametrize(
+    "option",
+    ["--since=soon", "--until=2026-02-30", "--role=boss", "--limit=0", "--project=x"],
+)
 def test_a_bad_filter_is_an_error(m, option):
     m.fails("search", "walrus", option)
 
@@ -223,7 +295,9 @@ def test_other_projects_are_searched_on_request(m):
     nothing = m("search", "walrus", cwd=blog)
     assert "not searched" in nothing and "sells" not in nothing
     assert "#shop:0" in m.shell(nothing.partition("include them: ")[2]).stdout
-    assert texts(m.json("search", "walrus", "--project", "shop", cwd=blog)) == ["The walrus sells shells"]
+    assert texts(m.json("search", "walrus", "--project", "shop", cwd=blog)) == [
+        "The walrus sells shells"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -244,8 +318,23 @@ def test_other_projects_are_searched_on_request(m):
     ],
 )
 def test_timeline_lists_a_period_in_order(m, when, days):
-    add(m, *[f"{day} news" for day in (ago(1), "2024-03-01", "2023-12-31", "2024-02-29", "2024-02-01", ago(20))])
-    assert [hit["time"][:10] for hit in memo.timeline(m.api(), when)["hits"]] == list(map(str, days))
+    add(
+        m,
+        *[
+            f"{day} news"
+            for day in (
+                ago(1),
+                "2024-03-01",
+                "2023-12-31",
+                "2024-02-29",
+                "2024-02-01",
+                ago(20),
+            )
+        ],
+    )
+    assert [hit["time"][:10] for hit in memo.timeline(m.api(), when)["hits"]] == list(
+        map(str, days)
+    )
 
 
 def test_last_week_runs_from_monday_to_sunday(m):
@@ -277,14 +366,21 @@ def test_timeline_refuses_what_is_no_date(m):
 
 def answers(m):
     questions = ("walrus", "walrus crate 7", "who fed the walrus in June 2026?")
-    found = [memo.search(m.api(), question, context=1, limit=30) for question in questions]
+    found = [
+        memo.search(m.api(), question, context=1, limit=30) for question in questions
+    ]
     return [*found, memo.timeline(m.api(), "2026")]
 
 
 def test_deleting_the_cache_changes_no_answer(m):
     steps = [
         lambda: m.fill(30, "walrus crate {}"),
-        lambda: add(m, *talk("Who fed the walrus?", "Ada did", "And the crate?", "It is empty")[2:]),
+        lambda: add(
+            m,
+            *talk("Who fed the walrus?", "Ada did", "And the crate?", "It is empty")[
+                2:
+            ],
+        ),
         lambda: add(m, *talk("Who fed the walrus?", "Ada did")),
         lambda: m("note", "crate 7 is for the seal", "--replaces", 7),
         lambda: m("erase", 3, "--yes"),
@@ -332,12 +428,20 @@ def test_without_fts5_search_says_so_and_the_rest_works(m, monkeypatch):
             return super().executescript(script.replace("fts5", "absent"))
 
     connect = sqlite3.connect
-    monkeypatch.setattr(sqlite3, "connect", lambda *args, **options: connect(*args, **options, factory=Plain))
+    monkeypatch.setattr(
+        sqlite3,
+        "connect",
+        lambda *args, **options: connect(*args, **options, factory=Plain),
+    )
     memory = m.api()
     memo.note(memory, "The walrus sleeps")
     with pytest.raises(memo.MemoError, match="FTS5"):
         memo.search(memory, "walrus")
-    assert texts(memo.recall(memory, "walrus")) == texts(memo.timeline(memory)) == ["The walrus sleeps"]
+    assert (
+        texts(memo.recall(memory, "walrus"))
+        == texts(memo.timeline(memory))
+        == ["The walrus sleeps"]
+    )
     assert texts(memo.recall(memory, "seal")) == []
     assert not memo.doctor(memory)["problems"]
 
@@ -354,7 +458,15 @@ class Thesaurus(Models):
 
 
 def use_embeddings(m, server, *options):
-    m("provider", "add", "meaning", "embeddings", f"url={server.url}", "model=small", *options)
+    m(
+        "provider",
+        "add",
+        "meaning",
+        "embeddings",
+        f"url={server.url}",
+        "model=small",
+        *options,
+    )
 
 
 def test_embeddings_add_meaning_and_search_outlives_them(m):
@@ -374,7 +486,9 @@ def test_turns_are_not_embedded_unless_asked_for(m):
         use_embeddings(m, server, "timeout=30")
         m("provider", "push")
         m("search", "car")
-        assert {text for request in server.requests for text in request.body["input"]} == {"red car", "car"}
+        assert {
+            text for request in server.requests for text in request.body["input"]
+        } == {"red car", "car"}
 
 
 @pytest.mark.parametrize("vector", [[], None, ["x"], [float("nan")]], ids=str)
@@ -392,8 +506,16 @@ def test_search_survives_useless_embeddings(m, vector):
 def test_the_api_answers_as_the_command_does_and_prints_nothing(m, capfd):
     memory = m.api()
     assert memo.note(memory, "The walrus sleeps", pin=True)["id"] == "0"
-    assert [memo.keep(memory, talk("Where is the walrus?"))["added"] for _ in range(2)] == [1, 0]
-    for name, *words in ["search", "walrus"], ["recall", "w.lrus"], ["timeline", "2026"], ["zoom", "0"], ["status"]:
+    assert [
+        memo.keep(memory, talk("Where is the walrus?"))["added"] for _ in range(2)
+    ] == [1, 0]
+    for name, *words in (
+        ["search", "walrus"],
+        ["recall", "w.lrus"],
+        ["timeline", "2026"],
+        ["zoom", "0"],
+        ["status"],
+    ):
         assert getattr(memo, name)(memory, *words) == m.json(name, *words)
     assert capfd.readouterr() == ("", "")
 
@@ -425,7 +547,10 @@ def test_the_api_is_documented():
     assert [name for name in memo.__all__ if not getattr(memo, name).__doc__] == []
 
 
-@pytest.mark.parametrize("question", ["What did we do on 2026-06-03?", "2026-06-03", "What did we do on 3 June 2026?"])
+@pytest.mark.parametrize(
+    "question",
+    ["What did we do on 2026-06-03?", "2026-06-03", "What did we do on 3 June 2026?"],
+)
 def test_a_question_that_is_only_a_date_finds_that_day(m, question):
     m("import", SAMPLES / "notes.txt")
     assert m.json("search", question)["hits"][0]["time"].startswith("2026-06-03")

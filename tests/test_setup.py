@@ -13,7 +13,10 @@ USERS_FILES = {
         ".claude/settings.json": '{\n\t"permissions": {"allow": ["Bash(make)"]},\n\t"hooks": {}, "name": "Zoë"}',
         ".claude.json": '{"mcpServers": {"other": {"command": "other"}}}',
     },
-    "codex": {".codex/AGENTS.md": "Be brief.\n", ".codex/config.toml": '# Mine.\nmodel = "m"\n[tools]\nweb = true'},
+    "codex": {
+        ".codex/AGENTS.md": "Be brief.\n",
+        ".codex/config.toml": '# Mine.\nmodel = "m"\n[tools]\nweb = true',
+    },
     "gemini": {".gemini/GEMINI.md": "", ".gemini/settings.json": '{"theme": "dark"}\n'},
     "opencode": {".config/opencode/opencode.json": '// Mine.\n{"share": "disabled"}'},
     "pi": {".pi/agent/AGENTS.md": "Be brief.\n\n\n", ".pi/agent/mcp.json": "{}"},
@@ -29,8 +32,15 @@ def write(m, files):
 
 def snapshot(m):
     """Every file and folder in the home folder that is not memo's own."""
-    paths = (path for path in m.home.rglob("*") if ".memo" not in path.relative_to(m.home).parts)
-    return {path: path.is_file() and (path.read_bytes(), path.stat().st_mode) for path in paths}
+    paths = (
+        path
+        for path in m.home.rglob("*")
+        if ".memo" not in path.relative_to(m.home).parts
+    )
+    return {
+        path: path.is_file() and (path.read_bytes(), path.stat().st_mode)
+        for path in paths
+    }
 
 
 def settings(m, name=".claude/settings.json"):
@@ -56,7 +66,10 @@ def test_setup_can_be_repeated_and_undone(m, host, used_before):
 @every_host
 def test_a_dry_run_shows_the_changes_and_makes_none(m, host):
     before = snapshot(m)
-    assert f'"{host}"' in (output := m("setup", host, "--capture", "--dry-run")) or f"hook {host}" in output
+    assert (
+        f'"{host}"' in (output := m("setup", host, "--capture", "--dry-run"))
+        or f"hook {host}" in output
+    )
     assert snapshot(m) == before and "Host" not in m("status")
 
 
@@ -64,7 +77,10 @@ def test_setup_finds_the_installed_hosts(m):
     assert "Found none" in m.fails("setup", env={"PATH": ""})
     write(m, USERS_FILES["codex"] | USERS_FILES["pi"])
     lines = m("setup", env={"PATH": ""}).splitlines()
-    assert [line for line in lines if not line.startswith(" ")] == ["codex: changed", "pi: changed"]
+    assert [line for line in lines if not line.startswith(" ")] == [
+        "codex: changed",
+        "pi: changed",
+    ]
     assert "Did you mean claude?" in m.fails("setup", "cluade")
 
 
@@ -78,8 +94,14 @@ def test_capture_is_opt_in_and_says_where_the_text_goes(m):
 def test_only_harmless_commands_and_two_folders_are_opened(m):
     m("setup", "claude")
     approved = {rule.split()[-2] for rule in settings(m)["permissions"]["allow"]}
-    assert {"note", "nap"} <= approved <= {"wake", "note", "nap", "search", "recall", "zoom", "timeline"}
-    assert settings(m)["sandbox"] == {"filesystem": {"allowWrite": [str(m.memory), str(m.state)]}}
+    assert (
+        {"note", "nap"}
+        <= approved
+        <= {"wake", "note", "nap", "search", "recall", "zoom", "timeline"}
+    )
+    assert settings(m)["sandbox"] == {
+        "filesystem": {"allowWrite": [str(m.memory), str(m.state)]}
+    }
 
 
 def test_trusting_hooks_is_left_to_the_user(m):
@@ -93,7 +115,13 @@ def test_what_the_user_changed_since_survives_removal(m):
     mine, changed = {"hooks": [{"type": "command", "command": "beep"}]}, settings(m)
     changed["hooks"]["Stop"].append(mine)
     text = (m.home / ".claude/CLAUDE.md").read_text() + "After.\n"
-    write(m, {".claude/settings.json": json.dumps(changed | {"model": "m"}), ".claude/CLAUDE.md": text})
+    write(
+        m,
+        {
+            ".claude/settings.json": json.dumps(changed | {"model": "m"}),
+            ".claude/CLAUDE.md": text,
+        },
+    )
     m("setup", "claude", "--remove")
     assert settings(m) == {"hooks": {"Stop": [mine]}, "model": "m"}
     assert (m.home / ".claude/CLAUDE.md").read_text().split() == ["Before.", "After."]
@@ -105,10 +133,21 @@ def test_remove_works_after_memo_was_installed_afresh(m):
     m("init")
     m("setup", "claude", "--capture")
     m("setup", "claude", "--remove")
-    assert not any(found and m.launcher.encode() in found[0] for found in snapshot(m).values())
+    assert not any(
+        found and m.launcher.encode() in found[0] for found in snapshot(m).values()
+    )
 
 
-@pytest.mark.parametrize("text", ['{"a": 1,}', "// note\n{}", "[]", '{"hooks": []}', '{"permissions": {"allow": "*"}}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": 1,}',
+        "// note\n{}",
+        "[]",
+        '{"hooks": []}',
+        '{"permissions": {"allow": "*"}}',
+    ],
+)
 def test_a_file_that_cannot_be_understood_is_refused(m, text):
     write(m, {".claude/settings.json": text})
     before = snapshot(m)
@@ -120,12 +159,18 @@ def test_a_file_that_cannot_be_understood_is_refused(m, text):
     "host, name, text",
     [
         ("claude", ".claude.json", '{"mcpServers": {"memo": {"command": "other"}}}'),
-        ("gemini", ".gemini/settings.json", '{"mcpServers": {"memo": {"command": "other"}}}'),
+        (
+            "gemini",
+            ".gemini/settings.json",
+            '{"mcpServers": {"memo": {"command": "other"}}}',
+        ),
         ("codex", ".codex/config.toml", '[mcp_servers.memo]\ncommand = "other"\n'),
     ],
     ids=["claude", "gemini", "codex"],
 )
-def test_another_server_called_memo_is_neither_replaced_nor_approved(m, host, name, text):
+def test_another_server_called_memo_is_neither_replaced_nor_approved(
+    m, host, name, text
+):
     write(m, {name: text})
     before = snapshot(m)
     assert "called memo" in m.fails("setup", host, "--mcp")
@@ -152,13 +197,17 @@ def test_the_prompt_goes_where_the_host_will_read_it(m):
     m("setup", "codex", env={"CODEX_HOME": str(m.home / "elsewhere")})
     assert "wake" in (m.home / "elsewhere/AGENTS.override.md").read_text()
     m("setup", "opencode")
-    assert not (m.home / ".config/opencode/AGENTS.md").exists()  # it would hide CLAUDE.md
+    assert not (
+        m.home / ".config/opencode/AGENTS.md"
+    ).exists()  # it would hide CLAUDE.md
 
 
 def test_the_server_is_told_of_a_memory_kept_elsewhere(machine, tmp_path):
     m = machine("home", memory=tmp_path / "synced")
     m("setup", "claude", "--mcp")
-    assert settings(m, ".claude.json")["mcpServers"]["memo"]["env"] == {"MEMORY_DIR": str(m.memory)}
+    assert settings(m, ".claude.json")["mcpServers"]["memo"]["env"] == {
+        "MEMORY_DIR": str(m.memory)
+    }
 
 
 def test_doctor_names_the_command_that_mends_the_wiring(m):

@@ -47,7 +47,9 @@ def said(m, session):
 
 
 def turn_id(m, text, session="s1"):
-    (row,) = [r for r in rows(m, "turn") if (r["text"], r["session"]) == (text, session)]
+    (row,) = [
+        r for r in rows(m, "turn") if (r["text"], r["session"]) == (text, session)
+    ]
     return "t" + row["key"][:12]
 
 

@@ -21,7 +21,11 @@ def b(machine):
 
 def files(m):
     """Each file of a memory, by its path in the folder."""
-    paths = (path for path in m.memory.rglob("*") if path.is_file() and not {".git", "sizes"} & set(path.parts))
+    paths = (
+        path
+        for path in m.memory.rglob("*")
+        if path.is_file() and not {".git", "sizes"} & set(path.parts)
+    )
     return {path.relative_to(m.memory): path.read_bytes() for path in paths}
 
 
@@ -191,7 +195,11 @@ def test_only_the_side_that_wrote_less_is_renumbered_and_naps_again(a, b, busier
     more.pay_naps()
     less.pay_naps()
     sync(a, b)
-    expected = numbered("shared {}", 8) | numbered("more {}", 16, 8) | numbered("less {}", 8, 24)
+    expected = (
+        numbered("shared {}", 8)
+        | numbered("more {}", 16, 8)
+        | numbered("less {}", 8, 24)
+    )
     assert ids(a) == ids(b) == expected
     assert due(a) == due(b) == ["24-31", "16-31", "0-31"]
     less("note", "together again")
@@ -208,7 +216,9 @@ def test_corrections_pins_and_erasures_follow_renumbered_notes(a, b):
     sync(a, b)
     lines = a.json("wake")["lines"]
     assert [line["text"] for line in lines if line.get("pinned")] == ["b 0"]
-    assert {line["text"]: line["replaced_by"] for line in lines if "replaced_by" in line} == {"b 1": "12"}
+    assert {
+        line["text"]: line["replaced_by"] for line in lines if "replaced_by" in line
+    } == {"b 1": "12"}
     assert ids(a) == numbered("a {}", 9) | {"b 0": "9", "b 1": "10", "b mended": "12"}
 
 
@@ -322,7 +332,9 @@ def test_conflict_copies_are_read(a, b, name):
     assert due(b) == []
 
 
-@pytest.mark.parametrize("name", ["global 2", "global (Sam's conflicted copy 2026-06-01)"])
+@pytest.mark.parametrize(
+    "name", ["global 2", "global (Sam's conflicted copy 2026-06-01)"]
+)
 def test_a_conflict_copy_of_a_whole_log_is_read_and_erased(a, b, name):
     a.fill(3, "a {}")
     b.fill(2, "b {}")
@@ -350,7 +362,9 @@ def test_an_icloud_placeholder_is_reported_and_waited_for(a, b):
     assert ids(a) == numbered("note {}", 4)
 
 
-@pytest.mark.parametrize("name", [".syncthing.{}.tmp", "~syncthing~{}.tmp", ".{}.Xk3b9Q", ".DS_Store"])
+@pytest.mark.parametrize(
+    "name", [".syncthing.{}.tmp", "~syncthing~{}.tmp", ".{}.Xk3b9Q", ".DS_Store"]
+)
 def test_a_sync_tools_own_files_are_left_alone(m, name):
     m.fill(2)
     litter = notes_file(m).with_name(name.format(notes_file(m).name))
@@ -404,7 +418,9 @@ def twins(a, tmp_path):
     return switch
 
 
-def test_clones_that_write_the_same_file_lose_nothing_when_the_last_writer_wins(a, b, twins):
+def test_clones_that_write_the_same_file_lose_nothing_when_the_last_writer_wins(
+    a, b, twins
+):
     a("note", "on the original")
     twins()
     a("note", "on the clone")
@@ -482,7 +498,15 @@ def git_sync(pull, *machines):
     for m in machines:
         m.git(m.memory, "add", "-A")
         m.git(m.memory, "commit", "--allow-empty", "-m", "Sync")
-        m.git(m.memory, "pull", pull, "--no-edit", "--allow-unrelated-histories", "origin", "main")
+        m.git(
+            m.memory,
+            "pull",
+            pull,
+            "--no-edit",
+            "--allow-unrelated-histories",
+            "origin",
+            "main",
+        )
         m.git(m.memory, "push", "origin", "main")
 
 
@@ -521,7 +545,11 @@ def test_git_merges_clones_that_wrote_the_same_file(a, b, twins, pull):
     twins()
     a.fill(3, "original {}")
     git_sync(pull, a, b)
-    assert ids(a) == ids(b) == {"shared": "0"} | numbered("original {}", 3, 1) | numbered("clone {}", 2, 4)
+    assert (
+        ids(a)
+        == ids(b)
+        == {"shared": "0"} | numbered("original {}", 3, 1) | numbered("clone {}", 2, 4)
+    )
     assert a("note", "afterwards").startswith("Saved as #6.")
     a("doctor")
 
@@ -555,11 +583,15 @@ def test_git_merges_settings_changed_on_both_machines(a, b):
 # Growth
 
 
-@pytest.mark.parametrize("writers", [2, 120], ids=["handed back and forth", "short-lived machines"])
+@pytest.mark.parametrize(
+    "writers", [2, 120], ids=["handed back and forth", "short-lived machines"]
+)
 def test_the_folder_grows_linearly(m, tmp_path, writers):
     sizes = []
     for n in range(120):
-        memory = memo.Memory(str(m.memory), cwd=str(m.cwd), home=str(tmp_path / f"home{n % writers}"))
+        memory = memo.Memory(
+            str(m.memory), cwd=str(m.cwd), home=str(tmp_path / f"home{n % writers}")
+        )
         assert memo.note(memory, f"note {n}")["id"] == str(n)
         if n % 40 == 39:
             sizes.append(sum(map(len, files(m).values())))

@@ -8,7 +8,12 @@ import pytest
 WORDS = ["alder", "birch", "cedar", "dogwood"]
 # Each is in order of instant and on one day, but not in order as text.
 CLOCKS = {
-    "daylight saving ends": ["02:40+02:00", "02:50+02:00", "02:10+01:00", "02:20+01:00"],
+    "daylight saving ends": [
+        "02:40+02:00",
+        "02:50+02:00",
+        "02:10+01:00",
+        "02:20+01:00",
+    ],
     "a flight west": ["18:00+09:00", "10:00Z", "16:45+05:30", "05:00-07:00"],
 }
 DAY = "2025-10-26"
@@ -121,7 +126,9 @@ def test_a_note_leads_to_the_question_that_came_before_it(m, turns):
 # Dates
 
 
-@pytest.mark.parametrize("when", ["Feb 30", "30 February 2026", "April 31", "Feb 29 2026", "2026-02-30"])
+@pytest.mark.parametrize(
+    "when", ["Feb 30", "30 February 2026", "April 31", "Feb 29 2026", "2026-02-30"]
+)
 def test_a_day_that_does_not_exist_is_an_error(m, when):
     m.fill(1, day="2026-02-28")
     m.fails("timeline", when)

@@ -19,7 +19,9 @@ def names(items):
 def blocks(count):
     """Every block of a log, the slow way."""
     sizes = [8 << level for level in range(25)]
-    return {(lo, lo + size) for size in sizes for lo in range(0, count - size + 1, size)}
+    return {
+        (lo, lo + size) for size in sizes for lo in range(0, count - size + 1, size)
+    }
 
 
 def assert_covers(spans, lo, hi):
@@ -27,23 +29,31 @@ def assert_covers(spans, lo, hi):
 
 
 def pay(memory, due):
-    return memo.nap(memory, [(item["id"], "about " + name) for item, name in zip(due, names(due))])
+    return memo.nap(
+        memory, [(item["id"], "about " + name) for item, name in zip(due, names(due))]
+    )
 
 
 def test_tile_takes_the_fewest_blocks_and_notes():
     for hi in range(100):
         fewest, known = {hi: 0}, blocks(hi)
         for lo in reversed(range(hi)):
-            fewest[lo] = 1 + min(fewest[end] for end in [lo + 1, *(b for a, b in known if a == lo)])
+            fewest[lo] = 1 + min(
+                fewest[end] for end in [lo + 1, *(b for a, b in known if a == lo)]
+            )
             spans = memo.tile(lo, hi)
             assert_covers(spans, lo, hi)
-            assert len(spans) == fewest[lo] and all(b - a == 1 or (a, b) in known for a, b in spans)
+            assert len(spans) == fewest[lo] and all(
+                b - a == 1 or (a, b) in known for a, b in spans
+            )
 
 
 def test_cover_is_whole_within_budget_and_finer_towards_the_present():
     rng = random.Random(1)
     for _ in range(400):
-        sizes = [rng.randrange(2 ** rng.randrange(1, 13)) for _ in range(rng.randint(1, 2))]
+        sizes = [
+            rng.randrange(2 ** rng.randrange(1, 13)) for _ in range(rng.randint(1, 2))
+        ]
         budget = rng.randint(40, 200)
         covers = memo.cover(sizes, budget)
         assert min(sum(sizes), budget - 6) <= sum(map(len, covers)) <= budget
@@ -72,7 +82,15 @@ def test_512_notes_cost_64_naps_and_127_summaries(m):
             calls, written = calls + 1, written + names(due)
     assert calls == 64
     assert sorted(map(span, written)) == sorted(blocks(512))
-    assert names(memo.forget(memory, "0-7")["due"]) == ["0-7", "0-15", "0-31", "0-63", "0-127", "0-255", "0-511"]
+    assert names(memo.forget(memory, "0-7")["due"]) == [
+        "0-7",
+        "0-15",
+        "0-31",
+        "0-63",
+        "0-127",
+        "0-255",
+        "0-511",
+    ]
     assert m.pay_naps() == 7
 
 
@@ -81,7 +99,10 @@ def test_what_is_due_matches_a_model(m, seed):
     rng, memory, count, fresh = random.Random(seed), m.api(), 0, set()
     replaced = set()
     for _ in range(120):
-        action, at = rng.choice(["note"] * 4 + ["nap", "forget", "replace", "drop"]), rng.randrange(count or 1)
+        action, at = (
+            rng.choice(["note"] * 4 + ["nap", "forget", "replace", "drop"]),
+            rng.randrange(count or 1),
+        )
         if action == "note":
             memo.note(memory, f"note {count}")
             count += 1
@@ -107,13 +128,18 @@ def test_a_block_is_asked_for_with_the_parents_that_it_completes(m):
     m.pay_naps()
     reply = m.json("note", "the sixteenth")
     assert names(reply["due"]) == ["8-15", "0-15"] and reply["remaining"] == 0
-    assert len(reply["due"][0]["lines"]) == 8 and "about 0-7" in reply["due"][1]["lines"][0]
+    assert (
+        len(reply["due"][0]["lines"]) == 8
+        and "about 0-7" in reply["due"][1]["lines"][0]
+    )
 
 
 def test_a_backlog_is_asked_for_a_little_at_a_time(m):
     m.fill(2000)
     for reply in (m.json("note", "one more"), m.json("wake")):
-        assert 0 < len(reply["due"]) <= 10 and len(reply["due"]) + reply["remaining"] == len(blocks(2000))
+        assert 0 < len(reply["due"]) <= 10 and len(reply["due"]) + reply[
+            "remaining"
+        ] == len(blocks(2000))
     assert pay(m.api(), reply["due"])["due"] == []
     assert len(m.json("nap")["due"]) > 50
     assert m.pay_naps() == len(blocks(2000)) - len(reply["due"])
@@ -125,7 +151,10 @@ def test_forget_drops_only_what_lies_above_and_wake_goes_on(m):
     m.pay_naps()
     assert "8-15" in m.fails("forget", "0-1")
     assert m("forget", "16-31").startswith("Forgot #16-31, #0-31, #0-63, #0-127.")
-    assert [line["kind"] for line in m.json("zoom", "0-31")["lines"]] == ["summary", "excerpt"]
+    assert [line["kind"] for line in m.json("zoom", "0-31")["lines"]] == [
+        "summary",
+        "excerpt",
+    ]
     assert "no summary" in m.fails("forget", "16-31")
     assert m("wake").endswith("You are awake.\n")
     assert m.pay_naps() == 4
@@ -138,7 +167,14 @@ def test_a_summary_may_run_a_little_over(m):
 
 
 @pytest.mark.parametrize(
-    "words", [("0-7", "<summary of 0-7>"), ("0-7", ""), ("1-8", "x"), ("16-23", "x"), ("0-15", "x")]
+    "words",
+    [
+        ("0-7", "<summary of 0-7>"),
+        ("0-7", ""),
+        ("1-8", "x"),
+        ("16-23", "x"),
+        ("0-15", "x"),
+    ],
 )
 def test_a_bad_summary_is_refused(m, words):
     m.fill(16)
@@ -172,7 +208,10 @@ def test_a_summary_shows_its_span_of_dates(m):
     m.fill(4, day="2026-06-01")
     m.fill(12, day="2026-07-09")
     m.pay_naps()
-    assert m("zoom", "0-15") == "#0-7 2026-06-01..2026-07-09 about 0-7\n#8-15 2026-07-09 about 8-15\n"
+    assert (
+        m("zoom", "0-15")
+        == "#0-7 2026-06-01..2026-07-09 about 0-7\n#8-15 2026-07-09 about 8-15\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -194,6 +233,8 @@ def test_zoom(m, words, expected):
     assert names(m.json("zoom", *words)["lines"]) == expected.split()
 
 
-@pytest.mark.parametrize("name", ["", "x", "-1", "7-0", "1-2-3", "9" * 30, "²", "g", ":", "@", "0@", "t12"])
+@pytest.mark.parametrize(
+    "name", ["", "x", "-1", "7-0", "1-2-3", "9" * 30, "²", "g", ":", "@", "0@", "t12"]
+)
 def test_a_bad_id_is_explained(m, name):
     assert m.fails("zoom", name)

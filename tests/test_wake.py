@@ -11,7 +11,12 @@ import memo
 def positions(lines, prefix=""):
     """Every position that some lines of one log stand for."""
     found = [re.fullmatch(prefix + r"(\d+)(?:-(\d+))?", line["id"]) for line in lines]
-    return [at for match in found if match for at in range(int(match[1]), int(match[2] or match[1]) + 1)]
+    return [
+        at
+        for match in found
+        if match
+        for at in range(int(match[1]), int(match[2] or match[1]) + 1)
+    ]
 
 
 def next_part(page):
@@ -89,7 +94,9 @@ def test_a_larger_wake_is_paged_from_one_snapshot(m):
         pages.append(m.shell(line).stdout)
     assert len(pages) > 2 and max(len(page.encode()) for page in pages) <= 28_000
     assert ids("".join(pages)) == [str(n) for n in range(300)]
-    assert [page.endswith("You are awake.\n") for page in pages] == [False] * (len(pages) - 1) + [True]
+    assert [page.endswith("You are awake.\n") for page in pages] == [False] * (
+        len(pages) - 1
+    ) + [True]
 
 
 def test_the_next_part_of_a_projects_wake_runs_from_any_folder(m):
@@ -126,7 +133,11 @@ def test_wake_is_current_when_no_state_can_be_kept(m, machine):
 
 def test_config_sets_and_restores(m):
     defaults = m.json("config")["config"]
-    assert (defaults["WAKE_LINES"], defaults["ENTRY_CHARS"], defaults["PROJECTS"]) == (96, 280, "on")
+    assert (defaults["WAKE_LINES"], defaults["ENTRY_CHARS"], defaults["PROJECTS"]) == (
+        96,
+        280,
+        "on",
+    )
     m("config", "WAKE_LINES=300", "entry_chars=40")
     m("note", "x" * 50)
     assert len(m.json("wake")["lines"][0]["text"]) == 40
@@ -134,7 +145,10 @@ def test_config_sets_and_restores(m):
     assert m.json("config")["config"] == defaults
 
 
-@pytest.mark.parametrize("word", ["WAKE_LINES=0", "WAKE_LINES=many", "WAKE_LINES", "PROJECTS=maybe", "SIZE=3", "=3"])
+@pytest.mark.parametrize(
+    "word",
+    ["WAKE_LINES=0", "WAKE_LINES=many", "WAKE_LINES", "PROJECTS=maybe", "SIZE=3", "=3"],
+)
 def test_one_bad_setting_changes_none(m, word):
     m.fails("config", "ENTRY_CHARS=100", word)
     assert m.json("config")["config"]["ENTRY_CHARS"] == 280
@@ -142,7 +156,9 @@ def test_one_bad_setting_changes_none(m, word):
 
 def test_a_bad_line_in_the_config_file_is_reported_and_passed_over(m):
     m.fill(50)
-    (m.memory / "config").write_bytes(b"\xef\xbb\xbfWAKE_LINES = 12 # few\r\nENTRY_CHARS = wide\r\n")
+    (m.memory / "config").write_bytes(
+        b"\xef\xbb\xbfWAKE_LINES = 12 # few\r\nENTRY_CHARS = wide\r\n"
+    )
     text = m("wake")
     assert "ENTRY_CHARS" in text and len(ids(text)) <= 12
 
@@ -160,4 +176,9 @@ def test_a_wake_that_cannot_hold_the_pins_says_so_and_keeps_the_newest_note(m):
         m("note", f"rule {number} " + "x" * 250, "--pin")
     m("note", "the newest")
     text = m("wake", "--bytes", 1000)
-    assert len(text.encode()) <= 1000 and "did not fit" in text and "the newest" in text and "[pinned]" in text
+    assert (
+        len(text.encode()) <= 1000
+        and "did not fit" in text
+        and "the newest" in text
+        and "[pinned]" in text
+    )

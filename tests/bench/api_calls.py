@@ -17,7 +17,9 @@ def main():
     memo = sys.modules["memo"]
     memory = memo.Memory()
     for name, arguments in json.load(sys.stdin):
-        seconds.setdefault(name, []).append(timed(getattr(memo, name), memory, **arguments))
+        seconds.setdefault(name, []).append(
+            timed(getattr(memo, name), memory, **arguments)
+        )
     print(json.dumps(seconds))
 
 

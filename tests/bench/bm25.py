@@ -18,16 +18,28 @@ STOP_WORDS = frozenset(
 def build(path, texts):
     """An index in which each text's rowid is its position."""
     db = sqlite3.connect(path)
-    db.execute("CREATE VIRTUAL TABLE texts USING fts5(text, content='', tokenize='porter unicode61')")
+    db.execute(
+        "CREATE VIRTUAL TABLE texts USING fts5(text, content='', tokenize='porter unicode61')"
+    )
     db.executemany("INSERT INTO texts(rowid, text) VALUES (?, ?)", enumerate(texts))
     db.commit()
     return db
 
 
 def search(db, question):
-    words = dict.fromkeys("".join(char if char.isalnum() else " " for char in question.lower()).split())
-    query = " OR ".join(f'"{word}"' for word in [word for word in words if word not in STOP_WORDS] or words)
-    return [at for (at,) in db.execute("SELECT rowid FROM texts(?) ORDER BY bm25(texts) LIMIT 10", (query,))]
+    words = dict.fromkeys(
+        "".join(char if char.isalnum() else " " for char in question.lower()).split()
+    )
+    query = " OR ".join(
+        f'"{word}"'
+        for word in [word for word in words if word not in STOP_WORDS] or words
+    )
+    return [
+        at
+        for (at,) in db.execute(
+            "SELECT rowid FROM texts(?) ORDER BY bm25(texts) LIMIT 10", (query,)
+        )
+    ]
 
 
 if __name__ == "__main__":

@@ -9,7 +9,21 @@ from functools import partial
 import bm25
 import interfaces
 from corpus import english, haystack, read_sets, write_optmem
-from harness import HERE, Home, OptMem, Run, disk, mb, middle, ms, percent, race, ratio, row, table
+from harness import (
+    HERE,
+    Home,
+    OptMem,
+    Run,
+    disk,
+    mb,
+    middle,
+    ms,
+    percent,
+    race,
+    ratio,
+    row,
+    table,
+)
 from naps import pay
 
 PATTERNS = (
@@ -21,7 +35,14 @@ PATTERNS = (
     ("No literal", r"\b[x-z]\w{7}\s\w{7}\b"),
     ("Everything", "."),
 )
-COLUMNS = ("ms", "Peak MB", "Over a bare start", "OptMem ms", "OptMem peak MB", "Faster by")
+COLUMNS = (
+    "ms",
+    "Peak MB",
+    "Over a bare start",
+    "OptMem ms",
+    "OptMem peak MB",
+    "Faster by",
+)
 
 
 def report(label, ours, bare, theirs=None):
@@ -38,24 +59,49 @@ def storage(home, folder, texts):
     """Fill the memory from OptMem's folder, and build the baseline's index. Returns that index's path."""
     table("Import and indexes", "One run each.", "Step", "ms", "Peak MB", "Disk MB")
     done = home("import", folder)
-    row("`import` of an OptMem folder, indexing included", ms(done), mb(done.peak), mb(disk(home.memory)))
+    row(
+        "`import` of an OptMem folder, indexing included",
+        ms(done),
+        mb(done.peak),
+        mb(disk(home.memory)),
+    )
     home.drop_caches()
     done = home("index")
-    row("`index`: every cache, from nothing", ms(done), mb(done.peak), mb(disk(home.cache)))
+    row(
+        "`index`: every cache, from nothing",
+        ms(done),
+        mb(done.peak),
+        mb(disk(home.cache)),
+    )
     row("The spare", None, None, mb(disk(home.cache.parent) - disk(home.cache)))
     database, started = home.path / "bm25.db", time.perf_counter()
     bm25.build(database, texts).close()
-    row("A plain FTS5 index", ms(Run(time.perf_counter() - started)), None, mb(database.stat().st_size))
+    row(
+        "A plain FTS5 index",
+        ms(Run(time.perf_counter() - started)),
+        None,
+        mb(database.stat().st_size),
+    )
     row("OptMem's folder", None, None, mb(disk(folder)))
     return database
 
 
 def recall(home, peer):
-    caption = "The first four match 20 notes. OptMem prints at most 20 KB of its matches."
+    caption = (
+        "The first four match 20 notes. OptMem prints at most 20 KB of its matches."
+    )
     table("Recall", caption, "Pattern", *COLUMNS)
     for label, pattern in PATTERNS:
         compare(home, peer, "recall", pattern, label=f"{label}: `{pattern}`", seconds=1)
-    compare(home, None, "recall", ".", "--limit", "100", label="Everything, with `--limit 100`")
+    compare(
+        home,
+        None,
+        "recall",
+        ".",
+        "--limit",
+        "100",
+        label="Everything, with `--limit 100`",
+    )
 
 
 def search(home, database, questions):
@@ -63,16 +109,32 @@ def search(home, database, questions):
     baseline = [home.bench.python, "-I", "-S", HERE / "bm25.py", database]
     engines = {
         "`search`": lambda question: home("search", "--json", "--", question),
-        "FTS5 BM25 without stop words": lambda question: home.watch.run([*baseline, question], {}, home.path),
+        "FTS5 BM25 without stop words": lambda question: home.watch.run(
+            [*baseline, question], {}, home.path
+        ),
     }
-    passes = zip(*[[engine(question) for engine in engines.values()] for question, _ in questions])
+    passes = zip(
+        *[
+            [engine(question) for engine in engines.values()]
+            for question, _ in questions
+        ]
+    )
     caption = f"{len(questions)} questions whose evidence is hidden in the log. Both are whole processes."
     table("Search", caption, "", "Median ms", "Worst ms", "Peak MB", "Recall@10")
-    for (label, engine), runs, read in zip(engines.items(), passes, (hit_positions, row_positions)):
+    for (label, engine), runs, read in zip(
+        engines.items(), passes, (hit_positions, row_positions)
+    ):
         slowest = sorted(zip(runs, (question for question, _ in questions)))[-5:]
-        worst = max(race(*[partial(engine, question) for _, question in slowest], rounds=3, seconds=5))
+        worst = max(
+            race(
+                *[partial(engine, question) for _, question in slowest],
+                rounds=3,
+                seconds=5,
+            )
+        )
         shares = [
-            sum(not holders.isdisjoint(read(run.output)) for holders in evidence) / len(evidence)
+            sum(not holders.isdisjoint(read(run.output)) for holders in evidence)
+            / len(evidence)
             for run, (_, evidence) in zip(runs, questions)
         ]
         row(label, ms(middle(runs)), ms(worst), mb(middle(runs).peak), percent(shares))
@@ -100,8 +162,16 @@ def notes_and_naps(home, peer, prose):
 
 
 def everyday(home, peer, prose, count):
-    table("Everyday commands", "Whole process, median of interleaved runs.", "Command", *COLUMNS)
-    for label, flags in (("Bare start: `python -c pass`", ()), ("`python -I -S -c pass`", ("-I", "-S"))):
+    table(
+        "Everyday commands",
+        "Whole process, median of interleaved runs.",
+        "Command",
+        *COLUMNS,
+    )
+    for label, flags in (
+        ("Bare start: `python -c pass`", ()),
+        ("`python -I -S -c pass`", ("-I", "-S")),
+    ):
         report(label, *race(partial(home.bench.bare, *flags), home.bench.bare))
     for words in (["wake"], ["zoom", "0-63"], ["nap"], ["config"]):
         compare(home, peer, *words)
@@ -110,14 +180,28 @@ def everyday(home, peer, prose, count):
     blocks = [f"{at}-{at + 7}" for at in range(count // 8 * 8 - 8, 0, -8)[:9]]
 
     def forget(program):
-        return program and partial(lambda ids: program("forget", next(ids)), iter(blocks))
+        return program and partial(
+            lambda ids: program("forget", next(ids)), iter(blocks)
+        )
 
-    report("`forget`", *race(forget(home), home.bench.bare, forget(peer), rounds=len(blocks)))
+    report(
+        "`forget`",
+        *race(forget(home), home.bench.bare, forget(peer), rounds=len(blocks)),
+    )
     repay(home)
-    pin, unpin, bare = race(partial(home, "pin", "12"), partial(home, "unpin", "12"), home.bench.bare)
+    pin, unpin, bare = race(
+        partial(home, "pin", "12"), partial(home, "unpin", "12"), home.bench.bare
+    )
     report("`pin`", pin, bare)
     report("`unpin`", unpin, bare)
-    for words in (["zoom", "12"], ["timeline", "2023-06-01"], ["status"], ["init"], ["prompt"], ["--help"]):
+    for words in (
+        ["zoom", "12"],
+        ["timeline", "2023-06-01"],
+        ["status"],
+        ["init"],
+        ["prompt"],
+        ["--help"],
+    ):
         compare(home, None, *words, rounds=9)
 
 
@@ -138,13 +222,23 @@ def occasional(home, prose, count):
         once(f"`export --format {kind}`", "export", "--format", kind, home.path / kind)
     done = home.load(prose.notes(100))
     row("`import` of 100 more notes", ms(done), mb(done.peak))
-    once("`delegate`, with `echo` as the model", "delegate", shutil.which("echo"), "What came of it.")
+    once(
+        "`delegate`, with `echo` as the model",
+        "delegate",
+        shutil.which("echo"),
+        "What came of it.",
+    )
     once("`setup codex`", "setup", "codex")
     once("`provider list`", "provider", "list")
     transcripts = home.path / ".claude" / "projects" / "past"
     transcripts.mkdir(parents=True)
     for number in range(500):
-        interfaces.write_exchange(transcripts / f"{number // 25}.jsonl", f"past{number // 25}", prose, home.path)
+        interfaces.write_exchange(
+            transcripts / f"{number // 25}.jsonl",
+            f"past{number // 25}",
+            prose,
+            home.path,
+        )
     once("`backfill` of 1,000 turns", "backfill", "claude")
     once("`erase --yes`", "erase", "100", "--yes")
     once("The first `search` after it", "search", "zanzibar gateway")

@@ -16,8 +16,19 @@ RARE = "the Zanzibar gateway listens on port 5434"  # in twenty notes of every l
 
 def read_sets(folder):
     """The conversations of each set, in memo's import shape, with questions and their evidence."""
-    files = {name: sorted(folder.glob(f"{name.lower()}*.json")) for name in ("LoCoMo", "BEAM")} if folder else {}
-    return {name: json.loads(paths[0].read_bytes()) for name, paths in files.items() if paths}
+    files = (
+        {
+            name: sorted(folder.glob(f"{name.lower()}*.json"))
+            for name in ("LoCoMo", "BEAM")
+        }
+        if folder
+        else {}
+    )
+    return {
+        name: json.loads(paths[0].read_bytes())
+        for name, paths in files.items()
+        if paths
+    }
 
 
 def day_of(position, count):
@@ -29,37 +40,66 @@ class Prose:
 
     def __init__(self, common=(), syllables=None, space=" "):
         self.random, self.space = random.Random(1), space
-        syllables = syllables or [a + b + c for a in "bcdfghjklmnprstvw" for b in "aeiou" for c in ("", "n", "r", "l")]
+        syllables = syllables or [
+            a + b + c
+            for a in "bcdfghjklmnprstvw"
+            for b in "aeiou"
+            for c in ("", "n", "r", "l")
+        ]
         words = dict.fromkeys(common)
         while len(words) < VOCABULARY:
-            words["".join(self.random.choices(syllables, k=self.random.randint(2, 3)))] = None
+            words[
+                "".join(self.random.choices(syllables, k=self.random.randint(2, 3)))
+            ] = None
         self.words = list(words)
-        self.weights = list(itertools.accumulate(1 / (rank + 2.7) for rank in range(len(words))))
+        self.weights = list(
+            itertools.accumulate(1 / (rank + 2.7) for rank in range(len(words)))
+        )
 
     def line(self, words=0):
         """About 150 bytes unless told otherwise. One line in four has a number, a path or an identifier."""
-        drawn = self.random.choices(self.words, cum_weights=self.weights, k=words or self.random.randint(12, 36))
+        drawn = self.random.choices(
+            self.words, cum_weights=self.weights, k=words or self.random.randint(12, 36)
+        )
         if (number := self.random.randrange(12_000)) < 3000:
             first, second = drawn[-2:]
-            drawn[-2:] = [(f"{first} {number}", f"src/{first}/{second}.py", f"{first}_{second}")[number % 3]]
+            drawn[-2:] = [
+                (f"{first} {number}", f"src/{first}/{second}.py", f"{first}_{second}")[
+                    number % 3
+                ]
+            ]
         text = self.space.join(drawn)
         return text if words else text[:270].rstrip()
 
     def notes(self, count, words=0):
-        return [{"time": day_of(at, count), "text": self.line(words)} for at in range(count)]
+        return [
+            {"time": day_of(at, count), "text": self.line(words)} for at in range(count)
+        ]
 
     def turns(self, count):
         """Conversations of 50 turns: short prompts, and longer answers."""
         for at in range(count):
-            role, words = ("assistant", self.random.randint(20, 140)) if at % 2 else ("user", 0)
-            place = {"session": f"talk{at // 50}", "turn": str(at % 50), "time": day_of(at - at % 50, count)}
+            role, words = (
+                ("assistant", self.random.randint(20, 140)) if at % 2 else ("user", 0)
+            )
+            place = {
+                "session": f"talk{at // 50}",
+                "turn": str(at % 50),
+                "time": day_of(at - at % 50, count),
+            }
             yield {**place, "role": role, "text": self.line(words)}
 
 
 def english(sets):
     """Prose in which the sets' words keep their ranks, so that real questions meet common terms."""
-    texts = (item["text"] for talk in sets.get("LoCoMo", ()) for item in talk["notes"] + talk["turns"])
-    counts = Counter(word for text in texts for word in re.findall("[a-z]{2,}", text.lower()))
+    texts = (
+        item["text"]
+        for talk in sets.get("LoCoMo", ())
+        for item in talk["notes"] + talk["turns"]
+    )
+    counts = Counter(
+        word for text in texts for word in re.findall("[a-z]{2,}", text.lower())
+    )
     return Prose([word for word, _ in counts.most_common()] or sorted(STOP_WORDS))
 
 
@@ -78,15 +118,24 @@ def haystack(prose, sets, count):
             break
         holders = {}
         for note in talk["notes"]:
-            at = (datetime.date.fromisoformat(note["time"][:10]) - FIRST_DAY).days * count // DAYS % count
+            at = (
+                (datetime.date.fromisoformat(note["time"][:10]) - FIRST_DAY).days
+                * count
+                // DAYS
+                % count
+            )
             while at in taken:
                 at = (at + 1) % count
             taken.add(at)
-            texts[at] = " ".join(note["text"].split()).encode()[:270].decode(errors="ignore")
+            texts[at] = (
+                " ".join(note["text"].split()).encode()[:270].decode(errors="ignore")
+            )
             for turn in note["evidence"]:
                 holders.setdefault(turn, set()).add(at)
         for each in talk["questions"]:
-            if evidence := [holders[turn] for turn in each["evidence"] if turn in holders]:
+            if evidence := [
+                holders[turn] for turn in each["evidence"] if turn in holders
+            ]:
                 questions.append((each["question"], evidence))
     for at in () if questions else range(0, count, max(1, count // 200)):
         questions.append((" ".join(prose.random.sample(texts[at].split(), 5)), [{at}]))
@@ -98,9 +147,14 @@ def write_optmem(folder, texts):
     (folder / "TREE").mkdir()
     with open(folder / "LOG.txt", "wb") as file:
         for at, text in enumerate(texts):
-            file.write(f"#{at} {day_of(at, len(texts))} {text}".encode().ljust(319) + b"\n")
+            file.write(
+                f"#{at} {day_of(at, len(texts))} {text}".encode().ljust(319) + b"\n"
+            )
     for size in (1 << level for level in range(1, len(texts).bit_length())):
         with open(folder / "TREE" / str(size), "wb") as file:
             for start in range(0, len(texts) - size + 1, size):
-                file.write(f"In short: {texts[start + size // 2]}".encode()[:280].ljust(287) + b"\n")
+                file.write(
+                    f"In short: {texts[start + size // 2]}".encode()[:280].ljust(287)
+                    + b"\n"
+                )
     return folder

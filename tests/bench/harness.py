@@ -22,17 +22,23 @@ class Stopwatch:
     def __init__(self, python, work, wrapper=()):
         self.streams = [work / name for name in ("stdin", "stdout", "stderr")]
         argv = [*wrapper, python, "-I", "-S", HERE / "stopwatch.py"]
-        self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={})
+        self.process = subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}
+        )
 
     def run(self, argv, env, cwd, stdin="", check=True):
         argv = list(map(str, argv))
         self.streams[0].write_text(stdin, encoding="utf-8")
-        marshal.dump((argv, env, str(cwd), list(map(str, self.streams))), self.process.stdin)
+        marshal.dump(
+            (argv, env, str(cwd), list(map(str, self.streams))), self.process.stdin
+        )
         self.process.stdin.flush()
         seconds, peak, status = marshal.load(self.process.stdout)
         output, errors = (start_of(path) for path in self.streams[1:])
         if status and check:
-            raise RuntimeError(f"{argv[:5]} exited with {status}: {output[-500:]}{errors[-2000:]}")
+            raise RuntimeError(
+                f"{argv[:5]} exited with {status}: {output[-500:]}{errors[-2000:]}"
+            )
         return Run(seconds, peak, output)
 
     def close(self):
@@ -54,11 +60,22 @@ class Bench:
 
     def __init__(self, options, work):
         self.options, self.python, self.work = options, options.python, work
-        env = {"HOME": str(self.folder()), "PATH": os.environ["PATH"], "MEMO_PYTHON": self.python}
-        subprocess.run(["sh", HERE.parent.parent / "install.sh"], env=env, check=True, stdout=subprocess.DEVNULL)
+        env = {
+            "HOME": str(self.folder()),
+            "PATH": os.environ["PATH"],
+            "MEMO_PYTHON": self.python,
+        }
+        subprocess.run(
+            ["sh", HERE.parent.parent / "install.sh"],
+            env=env,
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
         self.launcher = Path(env["HOME"], ".memo", "memo")
         self.watch = Stopwatch(self.python, work)
-        self.offline = Stopwatch(self.python, work, unshare("--net")) if options.optmem else None
+        self.offline = (
+            Stopwatch(self.python, work, unshare("--net")) if options.optmem else None
+        )
 
     def folder(self):
         return Path(tempfile.mkdtemp(dir=self.work))
@@ -78,13 +95,20 @@ class Home:
         self.bench, self.watch, self.path = bench, bench.watch, bench.folder()
         self.memory = memory or self.path / ".memo" / "memory"
         self.cache = self.path / ".memo" / "state" / "cache"
-        self.env = {"HOME": str(self.path), "PATH": os.defpath, "TZ": "UTC", "LOGNAME": "bench"}
+        self.env = {
+            "HOME": str(self.path),
+            "PATH": os.defpath,
+            "TZ": "UTC",
+            "LOGNAME": "bench",
+        }
         self.env["MEMORY_DIR"] = str(self.memory)
         if not memory:
             self("init")
 
     def __call__(self, *words, **options):
-        return self.watch.run([self.bench.launcher, *words], self.env, self.path, **options)
+        return self.watch.run(
+            [self.bench.launcher, *words], self.env, self.path, **options
+        )
 
     def json(self, name, *words):
         return json.loads(self(name, "--json", *words).output)
@@ -98,12 +122,19 @@ class Home:
 
     def hook(self, event, **fields):
         """One call of Claude Code's hook, in a new conversation unless `session_id` names one."""
-        payload = {"hook_event_name": event, "session_id": f"s{next(serial)}", "cwd": str(self.path), **fields}
+        payload = {
+            "hook_event_name": event,
+            "session_id": f"s{next(serial)}",
+            "cwd": str(self.path),
+            **fields,
+        }
         return self("hook", "claude", stdin=json.dumps(payload))
 
     def check_hooks(self):
         """A hook exits 0 whatever happens, so a failure would otherwise pass for speed."""
-        if failed := [call for call in self.json("status")["hooks"] if call["outcome"] != "ok"]:
+        if failed := [
+            call for call in self.json("status")["hooks"] if call["outcome"] != "ok"
+        ]:
             raise RuntimeError(f"A hook failed: {failed[-1]}")
 
     def drop_caches(self):
@@ -142,11 +173,17 @@ def race(*jobs, rounds=21, seconds=2.0):
 
 
 def middle(runs):
-    return Run(statistics.median(run.seconds for run in runs), max(run.peak for run in runs), runs[-1].output)
+    return Run(
+        statistics.median(run.seconds for run in runs),
+        max(run.peak for run in runs),
+        runs[-1].output,
+    )
 
 
 def disk(folder):
-    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+    return sum(
+        path.stat().st_size for path in Path(folder).rglob("*") if path.is_file()
+    )
 
 
 def ms(run):
@@ -172,5 +209,10 @@ def table(title, caption, *columns):
 
 
 def row(*cells):
-    texts = ["" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell for cell in cells]
-    print("| " + " | ".join(text.replace("|", "\\|") for text in texts) + " |", flush=True)
+    texts = [
+        "" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell
+        for cell in cells
+    ]
+    print(
+        "| " + " | ".join(text.replace("|", "\\|") for text in texts) + " |", flush=True
+    )

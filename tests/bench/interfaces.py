@@ -13,9 +13,19 @@ def write_exchange(path, session, prose, cwd):
     """Add a prompt and its answer to a transcript in Claude Code's format."""
     with open(path, "a", encoding="utf-8") as file:
         for role, words in (("user", 20), ("assistant", 150)):
-            entry = {"type": role, "sessionId": session, "uuid": f"u{next(serial)}", "cwd": str(cwd)}
+            entry = {
+                "type": role,
+                "sessionId": session,
+                "uuid": f"u{next(serial)}",
+                "cwd": str(cwd),
+            }
             entry["timestamp"] = "2025-01-01T09:00:00.000Z"
-            print(json.dumps({**entry, "message": {"role": role, "content": prose.line(words)}}), file=file)
+            print(
+                json.dumps(
+                    {**entry, "message": {"role": role, "content": prose.line(words)}}
+                ),
+                file=file,
+            )
 
 
 def hooks(home, prose, questions, title="Hooks"):
@@ -26,7 +36,9 @@ def hooks(home, prose, questions, title="Hooks"):
         return home.hook("Stop", session_id="live", transcript_path=str(transcript))
 
     def prompt():
-        return home.hook("UserPromptSubmit", prompt=questions[next(serial) % len(questions)])
+        return home.hook(
+            "UserPromptSubmit", prompt=questions[next(serial) % len(questions)]
+        )
 
     def prompt_after_capture():
         capture()
@@ -51,9 +63,18 @@ def hooks(home, prose, questions, title="Hooks"):
 def tool_calls(prose, questions, first_block):
     """Nine rounds of every tool. Their arguments have the same names in MCP and in Python."""
     for at in range(9):
-        yield from (("wake", {}), ("zoom", {"id": "0-63"}), ("recall", {"regex": "zanzibar"}))
+        yield from (
+            ("wake", {}),
+            ("zoom", {"id": "0-63"}),
+            ("recall", {"regex": "zanzibar"}),
+        )
         yield "search", {"words": questions[at * len(questions) // 9]}
-        yield from (("timeline", {"when": "2023-06-01"}), ("status", {}), ("note", {"text": prose.line()}), ("nap", {}))
+        yield from (
+            ("timeline", {"when": "2023-06-01"}),
+            ("status", {}),
+            ("note", {"text": prose.line()}),
+            ("nap", {}),
+        )
     for block in range(first_block, first_block + 3):
         yield "forget", {"id": f"{8 * block}-{8 * block + 7}"}
 
@@ -63,20 +84,34 @@ def through_mcp(home, calls):
 
     def ask(method, params):
         print(
-            json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}), file=server.stdin, flush=True
+            json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}),
+            file=server.stdin,
+            flush=True,
         )
         answer = json.loads(server.stdout.readline())
         if "error" in answer or answer["result"].get("isError"):
             raise RuntimeError(f"The MCP server refused {params}: {answer}")
         return time.perf_counter()
 
-    argv, pipe, started = [home.bench.launcher, "mcp"], subprocess.PIPE, time.perf_counter()
-    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, env=home.env, cwd=home.path, encoding="utf-8") as server:
-        seconds = {"start": [ask("initialize", {"protocolVersion": "2025-06-18"}) - started]}
+    argv, pipe, started = (
+        [home.bench.launcher, "mcp"],
+        subprocess.PIPE,
+        time.perf_counter(),
+    )
+    with subprocess.Popen(
+        argv, stdin=pipe, stdout=pipe, env=home.env, cwd=home.path, encoding="utf-8"
+    ) as server:
+        seconds = {
+            "start": [ask("initialize", {"protocolVersion": "2025-06-18"}) - started]
+        }
         for name, arguments in calls:
             started = time.perf_counter()
-            seconds.setdefault(name, []).append(ask("tools/call", {"name": name, "arguments": arguments}) - started)
-        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
+            seconds.setdefault(name, []).append(
+                ask("tools/call", {"name": name, "arguments": arguments}) - started
+            )
+        peak = re.search(
+            r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text()
+        )[1]
     return seconds, int(peak) * 1024
 
 
@@ -91,11 +126,16 @@ def servers(home, prose, questions, repay):
     served, served_peak = through_mcp(home, list(tool_calls(prose, questions, 0)))
     repay()
     turns = [("keep", {"turns": [turn]}) for turn in prose.turns(9)]
-    called, called_peak = through_python(home, [*tool_calls(prose, questions, 3), *turns])
+    called, called_peak = through_python(
+        home, [*tool_calls(prose, questions, 3), *turns]
+    )
     repay()
     caption = "Median ms of a call to a running process. Start is spawn to `initialize`, or `import memo`."
     table("MCP and Python", caption, "Call", "MCP", "Python")
     for name in called:
-        medians = [middle(list(map(Run, each[name]))) if name in each else None for each in (served, called)]
+        medians = [
+            middle(list(map(Run, each[name]))) if name in each else None
+            for each in (served, called)
+        ]
         row(f"`{name}`" if name != "start" else "Start", *map(ms, medians))
     row("Peak MB", mb(served_peak), mb(called_peak))

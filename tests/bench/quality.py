@@ -25,7 +25,10 @@ def share(question, turns):
 
 
 def found_by_memo(home, talk):
-    replies = ((question, home.json("search", "--", question["question"])) for question in talk["questions"])
+    replies = (
+        (question, home.json("search", "--", question["question"]))
+        for question in talk["questions"]
+    )
     shares = []
     for question, reply in replies:
         if reply.get("failed"):
@@ -36,13 +39,22 @@ def found_by_memo(home, talk):
 
 def found_by_bm25(talk):
     turns = talk["turns"]
-    db = bm25.build(":memory:", (f"{turn.get('speaker', '')} {turn['text']}" for turn in turns))
-    return [share(each, [turns[at]["turn"] for at in bm25.search(db, each["question"])]) for each in talk["questions"]]
+    db = bm25.build(
+        ":memory:", (f"{turn.get('speaker', '')} {turn['text']}" for turn in turns)
+    )
+    return [
+        share(each, [turns[at]["turn"] for at in bm25.search(db, each["question"])])
+        for each in talk["questions"]
+    ]
 
 
 def found_with_embeddings(bench, talk):
     home = Home(bench)
-    options = (f"url={bench.options.embeddings}", f"model={bench.options.model}", "turns=on")
+    options = (
+        f"url={bench.options.embeddings}",
+        f"model={bench.options.model}",
+        "turns=on",
+    )
     home.load(talk["turns"])
     home("provider", "add", "meaning", "embeddings", *options)
     home("provider", "push")
@@ -51,7 +63,15 @@ def found_with_embeddings(bench, talk):
 
 def ranking(bench, sets):
     caption = "Recall@10 in percent: the share of a question's evidence among ten hits, one memory to a conversation."
-    table("Search quality", caption, "Set", "Questions", "FTS5 BM25, stemmed", "`search`", "With embeddings")
+    table(
+        "Search quality",
+        caption,
+        "Set",
+        "Questions",
+        "FTS5 BM25, stemmed",
+        "`search`",
+        "With embeddings",
+    )
     for name, talks in sets.items():
         baseline, plain, embedded = [], [], []
         for talk in talks:
@@ -59,19 +79,29 @@ def ranking(bench, sets):
             home.load(talk["turns"])
             baseline += found_by_bm25(talk)
             plain += found_by_memo(home, talk)
-            embedded += found_with_embeddings(bench, talk) if bench.options.embeddings else []
+            embedded += (
+                found_with_embeddings(bench, talk) if bench.options.embeddings else []
+            )
         row(name, len(plain), percent(baseline), percent(plain), percent(embedded))
 
 
 def injected(home, prompt):
     """The recalled lines, without their heading."""
     output = home.hook("UserPromptSubmit", prompt=prompt).output.strip()
-    return json.loads(output)["hookSpecificOutput"]["additionalContext"].splitlines()[1:] if output else []
+    return (
+        json.loads(output)["hookSpecificOutput"]["additionalContext"].splitlines()[1:]
+        if output
+        else []
+    )
 
 
 def holds_evidence(lines, question, items):
     """Whether a line ends in words of the evidence. A long turn is shown in part, so its start will not do."""
-    wanted = [item for item in items if set(item.get("evidence") or [item.get("turn")]) & set(question["evidence"])]
+    wanted = [
+        item
+        for item in items
+        if set(item.get("evidence") or [item.get("turn")]) & set(question["evidence"])
+    ]
     ends = [re.sub(r" \[\+[\d,]+ chars\]$", "", line)[-35:-5] for line in lines]
     return any(end in " ".join(item["text"].split()) for end in ends for item in wanted)
 
@@ -88,7 +118,13 @@ def injection(bench, sets):
         *("Memory", "Related", "Of those, with evidence", "Unrelated", "Chores"),
     )
     for name, talks in sets.items():
-        foreign = [each for other in sets if other != name for talk in sets[other] for each in talk["questions"]]
+        foreign = [
+            each
+            for other in sets
+            if other != name
+            for talk in sets[other]
+            for each in talk["questions"]
+        ]
         for kind in ("turns", "notes") if talks[0]["notes"] else ("turns",):
             related, right, unrelated, chores = [], [], [], []
             for talk in talks:
@@ -99,7 +135,10 @@ def injection(bench, sets):
                     lines = injected(home, question["question"])
                     related.append(bool(lines))
                     right += [holds_evidence(lines, question, talk[kind])] * bool(lines)
-                unrelated += [bool(injected(home, each["question"])) for each in spread(foreign, 30)]
+                unrelated += [
+                    bool(injected(home, each["question"]))
+                    for each in spread(foreign, 30)
+                ]
                 chores += [bool(injected(home, prompt)) for prompt in CHORES]
                 home.check_hooks()
             row(f"{name}, {kind}", *map(percent, (related, right, unrelated, chores)))

@@ -18,14 +18,52 @@ PARTS = ("quality", "naps", "commands", "shapes")
 def read_options():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--optmem", type=os.path.abspath, metavar="PATH", help="OptMem's script, to run beside memo with no network")
-    add("--data", type=Path, metavar="FOLDER", help="where locomo*.json and beam*.json are")
-    add("--python", type=os.path.abspath, default=sys.executable, metavar="PATH", help="the interpreter to measure")
-    add("--sizes", nargs="+", default=["1000,100000,1000000"], metavar="N", help="shapes scale down below 100000")
-    add("--only", default=",".join(PARTS), metavar="PART,...", help=f"some of {', '.join(PARTS)}")
-    add("--work", type=os.path.abspath, metavar="DIR", help="where to make the temporary folder (about 4 GB)")
-    add("--embeddings", metavar="URL", help="an OpenAI-style endpoint, such as http://127.0.0.1:8080/v1")
-    add("--model", default="all-MiniLM-L6-v2", help="the model to ask that endpoint for")
+    add(
+        "--optmem",
+        type=os.path.abspath,
+        metavar="PATH",
+        help="OptMem's script, to run beside memo with no network",
+    )
+    add(
+        "--data",
+        type=Path,
+        metavar="FOLDER",
+        help="where locomo*.json and beam*.json are",
+    )
+    add(
+        "--python",
+        type=os.path.abspath,
+        default=sys.executable,
+        metavar="PATH",
+        help="the interpreter to measure",
+    )
+    add(
+        "--sizes",
+        nargs="+",
+        default=["1000,100000,1000000"],
+        metavar="N",
+        help="shapes scale down below 100000",
+    )
+    add(
+        "--only",
+        default=",".join(PARTS),
+        metavar="PART,...",
+        help=f"some of {', '.join(PARTS)}",
+    )
+    add(
+        "--work",
+        type=os.path.abspath,
+        metavar="DIR",
+        help="where to make the temporary folder (about 4 GB)",
+    )
+    add(
+        "--embeddings",
+        metavar="URL",
+        help="an OpenAI-style endpoint, such as http://127.0.0.1:8080/v1",
+    )
+    add(
+        "--model", default="all-MiniLM-L6-v2", help="the model to ask that endpoint for"
+    )
     options = parser.parse_args()
     sizes, options.only = ",".join(options.sizes).split(","), options.only.split(",")
     if not all(size.isdigit() and int(size) >= 1000 for size in sizes):
@@ -42,7 +80,9 @@ def describe_machine(python):
     script = "import platform, sqlite3; print(f'Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}')"
     versions = subprocess.check_output([python, "-c", script], text=True).strip()
     models = [
-        line.partition(": ")[2] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
+        line.partition(": ")[2]
+        for line in Path("/proc/cpuinfo").read_text().splitlines()
+        if "model name" in line
     ]
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     hardware = f"{os.cpu_count()} cores of {models[0] if models else platform.machine()}, {memory:.0f} GiB"

@@ -9,7 +9,19 @@ from functools import partial
 
 import interfaces
 from corpus import Prose, english, read_sets, write_optmem
-from harness import Home, OptMem, Stopwatch, disk, mb, ms, race, ratio, row, table, unshare
+from harness import (
+    Home,
+    OptMem,
+    Stopwatch,
+    disk,
+    mb,
+    ms,
+    race,
+    ratio,
+    row,
+    table,
+    unshare,
+)
 
 COMMANDS = ("`wake`", "`note`", "`recall`", "`search`", "Prompt hook", "`status`")
 SCRIPTS = {
@@ -26,24 +38,35 @@ class Shapes:
         self.bench, self.memo = bench, importlib.import_module("memo")
         self.prose = english(read_sets(bench.options.data))
         texts = [note["text"] for note in self.prose.notes(1000)]
-        self.peer = partial(OptMem(bench, write_optmem(bench.folder(), texts)), "wake") if bench.offline else None
+        self.peer = (
+            partial(OptMem(bench, write_optmem(bench.folder(), texts)), "wake")
+            if bench.offline
+            else None
+        )
 
     def scaled(self, count):
         return max(2, count * min(self.bench.options.sizes[-1], 100_000) // 100_000)
 
     def api(self, home, machine=None):
         """A home's memory, as that home or another machine's sees it."""
-        return self.memo.Memory(str(home.memory), cwd=str(home.path), home=str(machine or home.path))
+        return self.memo.Memory(
+            str(home.memory), cwd=str(home.path), home=str(machine or home.path)
+        )
 
     def settle(self, home):
         """Write the summaries that are due, and bring the caches up to date."""
         memory = self.api(home)
         while due := self.memo.nap(memory, all_=True)["due"]:
-            self.memo.nap(memory, [(each["id"], self.prose.line()) for each in due], all_=True)
+            self.memo.nap(
+                memory, [(each["id"], self.prose.line()) for each in due], all_=True
+            )
         home("index", "--all")
 
     def filled(self, count, prose=None):
-        home, texts = Home(self.bench), [note["text"] for note in (prose or self.prose).notes(count)]
+        home, texts = (
+            Home(self.bench),
+            [note["text"] for note in (prose or self.prose).notes(count)],
+        )
         texts = [text.encode()[:260].decode(errors="ignore").rstrip() for text in texts]
         home("import", write_optmem(home.path, texts))
         return home
@@ -54,7 +77,14 @@ class Shapes:
         return [
             partial(home, "wake"),
             (lambda: home("note", prose.line())) if writes else None,
-            partial(home, "recall", *scope, max(prose.words[300:320], key=len), "--limit", "20"),
+            partial(
+                home,
+                "recall",
+                *scope,
+                max(prose.words[300:320], key=len),
+                "--limit",
+                "20",
+            ),
             partial(home, "search", *scope, question),
             partial(home.hook, "UserPromptSubmit", prompt=question),
             partial(home, "status"),
@@ -63,9 +93,18 @@ class Shapes:
     def measure(self, label, home, jobs=None, rounds=9):
         size = disk(home.memory)
         os.sync()
-        *runs, bare, peer = race(*(jobs or self.jobs(home)), self.bench.bare, self.peer, rounds=rounds)
+        *runs, bare, peer = race(
+            *(jobs or self.jobs(home)), self.bench.bare, self.peer, rounds=rounds
+        )
         peak = max(run.peak for run in runs if run)
-        row(label, *map(ms, runs), mb(peak), mb(size), ratio(runs[0], bare), ratio(peer, runs[0]))
+        row(
+            label,
+            *map(ms, runs),
+            mb(peak),
+            mb(size),
+            ratio(runs[0], bare),
+            ratio(peer, runs[0]),
+        )
 
     def plain(self):
         count = self.scaled(100_000)
@@ -77,16 +116,29 @@ class Shapes:
         def cold(job):
             home.drop_caches()
             done = job()
-            home("index")  # waits for any rebuilding that the job left in the background
+            home(
+                "index"
+            )  # waits for any rebuilding that the job left in the background
             return done
 
-        self.measure("The same, caches deleted (one run)", home, [partial(cold, job) for job in self.jobs(home)], 1)
+        self.measure(
+            "The same, caches deleted (one run)",
+            home,
+            [partial(cold, job) for job in self.jobs(home)],
+            1,
+        )
         home.drop_caches()
         self.read_only("The same, read-only and no caches (one run)", home, 1)
 
     def read_only(self, label, home, rounds=9):
         """A mount of its own, since permissions do not bind root."""
-        mount = [*unshare("--mount"), "/bin/sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"', home.path]
+        mount = [
+            *unshare("--mount"),
+            "/bin/sh",
+            "-c",
+            'mount --bind -o ro "$0" "$0" && exec "$@"',
+            home.path,
+        ]
         home.watch = Stopwatch(self.bench.python, self.bench.work, mount)
         try:
             self.measure(label, home, self.jobs(home, writes=False), rounds)
@@ -101,7 +153,9 @@ class Shapes:
             home.load(self.prose.notes(100))
         self.settle(home)
         self.measure(f"{count} projects of 100 notes", home)
-        self.measure("The same, reading with `--all`", home, self.jobs(home, scope=["--all"]))
+        self.measure(
+            "The same, reading with `--all`", home, self.jobs(home, scope=["--all"])
+        )
 
     def writers(self):
         for count in (self.scaled(50), self.scaled(500)):
@@ -111,7 +165,9 @@ class Shapes:
                 for _ in range(4):
                     due = self.memo.note(memory, self.prose.line()).get("due")
                     if due:
-                        self.memo.nap(memory, [(each["id"], self.prose.line()) for each in due])
+                        self.memo.nap(
+                            memory, [(each["id"], self.prose.line()) for each in due]
+                        )
             self.settle(home)
             self.measure(f"{count} writers of 4 notes", home)
 
@@ -129,7 +185,9 @@ class Shapes:
         for name, (syllables, space) in SCRIPTS.items():
             prose, count = Prose((), syllables, space), self.scaled(20_000)
             home = self.filled(count, prose)
-            self.measure(f"{count:,} notes in {name} script", home, self.jobs(home, prose))
+            self.measure(
+                f"{count:,} notes in {name} script", home, self.jobs(home, prose)
+            )
         home, count = Home(self.bench), self.scaled(2000)
         home.load(self.prose.notes(count, 1500))
         self.settle(home)
@@ -150,8 +208,16 @@ class Shapes:
     def turns(self):
         home, count = self.filled(1000), self.scaled(100_000)
         done = home.load(self.prose.turns(count))
-        self.measure(f"{count:,} turns (imported in {done.seconds:.1f} s, {mb(done.peak)} MB)", home)
-        interfaces.hooks(home, self.prose, [self.prose.line(10) for _ in range(50)], f"Hooks at {count:,} turns")
+        self.measure(
+            f"{count:,} turns (imported in {done.seconds:.1f} s, {mb(done.peak)} MB)",
+            home,
+        )
+        interfaces.hooks(
+            home,
+            self.prose,
+            [self.prose.line(10) for _ in range(50)],
+            f"Hooks at {count:,} turns",
+        )
 
     def providers_down(self):
         usual, home = self.filled(1000), self.filled(1000)
@@ -160,9 +226,24 @@ class Shapes:
             port.bind(("127.0.0.1", 0))
             if kind != "mem0":
                 port.listen(1000)
-            home("provider", "add", kind, kind, f"url=http://127.0.0.1:{port.getsockname()[1]}")
-        caption = "One refuses connections; two accept them and never answer. 1,000 notes."
-        table("Three providers down", caption, "Command", "No providers, ms", "Three down, ms", "Ratio")
+            home(
+                "provider",
+                "add",
+                kind,
+                kind,
+                f"url=http://127.0.0.1:{port.getsockname()[1]}",
+            )
+        caption = (
+            "One refuses connections; two accept them and never answer. 1,000 notes."
+        )
+        table(
+            "Three providers down",
+            caption,
+            "Command",
+            "No providers, ms",
+            "Three down, ms",
+            "Ratio",
+        )
         for label, *jobs in zip(COMMANDS, self.jobs(usual), self.jobs(home)):
             before, after = race(*jobs)
             row(label, ms(before), ms(after), ratio(after, before))
@@ -177,7 +258,12 @@ def run(bench):
     print("\n## Other shapes", flush=True)
     shapes = Shapes(bench)
     caption = "Whole process, median ms. OptMem's `wake` is on 1,000 plain notes."
-    columns = ("Peak MB", "Folder MB", "`wake` over a bare start", "`wake` faster than OptMem by")
+    columns = (
+        "Peak MB",
+        "Folder MB",
+        "`wake` over a bare start",
+        "`wake` faster than OptMem by",
+    )
     table("Shapes of memory", caption, "Shape", *COMMANDS, *columns)
     shapes.plain()
     shapes.projects()

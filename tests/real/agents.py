@@ -17,7 +17,11 @@ class User:
     """A home folder and a git project. Programs inherit nothing from the real environment."""
 
     def __init__(self, folder):
-        self.home, self.project, temp = folder / "home", folder / "project", folder / "temp"
+        self.home, self.project, temp = (
+            folder / "home",
+            folder / "project",
+            folder / "temp",
+        )
         for path in self.home, self.project, temp:
             path.mkdir()
         self.launcher = self.home / ".memo/memo"
@@ -35,14 +39,21 @@ class User:
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         env = {**self.env, **dict(env)}
         with subprocess.Popen(
-            command, cwd=self.project, env=env, encoding="utf-8", start_new_session=True, **pipes
+            command,
+            cwd=self.project,
+            env=env,
+            encoding="utf-8",
+            start_new_session=True,
+            **pipes,
         ) as process:
             try:
                 out, err = process.communicate(stdin, timeout=120)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 out, err = process.communicate()
-        assert process.returncode == 0, f"{command} exited {process.returncode}:\n{out}\n{err}"
+        assert process.returncode == 0, (
+            f"{command} exited {process.returncode}:\n{out}\n{err}"
+        )
         return out
 
     def memo(self, *args, stdin=""):
@@ -55,7 +66,11 @@ class User:
 
     def files(self):
         """Everything in the home folder that is not memo's own."""
-        paths = (path for path in self.home.rglob("*") if self.launcher.parent not in path.parents)
+        paths = (
+            path
+            for path in self.home.rglob("*")
+            if self.launcher.parent not in path.parents
+        )
         return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
@@ -78,7 +93,9 @@ class Agent:
         for name, content in self.files.items():
             path = user.home / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            text = content if isinstance(content, str) else json.dumps(content, indent=4)
+            text = (
+                content if isinstance(content, str) else json.dumps(content, indent=4)
+            )
             path.write_text(text.replace("$URL", model.url))
 
     def setup(self, *flags):
@@ -87,7 +104,10 @@ class Agent:
     def ask(self, prompt, *calls, answer="All done.", resume=False):
         """Run one turn, in which the model makes `calls` and answers. Returns its last request's text."""
         self.model.script(calls, answer)
-        env = {name: value.replace("$URL", self.model.url) for name, value in self.env.items()}
+        env = {
+            name: value.replace("$URL", self.model.url)
+            for name, value in self.env.items()
+        }
         command = f"{self.command} {self.resume if resume else ''}".split()
         assert answer in self.user.run(*command, stdin=prompt, env=env)
         return self.model.requests[-1]
@@ -153,7 +173,11 @@ class Gemini(Agent):
     resume = "--resume latest"
     shell_tool = "run_shell_command", "command"
     mcp_prefix = "mcp_memo_"
-    env = {"GOOGLE_GEMINI_BASE_URL": "$URL", "GEMINI_API_KEY": "dummy", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    env = {
+        "GOOGLE_GEMINI_BASE_URL": "$URL",
+        "GEMINI_API_KEY": "dummy",
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+    }
     files = {
         ".gemini/settings.json": {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
@@ -186,7 +210,9 @@ class OpenCode(Agent):
         },
         # Without these two, any plugin makes it wait two minutes for a package that it cannot download.
         ".config/opencode/node_modules/.keep": "",
-        ".config/opencode/package-lock.json": {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}},
+        ".config/opencode/package-lock.json": {
+            "packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}
+        },
     }
 
 

@@ -8,7 +8,10 @@ import sys
 from mem0 import Memory
 from provider_fakes import DIMENSIONS, KEY, Service, require
 
-STORE = {"provider": "qdrant", "config": {"path": "qdrant", "embedding_model_dims": DIMENSIONS}}
+STORE = {
+    "provider": "qdrant",
+    "config": {"path": "qdrant", "embedding_model_dims": DIMENSIONS},
+}
 
 
 class Mem0Server(Service):
@@ -22,7 +25,10 @@ class Mem0Server(Service):
     memory = Memory.from_config({"vector_store": STORE})
 
     def list(self, top_k=20, **ids):
-        require(ids.keys() <= {"user_id", "agent_id", "run_id"}, "a list is filtered by ids only")
+        require(
+            ids.keys() <= {"user_id", "agent_id", "run_id"},
+            "a list is filtered by ids only",
+        )
         return 200, self.memory.get_all(filters=ids, top_k=int(top_k))
 
     def add(self, messages, **options):

@@ -20,10 +20,22 @@ class Call(NamedTuple):
 
 def anthropic(step, id):
     usage = {"input_tokens": 10, "output_tokens": 10}
-    message = {"id": f"msg_{id}", "type": "message", "role": "assistant", "model": "m", "content": []}
-    thinking = [{"type": "thinking_delta", "thinking": THINKING}, {"type": "signature_delta", "signature": id}]
+    message = {
+        "id": f"msg_{id}",
+        "type": "message",
+        "role": "assistant",
+        "model": "m",
+        "content": [],
+    }
+    thinking = [
+        {"type": "thinking_delta", "thinking": THINKING},
+        {"type": "signature_delta", "signature": id},
+    ]
     if isinstance(step, Call):
-        stop, block = "tool_use", {"type": "tool_use", "id": f"toolu_{id}", "name": step.name, "input": {}}
+        stop, block = (
+            "tool_use",
+            {"type": "tool_use", "id": f"toolu_{id}", "name": step.name, "input": {}},
+        )
         delta = {"type": "input_json_delta", "partial_json": json.dumps(step.arguments)}
     else:
         stop, block = "end_turn", {"type": "text", "text": ""}
@@ -41,12 +53,20 @@ def anthropic(step, id):
 
 def responses(step, id):
     usage = {"input_tokens": 10, "output_tokens": 10, "total_tokens": 20}
-    thinking = {"type": "reasoning", "id": f"rs_{id}", "summary": [{"type": "summary_text", "text": THINKING}]}
+    thinking = {
+        "type": "reasoning",
+        "id": f"rs_{id}",
+        "summary": [{"type": "summary_text", "text": THINKING}],
+    }
     if isinstance(step, Call):
         item = {"type": "function_call", "call_id": id, **step._asdict()}
         item["arguments"] = json.dumps(step.arguments)
     else:
-        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step}]}
+        item = {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": step}],
+        }
     yield {"type": "response.created", "response": {"id": id}}
     yield {"type": "response.output_item.done", "item": thinking}
     yield {"type": "response.output_item.done", "item": item}
@@ -61,9 +81,16 @@ def chat(step, id):
         stop, delta = "tool_calls", {"tool_calls": [call]}
     else:
         stop, delta = "stop", {"content": step}
-    yield {"choices": [{"index": 0, "delta": {"role": "assistant", "reasoning_content": THINKING}}]}
+    yield {
+        "choices": [
+            {"index": 0, "delta": {"role": "assistant", "reasoning_content": THINKING}}
+        ]
+    }
     yield {"choices": [{"index": 0, "delta": delta}]}
-    yield {"choices": [{"index": 0, "delta": {}, "finish_reason": stop}], "usage": usage}
+    yield {
+        "choices": [{"index": 0, "delta": {}, "finish_reason": stop}],
+        "usage": usage,
+    }
     yield "[DONE]"
 
 
@@ -76,7 +103,9 @@ def gemini(step, id):
     thinking = {"role": "model", "parts": [{"text": THINKING, "thought": True}]}
     yield {"candidates": [{"content": thinking}]}
     yield {
-        "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
+        "candidates": [
+            {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+        ],
         "usageMetadata": usage,
     }
 
@@ -102,7 +131,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         path = self.path.partition("?")[0]
-        dialect = next((dialect for end, dialect in DIALECTS.items() if path.endswith(end)), None)
+        dialect = next(
+            (dialect for end, dialect in DIALECTS.items() if path.endswith(end)), None
+        )
         if not dialect:
             return self.send_error(404)
         step = self.server.next_step(json.loads(body))
@@ -130,7 +161,9 @@ class ScriptedModel(ThreadingHTTPServer):
         self.calls, self.answer, self.requests = list(calls), answer, []
 
     def next_step(self, request):
-        if not request.get("tools"):  # a client asking for a title, outside the conversation
+        if not request.get(
+            "tools"
+        ):  # a client asking for a title, outside the conversation
             return "Untitled"
         self.requests.append("\n".join(strings(request)))
         return self.calls.pop(0) if self.calls else self.answer

@@ -28,8 +28,12 @@ def mem0_cloud(url, key):
 
     return {
         "GET /v1/ping/": client._validate_api_key,
-        "POST /v3/memories/add/": checked(client.add, types.AddMemoryOptions, "messages", "user_id"),
-        "POST /v3/memories/search/": checked(client.search, types.SearchMemoryOptions, "query"),
+        "POST /v3/memories/add/": checked(
+            client.add, types.AddMemoryOptions, "messages", "user_id"
+        ),
+        "POST /v3/memories/search/": checked(
+            client.search, types.SearchMemoryOptions, "query"
+        ),
         "POST /v3/memories/": checked(client.get_all, types.GetAllMemoryOptions),
         "DELETE /v1/memories/([^/]+)/": client.delete,
     }
@@ -69,9 +73,13 @@ def memos_cloud(url, key):
 
 
 def main(kind, url, key):
-    calls = {"mem0-cloud": mem0_cloud, "zep": zep, "memos-cloud": memos_cloud}[kind](url, key)
+    calls = {"mem0-cloud": mem0_cloud, "zep": zep, "memos-cloud": memos_cloud}[kind](
+        url, key
+    )
     for method, path, fields in json.load(sys.stdin):
-        (match,) = filter(None, (re.fullmatch(route, f"{method} {path}") for route in calls))
+        (match,) = filter(
+            None, (re.fullmatch(route, f"{method} {path}") for route in calls)
+        )
         calls[match.re.pattern](*match.groups(), **fields)
 
 

@@ -44,8 +44,12 @@ def free_port():
 
 def call(url, body=None, key=KEY):
     data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(url, data, {"Content-Type": "application/json", "X-API-Key": key})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
+    request = urllib.request.Request(
+        url, data, {"Content-Type": "application/json", "X-API-Key": key}
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        request, timeout=60
+    ) as reply:
         return json.load(reply)
 
 
@@ -53,7 +57,9 @@ def sql(url, query):
     """The rows of a one-column query."""
     query = f"select coalesce(json_agg(value), '[]') from ({query}) as found(value)"
     command = [POSTGRES / "psql", "-XAt", "-d", url, "-c", query]
-    return json.loads(subprocess.check_output(command, env={"PGCLIENTENCODING": "UTF8"}))
+    return json.loads(
+        subprocess.check_output(command, env={"PGCLIENTENCODING": "UTF8"})
+    )
 
 
 @contextmanager
@@ -84,7 +90,9 @@ def running(command, home, ready, stop=signal.SIGKILL, user=None, **env):
                 ready()
                 break
             if process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-4000:]}")
+                raise RuntimeError(
+                    f"{command[0]} did not start:\n{log.read_text()[-4000:]}"
+                )
             time.sleep(0.2)
         yield
     finally:
@@ -105,13 +113,40 @@ def postgres():
     with folder() as home:
         if user:
             shutil.chown(home, user)
-        create = [POSTGRES / "initdb", "-D", "data", "-U", "memo", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        create = [
+            POSTGRES / "initdb",
+            "-D",
+            "data",
+            "-U",
+            "memo",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]
         subprocess.check_output(create, cwd=home, env=environment(home), user=user)
         rules = "host all memo 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 md5\n"
         (home / "data/pg_hba.conf").write_text(rules)  # Other roles need a password.
-        command = [POSTGRES / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
+        command = [
+            POSTGRES / "postgres",
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            port,
+            "-k",
+            "",
+        ]
         ready = [POSTGRES / "pg_isready", "-q", "-d", url]
-        with running(command, home, lambda: subprocess.check_call(ready, env={}), signal.SIGQUIT, user):
+        with running(
+            command,
+            home,
+            lambda: subprocess.check_call(ready, env={}),
+            signal.SIGQUIT,
+            user,
+        ):
             yield Server("postgres", url, None, texts)
 
 
@@ -120,7 +155,11 @@ def claude_mem():
     port, modules = free_port(), TOOLS / "claude-mem/node_modules"
     url = f"http://127.0.0.1:{port}"
     bun = min(modules.glob("@oven/bun-linux-*/bin/bun"))
-    command = [bun, modules / "claude-mem/plugin/scripts/worker-service.cjs", "--daemon"]
+    command = [
+        bun,
+        modules / "claude-mem/plugin/scripts/worker-service.cjs",
+        "--daemon",
+    ]
     env = {
         "CLAUDE_MEM_WORKER_PORT": str(port),
         "CLAUDE_MEM_CHROMA_ENABLED": "false",
@@ -128,9 +167,15 @@ def claude_mem():
     }
 
     def texts(team):
-        return [item["narrative"] for item in call(f"{url}/api/observations?limit=100")["items"]]
+        return [
+            item["narrative"]
+            for item in call(f"{url}/api/observations?limit=100")["items"]
+        ]
 
-    with folder() as home, running(command, home, lambda: call(f"{url}/api/readiness"), **env):
+    with (
+        folder() as home,
+        running(command, home, lambda: call(f"{url}/api/readiness"), **env),
+    ):
         yield Server("claude-mem", url, None, texts)
 
 
@@ -139,7 +184,12 @@ def openviking():
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     with folder() as home, Models() as models:
-        model = {"provider": "openai", "api_base": models.url, "api_key": "x", "model": "m"}
+        model = {
+            "provider": "openai",
+            "api_base": models.url,
+            "api_key": "x",
+            "model": "m",
+        }
         config = {
             "storage": {"workspace": str(home / "data")},
             "server": {"host": "127.0.0.1", "port": port, "root_api_key": KEY},
@@ -149,13 +199,19 @@ def openviking():
         (home / "ov.conf").write_text(json.dumps(config))
         command = [TOOLS / "openviking/bin/openviking-server", "--config", "ov.conf"]
         with running(command, home, lambda: call(f"{url}/health")):
-            account = call(f"{url}/api/v1/admin/accounts", {"account_id": "tests", "admin_user_id": "ada"})
+            account = call(
+                f"{url}/api/v1/admin/accounts",
+                {"account_id": "tests", "admin_user_id": "ada"},
+            )
             key = account["result"]["user_key"]
 
             def texts(team):
                 query = {"query": "any", "limit": 200, "level": 2, "read_content": True}
                 found = call(f"{url}/api/v1/search/find", query, key)["result"]
-                return [hit.get("content") or "" for hit in found["resources"] + found["memories"]]
+                return [
+                    hit.get("content") or ""
+                    for hit in found["resources"] + found["memories"]
+                ]
 
             yield Server("openviking", url, key, texts)
 
@@ -174,9 +230,17 @@ def memos():
             "MOS_EMBEDDER_BACKEND": "universal_api",
             "ENABLE_INTERNET": "false",
             **dict.fromkeys(["POSTGRES_USER", "POSTGRES_PASSWORD"], "memo"),
-            **dict.fromkeys(["MOS_EMBEDDER_API_BASE", "OPENAI_API_BASE", "MEMRADER_API_BASE"], models.url),
-            **dict.fromkeys(["OPENAI_API_KEY", "MOS_EMBEDDER_MODEL", "MEMRADER_MODEL"], "x"),
-            **dict.fromkeys(["MOS_RERANKER_BACKEND", "MOS_FEEDBACK_RERANKER_BACKEND"], "cosine_local"),
+            **dict.fromkeys(
+                ["MOS_EMBEDDER_API_BASE", "OPENAI_API_BASE", "MEMRADER_API_BASE"],
+                models.url,
+            ),
+            **dict.fromkeys(
+                ["OPENAI_API_KEY", "MOS_EMBEDDER_MODEL", "MEMRADER_MODEL"], "x"
+            ),
+            **dict.fromkeys(
+                ["MOS_RERANKER_BACKEND", "MOS_FEEDBACK_RERANKER_BACKEND"],
+                "cosine_local",
+            ),
             **dict.fromkeys(["MEMOS_BASE_PATH", "FILE_LOCAL_PATH"], str(home)),
         }
 
@@ -194,10 +258,17 @@ def mem0():
     url = f"http://127.0.0.1:{port}"
 
     def texts(team):
-        return [item["memory"] for item in call(f"{url}/memories?user_id={team}&top_k=1000")["results"]]
+        return [
+            item["memory"]
+            for item in call(f"{url}/memories?user_id={team}&top_k=1000")["results"]
+        ]
 
     with folder() as home, Models() as models:
-        env = {"OPENAI_API_KEY": "x", "OPENAI_BASE_URL": models.url, "PYTHONPATH": str(HERE.parent)}
+        env = {
+            "OPENAI_API_KEY": "x",
+            "OPENAI_BASE_URL": models.url,
+            "PYTHONPATH": str(HERE.parent),
+        }
         command = [TOOLS / "mem0/bin/python", HERE / "mem0_server.py", port]
         with running(command, home, lambda: texts("nobody"), **env):
             yield Server("mem0", url, KEY, texts)

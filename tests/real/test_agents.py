@@ -42,7 +42,9 @@ def test_a_wake_near_the_size_cap_reaches_the_model_whole(user, agent):
 
     wake = re.search(r"#0\b[^\n]*Crate.*?You are awake\.", request, re.S)[0]
     spans = re.findall(r"^#(\d+)(?:-(\d+))? ", wake, re.M)
-    assert {n for lo, hi in spans for n in range(int(lo), int(hi or lo) + 1)} == set(range(200))
+    assert {n for lo, hi in spans for n in range(int(lo), int(hi or lo) + 1)} == set(
+        range(200)
+    )
     assert "truncated" not in wake
     assert 7500 < len(wake.encode()) <= 10000
     assert request.count(wake) == 1
@@ -81,7 +83,9 @@ def test_a_turn_is_captured_once_and_only_its_visible_text(user, agent):
     assert user.stored("turn") == turns
 
 
-def test_a_resumed_conversation_keeps_its_history_and_is_not_captured_again(user, agent):
+def test_a_resumed_conversation_keeps_its_history_and_is_not_captured_again(
+    user, agent
+):
     agent.setup("--capture")
     agent.ask(QUESTION, answer=ANSWER)
     request = agent.ask("Thank you.", answer="Any time.", resume=True)
@@ -107,7 +111,9 @@ def test_another_host_recalls_the_turn(user, agent):
 
 def test_the_model_may_call_the_note_tool_without_approval(user, agent):
     agent.setup("--mcp")
-    assert "Saved as #0." in agent.ask("Remember the price.", agent.mcp("note", text=AWKWARD))
+    assert "Saved as #0." in agent.ask(
+        "Remember the price.", agent.mcp("note", text=AWKWARD)
+    )
     assert texts(user.stored("note")) == [AWKWARD]
 
 
@@ -123,4 +129,6 @@ def test_a_deleted_memo_does_not_block_a_turn(user, agent):
     agent.setup("--capture", "--mcp")
     shutil.rmtree(user.launcher.parent)
     assert QUESTION in agent.ask(QUESTION)
-    assert len(agent.model.requests) == 1  # a failing turn-end hook makes some hosts ask again
+    assert (
+        len(agent.model.requests) == 1
+    )  # a failing turn-end hook makes some hosts ask again

@@ -10,7 +10,10 @@ DRIVER = [TOOLS / "mcp-sdk/bin/python", Path(__file__).with_name("mcp_sdk_driver
 
 # One conversation: a tool, its arguments, and what the reply has to hold.
 TOUR = [
-    *[("note", {"text": f"Crate {n} went to Łódź."}, f"Saved as #{n}.") for n in range(8)],
+    *[
+        ("note", {"text": f"Crate {n} went to Łódź."}, f"Saved as #{n}.")
+        for n in range(8)
+    ],
     ("nap", {}, "0-7@"),
     ("nap", {"summaries": [{"id": "0-7", "text": "Eight crates were shipped."}]}, ""),
     ("zoom", {"id": "0-7"}, "Crate 5 went to Łódź."),
@@ -18,7 +21,11 @@ TOUR = [
     ("nap", {}, "0-7@"),
     ("note", {"text": "Crate 3 went to Porto.", "replaces": "3"}, "Saved as #8."),
     ("note", {"text": "The dock is shut this week.", "expires": "7d"}, "Saved as #9."),
-    ("note", {"text": "Ada prefers tabs.", "global": True, "pin": True}, "Saved as #g0."),
+    (
+        "note",
+        {"text": "Ada prefers tabs.", "global": True, "pin": True},
+        "Saved as #g0.",
+    ),
     ("recall", {"regex": "p.rto"}, "Crate 3 went to Porto."),
     ("search", {"words": "who prefers tabs?", "limit": 1}, "Ada prefers tabs."),
     ("timeline", {"when": "today"}, "The dock is shut this week."),
@@ -50,7 +57,10 @@ def test_the_server_explains_itself_and_needs_no_approval(connect):
     for tool in report["tools"]:
         hints = tool["annotations"]
         assert tool["description"]
-        assert hints["readOnlyHint"] or (hints["destructiveHint"], hints["openWorldHint"]) == (False, False)
+        assert hints["readOnlyHint"] or (
+            hints["destructiveHint"],
+            hints["openWorldHint"],
+        ) == (False, False)
 
 
 def test_a_failed_call_is_reported_and_the_server_goes_on(connect):

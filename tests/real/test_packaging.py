@@ -8,20 +8,42 @@ from pathlib import Path
 import pytest
 from support import ROOT, Machine
 
-TOOLS = Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools")) / "packaging"
+TOOLS = (
+    Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools")) / "packaging"
+)
 PYTHON, WHEELS = TOOLS / "bin/python", TOOLS / "wheelhouse"
 
 # Each puts the command in ~/.local/bin.
 INSTALLERS = {
     "pip": [[PYTHON, "-m", "venv", ".local"], [".local/bin/pip", "install"]],
     "pipx": [[TOOLS / "bin/pipx", "install"]],
-    "uv": [[TOOLS / "bin/uv", "tool", "install", "--python", PYTHON, "--no-index", "--find-links", WHEELS]],
+    "uv": [
+        [
+            TOOLS / "bin/uv",
+            "tool",
+            "install",
+            "--python",
+            PYTHON,
+            "--no-index",
+            "--find-links",
+            WHEELS,
+        ]
+    ],
 }
 
 
 def run(home, *words):
-    env = {"HOME": str(home), "PATH": os.environ["PATH"], "UV_OFFLINE": "1", "PIP_CONFIG_FILE": os.devnull}
-    env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(WHEELS), "PIPX_DEFAULT_BACKEND": "pip"}
+    env = {
+        "HOME": str(home),
+        "PATH": os.environ["PATH"],
+        "UV_OFFLINE": "1",
+        "PIP_CONFIG_FILE": os.devnull,
+    }
+    env |= {
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": str(WHEELS),
+        "PIPX_DEFAULT_BACKEND": "pip",
+    }
     done = subprocess.run(words, cwd=home, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -29,13 +51,26 @@ def run(home, *words):
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    for name in ("memo.py", "prompt.md", "pyproject.toml", "README.md"):
+    for name in ("memo.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     run(folder, "git", "init")
     run(folder, "git", "add", ".")
-    run(folder, "git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "memo")
+    run(
+        folder,
+        "git",
+        "-c",
+        "user.name=Test",
+        "-c",
+        "user.email=test@example.com",
+        "commit",
+        "-m",
+        "memo",
+    )
     run(folder, PYTHON, "-m", "pip", "wheel", "--wheel-dir", "dist", ".")
-    return {"wheel": next(folder.glob("dist/memo-*.whl")), "git": "git+" + folder.as_uri()}
+    return {
+        "wheel": next(folder.glob("dist/memo-*.whl")),
+        "git": "git+" + folder.as_uri(),
+    }
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -49,5 +84,8 @@ def test_an_installed_package_remembers(tmp_path, sources, installer, source):
     assert m.launcher in prompt and len(prompt.encode()) <= 1677
     m.fill(7)
     nap = m("note", "A pelican.").partition("Then run: ")[2]
-    assert m.shell(nap.replace("<summary of 0-7>", "Eight notes.")).stdout == "Saved #0-7.\n"
+    assert (
+        m.shell(nap.replace("<summary of 0-7>", "Eight notes.")).stdout
+        == "Saved #0-7.\n"
+    )
     assert "A pelican." in m("search", "pelican")

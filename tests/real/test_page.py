@@ -31,19 +31,34 @@ class Browser:
     def __init__(self, url, flags):
         self.url = url
         options = {"binary": shutil.which("chromium"), "args": flags}
-        wanted = {"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "WARNING", "performance": "ALL"}}
-        self.url += "/" + self.call("", capabilities={"alwaysMatch": wanted})["sessionId"]
+        wanted = {
+            "goog:chromeOptions": options,
+            "goog:loggingPrefs": {"browser": "WARNING", "performance": "ALL"},
+        }
+        self.url += (
+            "/" + self.call("", capabilities={"alwaysMatch": wanted})["sessionId"]
+        )
 
     def call(self, path, method="POST", **body):
-        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), method=method)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as reply:
+        request = urllib.request.Request(
+            self.url + path, json.dumps(body).encode(), method=method
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            request, timeout=120
+        ) as reply:
             return json.load(reply)["value"]
 
     def devtools(self, name, **params):
         return self.call("/goog/cdp/execute", cmd=name, params=params)
 
     def open(self, path, width=1000):
-        self.devtools("Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False)
+        self.devtools(
+            "Emulation.setDeviceMetricsOverride",
+            width=width,
+            height=800,
+            deviceScaleFactor=1,
+            mobile=False,
+        )
         self.call("/se/log", type="performance")
         self.call("/url", url=path.as_uri())
         return self
@@ -67,8 +82,14 @@ class Browser:
         self.call(f"/element/{element}/click")
 
     def press(self, keys):
-        strokes = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
-        self.call("/actions", actions=[{"type": "key", "id": "keyboard", "actions": strokes}])
+        strokes = [
+            {"type": kind, "value": key}
+            for key in keys
+            for kind in ("keyDown", "keyUp")
+        ]
+        self.call(
+            "/actions", actions=[{"type": "key", "id": "keyboard", "actions": strokes}]
+        )
 
     def tab_to(self, selector, text=""):
         there = "document.activeElement.matches(arguments[0]) && document.activeElement.textContent"
@@ -80,21 +101,41 @@ class Browser:
 
     def unfold(self):
         """Open everything that opens."""
-        while self.value("[...document.querySelectorAll('details:not([open])')].map(d => d.open = true).length"):
+        while self.value(
+            "[...document.querySelectorAll('details:not([open])')].map(d => d.open = true).length"
+        ):
             pass
 
     def requests(self):
-        events = [json.loads(entry["message"])["message"] for entry in self.call("/se/log", type="performance")]
-        return [e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"]
+        events = [
+            json.loads(entry["message"])["message"]
+            for entry in self.call("/se/log", type="performance")
+        ]
+        return [
+            e["params"]["request"]["url"]
+            for e in events
+            if e["method"] == "Network.requestWillBeSent"
+        ]
 
 
 @contextlib.contextmanager
 def chromium(home, *flags):
     env = {"HOME": str(home), "PATH": os.defpath}
-    with subprocess.Popen([shutil.which("chromedriver"), "--port=0"], env=env, stdout=subprocess.PIPE) as driver:
+    with subprocess.Popen(
+        [shutil.which("chromedriver"), "--port=0"], env=env, stdout=subprocess.PIPE
+    ) as driver:
         try:
-            port = next(found[1] for line in driver.stdout if (found := re.search(rb"fully on port (\d+)", line)))
-            flags = [*FLAGS, *flags, f"--user-data-dir={home}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
+            port = next(
+                found[1]
+                for line in driver.stdout
+                if (found := re.search(rb"fully on port (\d+)", line))
+            )
+            flags = [
+                *FLAGS,
+                *flags,
+                f"--user-data-dir={home}/profile",
+                *["--no-sandbox"] * (os.geteuid() == 0),
+            ]
             browser = Browser(f"http://127.0.0.1:{int(port)}/session", flags)
             try:
                 yield browser
@@ -123,7 +164,13 @@ def view(m, browser):
 
 
 def load(m, *rows):
-    m("import", "-", stdin="".join(json.dumps({"time": "2026-06-01T09:00:00Z", **row}) + "\n" for row in rows))
+    m(
+        "import",
+        "-",
+        stdin="".join(
+            json.dumps({"time": "2026-06-01T09:00:00Z", **row}) + "\n" for row in rows
+        ),
+    )
 
 
 @pytest.fixture
@@ -132,7 +179,10 @@ def story(m):
     load(
         m,
         {"text": "Chose Postgres.", "session": "s1"},
-        *[{"text": f"Crate {n} shipped.", "time": "2026-06-03T09:00:00Z"} for n in range(1, 32)],
+        *[
+            {"text": f"Crate {n} shipped.", "time": "2026-06-03T09:00:00Z"}
+            for n in range(1, 32)
+        ],
         {"role": "user", "session": "s1", "text": "Which database?"},
         {"role": "assistant", "session": "s1", "text": "Postgres, for its queues."},
         {"project": "shop", "text": "The Café sells crates."},
@@ -163,7 +213,11 @@ def test_the_top_of_the_tree_is_the_wake(m, view):
 def test_search_finds_notes_and_turns_whatever_the_case_and_accents(story, view):
     page = view()
     page.press("/POSTGRES")
-    assert page.row("Chose Postgres.") and page.row("for its queues") and len(page.texts()) == 2
+    assert (
+        page.row("Chose Postgres.")
+        and page.row("for its queues")
+        and len(page.texts()) == 2
+    )
     page.press(ESCAPE + "crates cafe")
     assert page.texts() == [page.row("The Café")]
     page.press("teria")
@@ -184,7 +238,9 @@ def test_the_project_filter_narrows_the_tree_the_chart_and_the_search(story, vie
 
 def test_the_chart_counts_each_day_and_lists_it(story, view):
     page = view()
-    titles = page.value("[...document.querySelectorAll('#activity button')].map(bar => bar.title)")
+    titles = page.value(
+        "[...document.querySelectorAll('#activity button')].map(bar => bar.title)"
+    )
     assert [(title[:10], title.split()[-1]) for title in titles] == [
         ("2026-06-01", "4"),
         ("2026-06-02", "0"),
@@ -207,7 +263,12 @@ def test_pins_and_corrections_are_marked(m, story, view):
 
 def test_a_summary_says_how_many_corrections_it_leaves_out(m, story, view):
     for n in range(16):
-        m("note", f"Crate {n} sank in a storm off the coast of Portugal, with all that it held.", "--replaces", n)
+        m(
+            "note",
+            f"Crate {n} sank in a storm off the coast of Portugal, with all that it held.",
+            "--replaces",
+            n,
+        )
     page = view()
     assert f"+{16 - len(page.texts('.fix'))} corrected" in page.row("about 0-31")
 
@@ -228,15 +289,33 @@ def test_everything_works_by_keyboard(story, view):
 
 
 def test_a_phone_never_scrolls_sideways(m, story, view):
-    load(m, {"project": "w" * 60, "text": "https://example.com/" + "path" * 100, "time": "2024-01-01T09:00:00Z"})
+    load(
+        m,
+        {
+            "project": "w" * 60,
+            "text": "https://example.com/" + "path" * 100,
+            "time": "2024-01-01T09:00:00Z",
+        },
+    )
     page = view(width=320)
     page.unfold()
-    assert page.value("document.documentElement.scrollWidth - document.documentElement.clientWidth") == 0
+    assert (
+        page.value(
+            "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+        )
+        == 0
+    )
 
 
 def test_markup_stays_text_runs_nothing_and_fetches_nothing(m, view):
     load(m, *[{"text": text, "session": text} for text in MARKUP])
-    load(m, *[{"text": text, "session": text, "speaker": text, "role": "user"} for text in MARKUP])
+    load(
+        m,
+        *[
+            {"text": text, "session": text, "speaker": text, "role": "user"}
+            for text in MARKUP
+        ],
+    )
     m("nap", "0-7", MARKUP[2])
     m("config", "WAKE_LINES=2")
     page = view()
@@ -245,7 +324,12 @@ def test_markup_stays_text_runs_nothing_and_fetches_nothing(m, view):
     for words in ("", "/<", ESCAPE + "script"):
         page.press(words)
         assert page.texts() and page.value("window.ran") is None
-        assert page.value("document.querySelectorAll('main :is(a, img, svg, iframe, script, style)').length") == 0
+        assert (
+            page.value(
+                "document.querySelectorAll('main :is(a, img, svg, iframe, script, style)').length"
+            )
+            == 0
+        )
     assert page.requests() == [(m.cwd / "memo.html").as_uri()]
 
 
@@ -258,8 +342,12 @@ def test_an_empty_memory_makes_a_working_page(view):
 def test_20_000_notes_are_all_searched_but_few_are_drawn(m, view):
     m.fill(20_000, "Crate {} shipped.")
     page = view()
-    assert page.texts("#count") == ["20,000 notes and turns"] and len(page.texts()) <= 96
+    assert (
+        page.texts("#count") == ["20,000 notes and turns"] and len(page.texts()) <= 96
+    )
     page.press("/crate")
-    assert page.texts("#count")[0].startswith("20,000 found") and len(page.texts()) == 200
+    assert (
+        page.texts("#count")[0].startswith("20,000 found") and len(page.texts()) == 200
+    )
     page.press(" 12345")
     assert page.texts() == [page.row("Crate 12345 shipped.")]

@@ -77,7 +77,10 @@ def report(m):
     return m.json("provider", "list")["providers"][0]
 
 
-@pytest.mark.parametrize("query", ["ssl=true", "sslmode=require", "channel_binding=require", "sslmoed=require"])
+@pytest.mark.parametrize(
+    "query",
+    ["ssl=true", "sslmode=require", "channel_binding=require", "sslmoed=require"],
+)
 def test_a_url_that_psql_refuses_stores_nothing_and_is_reported(m, url, query):
     assert send(m, f"{url}?{query}").returncode != 0
     assert stored(url) == []

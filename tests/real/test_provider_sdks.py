@@ -27,19 +27,34 @@ def requests_of_memo(service, folder):
 
 def requests_of_sdk(service, requests, home):
     """What the SDK sends when it is given the arguments of those requests."""
-    calls = [(r.method, r.path.removeprefix(service.prefix), r.query | r.body) for r in requests]
+    calls = [
+        (r.method, r.path.removeprefix(service.prefix), r.query | r.body)
+        for r in requests
+    ]
     python = TOOLS / INSTALLED_IN[service] / "bin/python"
     with service() as server:
         command = [python, "-I", HERE / "sdk_replay.py", service.type, server.url, KEY]
-        subprocess.run(command, input=json.dumps(calls).encode(), cwd=home, env=environment(home), check=True)
-        return server.requests[1:] if service is Mem0Cloud else server.requests  # Its client pings first.
+        subprocess.run(
+            command,
+            input=json.dumps(calls).encode(),
+            cwd=home,
+            env=environment(home),
+            check=True,
+        )
+        return (
+            server.requests[1:] if service is Mem0Cloud else server.requests
+        )  # Its client pings first.
 
 
 @pytest.mark.parametrize("service", INSTALLED_IN, ids=lambda service: service.type)
 def test_memo_sends_what_the_sdk_sends(service, tmp_path):
     ours = requests_of_memo(service, tmp_path)
     theirs = requests_of_sdk(service, ours, tmp_path)
-    assert [(r.method, r.path, r.query) for r in ours] == [(r.method, r.path, r.query) for r in theirs]
+    assert [(r.method, r.path, r.query) for r in ours] == [
+        (r.method, r.path, r.query) for r in theirs
+    ]
     for our, their in zip(ours, theirs):
         assert our.headers["Authorization"] == their.headers["Authorization"]
-        assert our.body.items() <= their.body.items()  # An SDK may also spell out its defaults.
+        assert (
+            our.body.items() <= their.body.items()
+        )  # An SDK may also spell out its defaults.

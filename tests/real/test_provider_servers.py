@@ -7,7 +7,13 @@ import pytest
 import servers
 from provider_contract import Contract, Relay, Team
 
-STARTERS = [servers.postgres, servers.claude_mem, servers.openviking, servers.memos, servers.mem0]
+STARTERS = [
+    servers.postgres,
+    servers.claude_mem,
+    servers.openviking,
+    servers.memos,
+    servers.mem0,
+]
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +51,9 @@ def push_and_kill(team, machine, replies, rows):
 
 def test_ten_thousand_notes_pushed_through_twenty_kills_arrive_once_each(tmp_path):
     notes = [f"Shelf {number} holds crate {number * 7}" for number in range(10_000)]
-    (tmp_path / "notes.txt").write_text("".join(f"2026-06-01 {note}\n" for note in notes))
+    (tmp_path / "notes.txt").write_text(
+        "".join(f"2026-06-01 {note}\n" for note in notes)
+    )
     with servers.postgres() as server, Relay(server.url) as relay:
         team = Team(server, relay, tmp_path)
         ada = team.machine("ada")

@@ -36,7 +36,9 @@ def pair(machine):
 
 def run(m, program, *words):
     command = [shutil.which(program), *map(str, words)]
-    return subprocess.run(command, env={"HOME": str(m.home)}, check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        command, env={"HOME": str(m.home)}, check=True, capture_output=True, text=True
+    ).stdout
 
 
 def live_a_while(a, b, sync):
@@ -73,7 +75,9 @@ def live_a_while(a, b, sync):
 
 
 @pytest.mark.parametrize("first", [0, 1], ids=["push first", "pull first"])
-@pytest.mark.parametrize("options", ["-a", "-a --update", "-r", "-a --inplace", "-a --delete"])
+@pytest.mark.parametrize(
+    "options", ["-a", "-a --update", "-r", "-a --inplace", "-a --delete"]
+)
 def test_rsync_with_a_wake_after_every_copy(pair, options, first):
     """Without --update, rsync puts old versions back, and each wake publishes again
     what they displaced. The cases of the hub, below, give memo no such chance.
@@ -83,7 +87,13 @@ def test_rsync_with_a_wake_after_every_copy(pair, options, first):
     def sync():
         for _ in range(3):
             for source, target in (pair, pair[::-1])[:: -1 if first else 1]:
-                run(source, "rsync", *options.split(), f"{source.memory}/", target.memory)
+                run(
+                    source,
+                    "rsync",
+                    *options.split(),
+                    f"{source.memory}/",
+                    target.memory,
+                )
                 target("wake")
             if files(a) == files(b):
                 break
@@ -106,9 +116,20 @@ def free_port():
 
 @contextmanager
 def syncthing(m):
-    command = [shutil.which("syncthing"), "serve", f"--home={m.home}/syncthing", "--no-browser", "--no-restart"]
+    command = [
+        shutil.which("syncthing"),
+        "serve",
+        f"--home={m.home}/syncthing",
+        "--no-browser",
+        "--no-restart",
+    ]
     with open(m.home / "syncthing.log", "ab") as log:
-        process = subprocess.Popen(command, env={"HOME": str(m.home), "STNOUPGRADE": "1"}, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            command,
+            env={"HOME": str(m.home), "STNOUPGRADE": "1"},
+            stdout=log,
+            stderr=log,
+        )
     try:
         yield
     finally:
@@ -131,10 +152,23 @@ def test_syncthing(pair):
     a, b = pair
     ports, devices = [free_port(), free_port()], []
     for m in pair:
-        run(m, "syncthing", "generate", f"--home={m.home}/syncthing", "--no-default-folder", "--skip-port-probing")
-        devices.append(run(m, "syncthing", "serve", f"--home={m.home}/syncthing", "--device-id").strip())
+        run(
+            m,
+            "syncthing",
+            "generate",
+            f"--home={m.home}/syncthing",
+            "--no-default-folder",
+            "--skip-port-probing",
+        )
+        devices.append(
+            run(
+                m, "syncthing", "serve", f"--home={m.home}/syncthing", "--device-id"
+            ).strip()
+        )
     for m, port in zip(pair, ports):
-        config = SYNCTHING_CONFIG.format(folder=m.memory, ids=devices, ports=ports, port=port)
+        config = SYNCTHING_CONFIG.format(
+            folder=m.memory, ids=devices, ports=ports, port=port
+        )
         (m.home / "syncthing" / "config.xml").write_text(config)
 
     def sync():
