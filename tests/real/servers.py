@@ -267,7 +267,7 @@ def mem0():
         env = {
             "OPENAI_API_KEY": "x",
             "OPENAI_BASE_URL": models.url,
-            "PYTHONPATH": str(HERE.parent),
+            "PYTHONPATH": str(HERE.parent / "optional"),
         }
         command = [TOOLS / "mem0/bin/python", HERE / "mem0_server.py", port]
         with running(command, home, lambda: texts("nobody"), **env):

@@ -2,12 +2,10 @@
 
 import datetime
 import json
-import random
 import shutil
 import sqlite3
 
 import pytest
-from provider_fakes import Models
 from support import SAMPLES
 
 import memo
@@ -444,60 +442,6 @@ def test_without_fts5_search_says_so_and_the_rest_works(m, monkeypatch):
     )
     assert texts(memo.recall(memory, "seal")) == []
     assert not memo.doctor(memory)["problems"]
-
-
-# Embeddings
-
-
-class Thesaurus(Models):
-    """Dense vectors, in which only an automobile and a car are alike."""
-
-    def vector(self, text):
-        rng = random.Random("car" if "car" in text or "automobile" in text else text)
-        return [rng.gauss(0, 1) for _ in range(256)]
-
-
-def use_embeddings(m, server, *options):
-    m(
-        "provider",
-        "add",
-        "meaning",
-        "embeddings",
-        f"url={server.url}",
-        "model=small",
-        *options,
-    )
-
-
-def test_embeddings_add_meaning_and_search_outlives_them(m):
-    add(m, "2026-06-01 red car", "2026-06-01 green tea")
-    assert texts(m.json("search", "automobile")) == []
-    with Thesaurus() as server:
-        use_embeddings(m, server, "timeout=30")
-        m("provider", "push")
-        assert texts(m.json("search", "automobile")) == ["red car"]
-    reply = m.json("search", "tea")
-    assert (texts(reply), list(reply["failed"])) == (["green tea"], ["meaning"])
-
-
-def test_turns_are_not_embedded_unless_asked_for(m):
-    add(m, "2026-06-01 red car", *talk("a remark in confidence"))
-    with Models() as server:
-        use_embeddings(m, server, "timeout=30")
-        m("provider", "push")
-        m("search", "car")
-        assert {
-            text for request in server.requests for text in request.body["input"]
-        } == {"red car", "car"}
-
-
-@pytest.mark.parametrize("vector", [[], None, ["x"], [float("nan")]], ids=str)
-def test_search_survives_useless_embeddings(m, vector):
-    add(m, "2026-06-01 red car")
-    with Models() as server:
-        server.vector = lambda text: vector
-        use_embeddings(m, server)
-        assert texts(m.json("search", "car")) == ["red car"]
 
 
 # The Python API

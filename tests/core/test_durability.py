@@ -1,6 +1,6 @@
 """Nothing acknowledged is lost, and the next command works with no repair step.
 
-MEMO_TEST_KILLS=1000 pytest tests/test_durability.py -s    # the long run, with its figures
+MEMO_TEST_KILLS=1000 pytest tests/core/test_durability.py -s    # the long run, with its figures
 """
 
 import errno

@@ -1,15 +1,12 @@
-"""`memo backfill` on each host's real transcript, and `memo delegate`."""
+"""`memo backfill` on each host's real transcript."""
 
 import json
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 
 import pytest
 from support import SAMPLES
-
-import memo
 
 PLACES = {
     "claude": ("claude-code.jsonl", ".claude/projects/shop/one.jsonl"),
@@ -182,88 +179,9 @@ def test_no_transcripts_and_a_broken_database_are_explained(m):
 # Delegating
 
 
-def model(m, script):
-    """A command that keeps its request in `asked`, then runs a line of Python."""
-    path = m.home / "model.py"
-    path.write_text(
-        f"import os, sys\ntext = sys.stdin.read()\nopen('asked', 'a').write(text)\n{script}\n"
-    )
-    return f"'{sys.executable}' -IS '{path}'"
-
-
-def converse(m, session, text):
-    memo.keep(
-        m.api(), [{"session": session, "role": "user", "text": text, "agent": "claude"}]
-    )
-
-
-def test_delegate_writes_every_due_summary_with_hooks_off(m):
-    m.fill(32)
-    assert (
-        m.json(
-            "delegate", model(m, "print('disabled is', os.environ['MEMO_DISABLED'])")
-        )["added"]
-        == 7
-    )
-    assert m.json("nap")["due"] == []
-    assert [line["text"] for line in m.json("zoom", "0-31")["lines"]] == [
-        "disabled is 1"
-    ] * 2
-    assert (m.cwd / "asked").read_text().count(
-        "disabled is 1"
-    ) == 6  # parents are written from their halves
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "pass",
-        "print('fine'); sys.exit(3)",
-        "print('a\\n' * 9)",
-        "print('word ' * 2000)",
-        "print(text)",
-    ],
-)
-@pytest.mark.parametrize("work", ["nap", "conversation"])
-def test_bad_output_saves_nothing(m, script, work):
-    m.fill(8) if work == "nap" else converse(m, "s1", "We chose tabs")
-    before = m("export")
-    assert "not saved" in m.fails("delegate", model(m, script))
-    assert m("export") == before
-
-
-def test_a_missing_command_or_a_nested_call_is_refused(m):
-    m.fill(8)
-    assert "cannot run" in m.fails("delegate", m.home / "absent")
-    assert "MEMO_DISABLED" in m.fails(
-        "delegate", model(m, "print('fine')"), env={"MEMO_DISABLED": "1"}
-    )
-
-
-def test_a_conversation_that_left_no_note_gets_a_derived_one(m):
-    for session, text in (
-        ("s1", "We chose tabs"),
-        ("s2", "Nice weather"),
-        ("s3", "Already noted"),
-    ):
-        converse(m, session, text)
-    m("note", "By hand", env={"CLAUDE_CODE_SESSION_ID": "s3"})
-    command = model(
-        m, "print('- Tabs, and password=hunter2hunter2' if 'tabs' in text else 'NONE')"
-    )
-    assert [m.json("delegate", command)["added"] for _ in range(2)] == [1, 0]
-    asked = (m.cwd / "asked").read_text()
-    assert [
-        asked.count(text) for text in ("We chose tabs", "Nice weather", "Already noted")
-    ] == [1, 1, 0]
-    output = m("zoom", 1)
-    assert "[derived] Tabs, and password=[REDACTED]" in output
-    assert "We chose tabs" in m.shell(output.partition("Its conversation: ")[2]).stdout
-
-
 def test_the_delegates_own_transcript_is_not_backfilled(m):
     m.fill(8)
-    m("delegate", model(m, "print('fine')"))
+    m("delegate", "sh -c 'cat >asked; echo fine'")
     path, request = (
         plant(m, "claude", m.cwd),
         json.dumps((m.cwd / "asked").read_text())[1:-1],

@@ -1,6 +1,6 @@
 """Seeded histories of machines that share a memory through a hostile sync tool, checked against a model.
 
-    python tests/simulation.py FIRST_SEED COUNT
+    python tests/core/simulation.py FIRST_SEED COUNT
 
 Every text starts with a name of its own, such as `<12>`, and a summary lists the names that it was
 shown. So the model is a few sets of names, and grep tells which of them have reached a machine.
@@ -21,7 +21,7 @@ from pathlib import Path
 from unittest import mock
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+    sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import memo
 

@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 import pytest
 from provider_fakes import Paxm
 
-MEMO = Path(__file__).parent.parent / "memo.py"
+MEMO = Path(__file__).parents[2] / "memo.py"
 
 REWORDS_AND_DROPS_ORIGIN = {"memos-cloud"}
 SCOPE_IS_ONLY_A_LABEL = {"claude-mem"}

@@ -23,18 +23,24 @@ WRAPPINGS = {
 }
 
 
+def model(m, script):
+    """A command that keeps its request in `asked`, then runs a line of Python."""
+    opening = "import os, sys\ntext = sys.stdin.read()\nopen('asked', 'a').write(text)"
+    path = m.home / "model.py"
+    path.write_text(f"{opening}\n{script}\n")
+    return f"'{sys.executable}' -IS '{path}'"
+
+
 def delegate(m, answer):
-    script = m.home / "model.py"
-    script.write_text(f"import sys\nsys.stdin.read()\nprint({answer!r})\n")
-    return m.run("delegate", f"'{sys.executable}' -IS '{script}'")
+    return m.run("delegate", model(m, f"print({answer!r})"))
 
 
 def rows(m):
     return [json.loads(line) for line in m("export").splitlines()]
 
 
-def converse(m, session="s1", agent="claude"):
-    turn = {"session": session, "agent": agent, "role": "user", "text": "We chose tabs"}
+def converse(m, session="s1", agent="claude", text="We chose tabs"):
+    turn = {"session": session, "agent": agent, "role": "user", "text": text}
     memo.keep(m.api(), [turn])
 
 
@@ -52,6 +58,70 @@ def summarised(m, answer):
     done = delegate(m, answer)
     assert done.returncode == 0, done.stderr
     return rows(m)[7]["summaries"][0]["text"]
+
+
+def test_delegate_writes_every_due_summary_with_hooks_off(m):
+    m.fill(32)
+    assert (
+        m.json(
+            "delegate", model(m, "print('disabled is', os.environ['MEMO_DISABLED'])")
+        )["added"]
+        == 7
+    )
+    assert m.json("nap")["due"] == []
+    assert [line["text"] for line in m.json("zoom", "0-31")["lines"]] == [
+        "disabled is 1"
+    ] * 2
+    assert (m.cwd / "asked").read_text().count(
+        "disabled is 1"
+    ) == 6  # parents are written from their halves
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "pass",
+        "print('fine'); sys.exit(3)",
+        "print('a\\n' * 9)",
+        "print('word ' * 2000)",
+        "print(text)",
+    ],
+)
+@pytest.mark.parametrize("work", ["nap", "conversation"])
+def test_bad_output_saves_nothing(m, script, work):
+    m.fill(8) if work == "nap" else converse(m)
+    before = m("export")
+    assert "not saved" in m.fails("delegate", model(m, script))
+    assert m("export") == before
+
+
+def test_a_missing_command_or_a_nested_call_is_refused(m):
+    m.fill(8)
+    assert "cannot run" in m.fails("delegate", m.home / "absent")
+    assert "MEMO_DISABLED" in m.fails(
+        "delegate", model(m, "print('fine')"), env={"MEMO_DISABLED": "1"}
+    )
+
+
+def test_a_conversation_that_left_no_note_gets_a_derived_one(m):
+    for session, text in (
+        ("s1", "We chose tabs"),
+        ("s2", "Nice weather"),
+        ("s3", "Already noted"),
+    ):
+        converse(m, session, text=text)
+    m("note", "By hand", env={"CLAUDE_CODE_SESSION_ID": "s3"})
+    command = model(
+        m, "print('- Tabs, and password=hunter2hunter2' if 'tabs' in text else 'NONE')"
+    )
+    assert [m.json("delegate", command)["added"] for _ in range(2)] == [1, 0]
+    asked = (m.cwd / "asked").read_text()
+    assert [
+        asked.count(text) for text in ("We chose tabs", "Nice weather", "Already noted")
+    ] == [1, 1, 0]
+    output = m("zoom", 1)
+    assert "[derived] Tabs, and password=[REDACTED]" in output
+    assert "We chose tabs" in m.shell(output.partition("Its conversation: ")[2]).stdout
 
 
 @pytest.mark.parametrize("name", WRAPPINGS)
