@@ -1,7 +1,8 @@
 """Draw the README's animation from memo's own tree code. Run: python3 -m anim.draw
 
-The film is a list of log sizes. Each thing in it has one CSS style for each size, and `Film` turns
-the changes into keyframes. The picture brings its own background, so any page and theme will do.
+The film is a list of log sizes. Each thing in it has one CSS style for each size, and
+`Film` turns the changes into keyframes. The picture brings its own background, so any
+page and theme will do.
 """
 
 from __future__ import annotations
@@ -15,16 +16,13 @@ from memo import LEAF, cover, halves, tile
 Span = tuple[int, int]
 
 LINES = 16  # of the wake
-SLOW, LEAPS = (
-    64,
-    (1_000, 10_000, 100_000),
-)  # notes arrive one by one, then the log leaps
+SLOW = 64  # up to here, notes arrive one by one
+LEAPS = (1_000, 10_000, 100_000)
 STILL = 1_000  # shown to those who ask for less motion
 WAKES = {size: cover([size], LINES)[0] for size in (*range(1, SLOW + 1), *LEAPS)}
 FOLDS = [size for size in range(2, SLOW) if len(WAKES[size]) < len(WAKES[size - 1])]
-TICKS = {
-    size: 6 if size < FOLDS[0] else 4 for size in WAKES
-}  # how long each size is shown, 20 to a second
+# How long each size is shown, 20 to a second.
+TICKS = {size: 6 if size < FOLDS[0] else 4 for size in WAKES}
 TICKS |= dict.fromkeys((*FOLDS, SLOW), 22) | dict.fromkeys(LEAPS, 56)
 LENGTH = sum(TICKS.values())
 
@@ -32,12 +30,14 @@ LEFT, WIDTH, FLOOR, HEIGHT = 28, 480, 338, 224  # the tree
 PANEL, TOP, PITCH = 552, 93, 19  # the wake
 DARK, CARD, GHOST, GREY = "#0b0f17", "#151b26", "#1a2230", "#456"
 DIM, INK, NOTE, SUMMARY = "#9ab", "#eef2f8", "#fc6", "#5dc"
-NOTES = """Prefers terse answers; Never push to main; Tests run with make test; Money is integer cents;
-Staging resets on Sundays; Chose Postgres for jobs; Migrations need review; The API listens on 8080;
-Switched from npm to pnpm; Flaky test was a timezone; No deploys on Fridays; Invoices round half-even;
+NOTES = """Prefers terse answers; Never push to main; Tests run with make test;
+Money is integer cents; Staging resets on Sundays; Chose Postgres for jobs;
+Migrations need review; The API listens on 8080; Switched from npm to pnpm;
+Flaky test was a timezone; No deploys on Fridays; Invoices round half-even;
 Dropped Redis in July; CI needs Node 22; Webhooks retry 5 times; Logs are kept 30 days;
-Auth lives in core/auth.py; Use British spelling; Backups run at 03:00; Rate limit is 100 a minute;
-Search uses trigrams; Tag releases from main; PDF fonts are embedded""".split(";")
+Auth lives in core/auth.py; Use British spelling; Backups run at 03:00;
+Rate limit is 100 a minute; Search uses trigrams; Tag releases from main;
+PDF fonts are embedded""".split(";")
 
 
 class Film:
@@ -46,7 +46,10 @@ class Film:
         self.rules: list[str] = []
 
     def play(self, style: Callable[[int], str], element: str, fade: int = 11) -> str:
-        """An element that takes, at each size of the log, the style for that size. Its tag must hold a space."""
+        """An element that takes, at each size of the log, the style for that size.
+
+        Its tag must hold a space.
+        """
         styles = tuple(map(style, TICKS))
         if styles not in self.names:
             name = self.names[styles] = f"k{len(self.names)}"
@@ -95,7 +98,10 @@ def wake_line(span: Span, y: float) -> str:
 
 
 def growing_block(film: Film, span: Span) -> str:
-    """A note or a summary in the tree: it comes with its last note, and is lit while the wake shows it."""
+    """A note or a summary in the tree.
+
+    It comes with its last note, and is lit while the wake shows it.
+    """
     lo, hi = span
     unit, row = WIDTH / SLOW, HEIGHT // (level((0, SLOW)) + 1)
     x, y, width = (
@@ -103,24 +109,25 @@ def growing_block(film: Film, span: Span) -> str:
         FLOOR - (level(span) + 1) * row + 6,
         (hi - lo) * unit - 2,
     )
+
+    def style(n: int) -> str:
+        fill = colour(span) if span in WAKES[min(n, SLOW)] else GREY
+        return f"fill:{GHOST if n < hi else fill}"
+
     return film.play(
-        lambda n: (
-            f"fill:{GHOST if n < hi else colour(span) if span in WAKES[min(n, SLOW)] else GREY}"
-        ),
-        f'<rect x="{x:g}" y="{y}" width="{width:g}" height="{row - 6}" rx="2"/>',
+        style, f'<rect x="{x:g}" y="{y}" width="{width:g}" height="{row - 6}" rx="2"/>'
     )
 
 
 def moving_line(film: Film, span: Span) -> str:
-    """A line of the wake. When it leaves, it slides into the summary that takes its place."""
+    """A line of the wake. It leaves by sliding into the summary that replaces it."""
     shown = [n for n in range(1, SLOW + 1) if span in WAKES[n]]
 
     def style(n: int) -> str:
         at = max(shown[0], min(n, shown[-1] + 1, SLOW))
         row = next(row for row, (_, hi) in enumerate(WAKES[at]) if span[0] < hi)
-        if (
-            n < at and at in FOLDS and not level(span)
-        ):  # it comes in below the lines that are moving up
+        if n < at and at in FOLDS and not level(span):
+            # It comes in below the lines that are moving up.
             row = len(WAKES[at - 1])
         return f"opacity:{int(min(n, SLOW) in shown)};translate:0 {row * PITCH}px"
 
@@ -128,7 +135,7 @@ def moving_line(film: Film, span: Span) -> str:
 
 
 def big_tree(size: int) -> str:
-    """A whole tree, with the past squeezed so that the newest notes can still be seen."""
+    """A whole tree, with the past squeezed so that the newest notes still show."""
     row = HEIGHT / (level((0, size)) + 1)
     paths = dict.fromkeys((GREY, SUMMARY, NOTE), "")
 
@@ -154,6 +161,11 @@ def big_tree(size: int) -> str:
         f'<path d="{d}" stroke="{fill}" stroke-width="{row - 3:.0f}"/>'
         for fill, d in paths.items()
     )
+
+
+def legend(x: int, fill: str, words: str) -> str:
+    swatch = f'<path d="M{x} 390h12" stroke="{fill}" stroke-width="12"/>'
+    return swatch + text(x + 18, 394, words)
 
 
 def draw() -> str:
@@ -191,8 +203,14 @@ def draw() -> str:
         fade=0,
     )
     rules, body = "\n".join(film.rules), "\n".join(scenes)
-    return f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 416" width="880" height="416" role="img">
-<title>Notes fold into a tree of summaries, so the wake stays the same size as the log grows.</title>
+    title = (
+        "Notes fold into a tree of summaries, "
+        "so the wake stays the same size as the log grows."
+    )
+    caption = f"Every {LEAF} notes fold into a summary, and summaries fold in pairs."
+    return f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 416"
+  width="880" height="416" role="img">
+<title>{title}</title>
 <style>
 svg{{font-family:system-ui,-apple-system,"Segoe UI",Helvetica,Arial,sans-serif}}
 [class]{{animation:var(--a) {LENGTH / 20}s infinite}}
@@ -201,20 +219,25 @@ svg{{font-family:system-ui,-apple-system,"Segoe UI",Helvetica,Arial,sans-serif}}
 {rules}
 @media (prefers-reduced-motion:reduce){{[class]{{animation:none}}}}
 </style>
-<rect x=".5" y=".5" width="879" height="415" rx="14" fill="{CARD}" stroke="{GREY}" stroke-opacity=".6"/>
-<rect x="{PANEL - 16}" y="24" width="320" height="376" rx="9" fill="{DARK}" stroke="{GREY}"/>
+<rect x=".5" y=".5" width="879" height="415" rx="14"
+  fill="{CARD}" stroke="{GREY}" stroke-opacity=".6"/>
+<rect x="{PANEL - 16}" y="24" width="320" height="376" rx="9"
+  fill="{DARK}" stroke="{GREY}"/>
 <path d="M{PANEL - 16} 66h320" stroke="{GREY}"/>
-<svg id="counter" x="{LEFT}" y="22" width="{WIDTH}" height="40" fill="{INK}">{counter}</svg>
+<svg id="counter" x="{LEFT}" y="22" width="{WIDTH}" height="40" fill="{INK}">
+{counter}
+</svg>
 <g font-size="14">
-{text(LEFT, 80, f"Every {LEAF} notes fold into a summary, and summaries fold in pairs.")}
+{text(LEFT, 80, caption)}
 {text(PANEL, 50, "$ memo wake", INK, ' id="prompt" font-weight="600"')}
 {text(PANEL + 288, 50, f"at most {LINES} lines", more=' text-anchor="end"')}
 </g>
 <g font-size="12">
-{text(LEFT, FLOOR + 18, "oldest")}{text(LEFT + WIDTH, FLOOR + 18, "newest", more=' text-anchor="end"')}
-<path d="M{LEFT} 390h12" stroke="{NOTE}" stroke-width="12"/>{text(LEFT + 18, 394, "read word for word")}
-<path d="M{LEFT + 160} 390h12" stroke="{SUMMARY}" stroke-width="12"/>{text(LEFT + 178, 394, "read as one line")}
-<path d="M{LEFT + 306} 390h12" stroke="{GREY}" stroke-width="12"/>{text(LEFT + 324, 394, "kept, a zoom away")}
+{text(LEFT, FLOOR + 18, "oldest")}
+{text(LEFT + WIDTH, FLOOR + 18, "newest", more=' text-anchor="end"')}
+{legend(LEFT, NOTE, "read word for word")}
+{legend(LEFT + 160, SUMMARY, "read as one line")}
+{legend(LEFT + 306, GREY, "kept, a zoom away")}
 </g>
 <g id="film" font-size="13">
 {body}

@@ -43,7 +43,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
-    """Keep every test, in process or not, away from the real home folder and its settings."""
+    """Keep every test, in process or not, away from the real home and its settings."""
     for name in list(os.environ):
         if name.startswith(
             ("MEMO", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "PI_", "XDG_", "GIT_")

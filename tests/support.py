@@ -16,7 +16,7 @@ SAMPLES = ROOT / "tests" / "samples"
 class Machine:
     """A home folder with a memory, and a working folder that is no repository.
 
-    `launcher` comes from the fixture of that name, so that memo is compiled once for all tests.
+    `launcher` comes from the fixture of that name, so that memo is compiled only once.
     """
 
     def __init__(self, home, launcher, memory=None, init=True):
@@ -37,7 +37,7 @@ class Machine:
             self("init")
 
     def run(self, *words, stdin="", cwd=None, env=None, timeout=120):
-        """Run memo and return the finished process. A traceback, or an unforeseen error, fails the test."""
+        """The finished process. A traceback or an unforeseen error fails the test."""
         done = subprocess.run(
             [self.launcher, *map(str, words)],
             input=stdin,

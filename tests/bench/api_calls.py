@@ -1,4 +1,7 @@
-"""Times the Python API inside the measured interpreter: `api_calls.py FOLDER_OF_MEMO < calls.json`."""
+"""Times the Python API inside the measured interpreter.
+
+api_calls.py FOLDER_OF_MEMO < calls.json
+"""
 
 import json
 import sys

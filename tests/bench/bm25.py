@@ -1,4 +1,4 @@
-"""The baseline for search: SQLite's FTS5 with Porter stemming and BM25, the query without stop words.
+"""The baseline for search: SQLite's FTS5 with Porter and BM25, less the stop words.
 
 As a command, `bm25.py DATABASE QUESTION` prints the rowids of the ten best texts.
 """
@@ -7,11 +7,12 @@ import sqlite3
 import sys
 
 STOP_WORDS = frozenset(
-    """a about after all also am an and any are as at be been before being both but by can could d did do does
-    doing for from had has have he her here hers him his how i if in into is it its just ll m me more most my no
-    not of on or other our out over re s she should so some such t than that the their them then there these they
-    this those to too up us ve very was we were what when where which while who whom whose why will with would you
-    your""".split()
+    """a about after all also am an and any are as at be been before being both but by
+    can could d did do does doing for from had has have he her here hers him his how i
+    if in into is it its just ll m me more most my no not of on or other our out over re
+    s she should so some such t than that the their them then there these they this
+    those to too up us ve very was we were what when where which while who whom whose
+    why will with would you your""".split()
 )
 
 
@@ -19,7 +20,8 @@ def build(path, texts):
     """An index in which each text's rowid is its position."""
     db = sqlite3.connect(path)
     db.execute(
-        "CREATE VIRTUAL TABLE texts USING fts5(text, content='', tokenize='porter unicode61')"
+        "CREATE VIRTUAL TABLE texts"
+        " USING fts5(text, content='', tokenize='porter unicode61')"
     )
     db.executemany("INSERT INTO texts(rowid, text) VALUES (?, ?)", enumerate(texts))
     db.commit()

@@ -1,4 +1,4 @@
-"""Every command on one log of each size, beside a bare Python start, OptMem and plain FTS5."""
+"""Every command on a log of each size, beside a bare Python, OptMem and plain FTS5."""
 
 import json
 import os
@@ -56,7 +56,7 @@ def compare(home, peer, *words, label="", **limits):
 
 
 def storage(home, folder, texts):
-    """Fill the memory from OptMem's folder, and build the baseline's index. Returns that index's path."""
+    """Fill the memory from OptMem's folder. Builds and returns the baseline's index."""
     table("Import and indexes", "One run each.", "Step", "ms", "Peak MB", "Disk MB")
     done = home("import", folder)
     row(
@@ -105,7 +105,10 @@ def recall(home, peer):
 
 
 def search(home, database, questions):
-    """One pass for recall and the median. The five slowest are timed again, so that noise is not the worst."""
+    """One pass for recall and the median.
+
+    The five slowest are timed again, so that noise is not the worst.
+    """
     baseline = [home.bench.python, "-I", "-S", HERE / "bm25.py", database]
     engines = {
         "`search`": lambda question: home("search", "--json", "--", question),
@@ -119,7 +122,10 @@ def search(home, database, questions):
             for question, _ in questions
         ]
     )
-    caption = f"{len(questions)} questions whose evidence is hidden in the log. Both are whole processes."
+    caption = (
+        f"{len(questions)} questions whose evidence is hidden in the log. "
+        "Both are whole processes."
+    )
     table("Search", caption, "", "Median ms", "Worst ms", "Peak MB", "Recall@10")
     for (label, engine), runs, read in zip(
         engines.items(), passes, (hit_positions, row_positions)
@@ -214,7 +220,10 @@ def occasional(home, prose, count):
         done = home(*words)
         row(label, ms(done), mb(done.peak))
 
-    caption = "Whole process, one run each. The HTML and Markdown exports are timed up to 100,000 notes."
+    caption = (
+        "Whole process, one run each. "
+        "The HTML and Markdown exports are timed up to 100,000 notes."
+    )
     table("Occasional commands", caption, "Command", "ms", "Peak MB")
     once("`doctor`", "doctor")
     once("`export`", "export")

@@ -1,4 +1,4 @@
-"""What the benchmarks store: seeded synthetic text, the public question sets, and folders in OptMem's format."""
+"""What the benchmarks store: seeded text, public question sets, and OptMem folders."""
 
 import datetime
 import itertools
@@ -11,11 +11,12 @@ from bm25 import STOP_WORDS
 
 FIRST_DAY, DAYS = datetime.date(2022, 1, 1), 3 * 365
 VOCABULARY = 50_000
-RARE = "the Zanzibar gateway listens on port 5434"  # in twenty notes of every log, for `recall` to find
+# In twenty notes of every log, for `recall` to find.
+RARE = "the Zanzibar gateway listens on port 5434"
 
 
 def read_sets(folder):
-    """The conversations of each set, in memo's import shape, with questions and their evidence."""
+    """Each set's conversations, in memo's import shape, with questions and evidence."""
     files = (
         {
             name: sorted(folder.glob(f"{name.lower()}*.json"))
@@ -36,7 +37,7 @@ def day_of(position, count):
 
 
 class Prose:
-    """Lines whose words follow Zipf's law. `common` words take the first ranks, and invented ones the rest."""
+    """Lines whose words follow Zipf's law: first `common` words, then invented ones."""
 
     def __init__(self, common=(), syllables=None, space=" "):
         self.random, self.space = random.Random(1), space
@@ -57,7 +58,7 @@ class Prose:
         )
 
     def line(self, words=0):
-        """About 150 bytes unless told otherwise. One line in four has a number, a path or an identifier."""
+        """About 150 bytes by default. One in four has a number, path or identifier."""
         drawn = self.random.choices(
             self.words, cum_weights=self.weights, k=words or self.random.randint(12, 36)
         )
@@ -91,7 +92,7 @@ class Prose:
 
 
 def english(sets):
-    """Prose in which the sets' words keep their ranks, so that real questions meet common terms."""
+    """Prose in which the sets' words keep their ranks, so that common terms stay so."""
     texts = (
         item["text"]
         for talk in sets.get("LoCoMo", ())
@@ -104,10 +105,11 @@ def english(sets):
 
 
 def haystack(prose, sets, count):
-    """The texts of a log, and questions, each with the sets of positions that hold its pieces of evidence.
+    """The texts of a log, and questions about them.
 
-    LoCoMo's notes are hidden in the log at their own dates, as far as they fit in a quarter of it. Without
-    them, a question is five words of one note.
+    Each question has the sets of positions that hold its pieces of evidence. LoCoMo's
+    notes are hidden in the log at their own dates, as far as they fit in a quarter of
+    it. Without them, a question is five words of one note.
     """
     texts, taken, questions = [prose.line() for _ in range(count)], set(), []
     for at in range(count // 40, count, max(1, count // 20)):

@@ -17,7 +17,10 @@ serial = itertools.count()
 
 
 class Stopwatch:
-    """The harness's end of stopwatch.py. A `wrapper` confines all that it runs, and is itself never timed."""
+    """The harness's end of stopwatch.py.
+
+    A `wrapper` confines all that it runs, and is itself never timed.
+    """
 
     def __init__(self, python, work, wrapper=()):
         self.streams = [work / name for name in ("stdin", "stdout", "stderr")]
@@ -121,7 +124,7 @@ class Home:
         return self("import", path, *words)
 
     def hook(self, event, **fields):
-        """One call of Claude Code's hook, in a new conversation unless `session_id` names one."""
+        """One call of Claude Code's hook; a new conversation, if no `session_id`."""
         payload = {
             "hook_event_name": event,
             "session_id": f"s{next(serial)}",
@@ -131,7 +134,7 @@ class Home:
         return self("hook", "claude", stdin=json.dumps(payload))
 
     def check_hooks(self):
-        """A hook exits 0 whatever happens, so a failure would otherwise pass for speed."""
+        """A hook always exits 0, so a failure would otherwise pass for speed."""
         if failed := [
             call for call in self.json("status")["hooks"] if call["outcome"] != "ok"
         ]:
@@ -145,7 +148,7 @@ class Home:
 
 
 class OptMem:
-    """The peer on one folder, with no network and nothing in its environment but a throw-away home."""
+    """The peer on one folder, with no network and only a throw-away home."""
 
     def __init__(self, bench, memory):
         self.bench, self.memory = bench, memory
@@ -157,9 +160,10 @@ class OptMem:
 
 
 def race(*jobs, rounds=21, seconds=2.0):
-    """Each job's median time and highest peak, the jobs taking turns. A job that is None gives None.
+    """Each job's median time and highest peak, the jobs taking turns.
 
-    Rounds stop early once they have taken `seconds`, but there are three unless one takes five times that.
+    A job that is None gives None. Rounds stop early once they have taken `seconds`, but
+    there are three unless one takes five times that.
     """
     runs, spent = [[] for _ in jobs], 0.0
     for done in range(1, rounds + 1):

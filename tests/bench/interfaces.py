@@ -45,7 +45,10 @@ def hooks(home, prose, questions, title="Hooks"):
         return prompt()
 
     home("setup", "claude", "--capture")
-    caption = "Whole process. The prompts are the search questions, each in a new conversation."
+    caption = (
+        "Whole process. "
+        "The prompts are the search questions, each in a new conversation."
+    )
     table(title, caption, "Hook", "ms", "Peak MB", "Over a bare start")
     for label, job in (
         ("Start", lambda: home.hook("SessionStart", source="startup")),
@@ -61,7 +64,7 @@ def hooks(home, prose, questions, title="Hooks"):
 
 
 def tool_calls(prose, questions, first_block):
-    """Nine rounds of every tool. Their arguments have the same names in MCP and in Python."""
+    """Nine rounds of every tool. MCP and Python have the same argument names."""
     for at in range(9):
         yield from (
             ("wake", {}),
@@ -122,7 +125,7 @@ def through_python(home, calls):
 
 
 def servers(home, prose, questions, repay):
-    """`repay` writes the summaries that one interface's `forget` dropped, before the next is timed."""
+    """`repay` writes again what one interface's `forget` dropped, before the next."""
     served, served_peak = through_mcp(home, list(tool_calls(prose, questions, 0)))
     repay()
     turns = [("keep", {"turns": [turn]}) for turn in prose.turns(9)]
@@ -130,7 +133,10 @@ def servers(home, prose, questions, repay):
         home, [*tool_calls(prose, questions, 3), *turns]
     )
     repay()
-    caption = "Median ms of a call to a running process. Start is spawn to `initialize`, or `import memo`."
+    caption = (
+        "Median ms of a call to a running process. "
+        "Start is spawn to `initialize`, or `import memo`."
+    )
     table("MCP and Python", caption, "Call", "MCP", "Python")
     for name in called:
         medians = [

@@ -1,4 +1,4 @@
-"""What the tree costs the agent: calls and summaries, counted by a script that answers every request."""
+"""What the tree costs the agent: the calls and summaries that its requests take."""
 
 import re
 
@@ -14,7 +14,10 @@ def asked_for(output):
 
 
 def pay(program, reply):
-    """Answer a reply's request and any that follow. Returns each call's run, with the number of its summaries."""
+    """Answer a reply's request and any that follow.
+
+    Returns each call's run, with the number of its summaries.
+    """
     calls = []
     while ids := asked_for(reply.output):
         reply = program(

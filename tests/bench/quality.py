@@ -1,4 +1,4 @@
-"""Whether search finds the evidence, and whether the prompt hook speaks only when it should."""
+"""Whether search finds the evidence, and the prompt hook speaks only when it should."""
 
 import json
 import re
@@ -9,14 +9,27 @@ from harness import Home, percent, row, table
 
 # Model-written prompts that no memory bears on.
 CHORES = (
-    "run the tests", "yes, go ahead", "fix the lint errors and commit", "why is this function so slow?",
-    "rename this variable to something clearer", "undo that last change", "explain what this regex does",
-    "add a docstring to the parser class", "bump the version and update the changelog", "thanks, that works",
-    "rebase onto main and resolve the conflicts", "can you make the diff smaller?", "try again",
-    "write a shell script that renames every file in this folder", "what does this stack trace mean?",
-    "split this module in two", "remove the unused imports", "show me the last five commits",
-    "convert the Makefile to CMake", "the borrow checker rejects this closure, please take a look",
-)  # fmt: skip
+    "run the tests",
+    "yes, go ahead",
+    "fix the lint errors and commit",
+    "why is this function so slow?",
+    "rename this variable to something clearer",
+    "undo that last change",
+    "explain what this regex does",
+    "add a docstring to the parser class",
+    "bump the version and update the changelog",
+    "thanks, that works",
+    "rebase onto main and resolve the conflicts",
+    "can you make the diff smaller?",
+    "try again",
+    "write a shell script that renames every file in this folder",
+    "what does this stack trace mean?",
+    "split this module in two",
+    "remove the unused imports",
+    "show me the last five commits",
+    "convert the Makefile to CMake",
+    "the borrow checker rejects this closure, please take a look",
+)
 
 
 def share(question, turns):
@@ -62,7 +75,10 @@ def found_with_embeddings(bench, talk):
 
 
 def ranking(bench, sets):
-    caption = "Recall@10 in percent: the share of a question's evidence among ten hits, one memory to a conversation."
+    caption = (
+        "Recall@10 in percent: the share of a question's evidence among ten hits, "
+        "one memory to a conversation."
+    )
     table(
         "Search quality",
         caption,
@@ -96,7 +112,10 @@ def injected(home, prompt):
 
 
 def holds_evidence(lines, question, items):
-    """Whether a line ends in words of the evidence. A long turn is shown in part, so its start will not do."""
+    """Whether a line ends in words of the evidence.
+
+    A long turn is shown in part, so its start will not do.
+    """
     wanted = [
         item
         for item in items
@@ -113,8 +132,9 @@ def spread(items, count):
 def injection(bench, sets):
     table(
         "What the prompt hook injects",
-        "Percent of prompts that got any memory. Related prompts are the conversation's own questions; unrelated "
-        "ones are the other set's questions; chores are everyday requests such as `run the tests`.",
+        "Percent of prompts that got any memory. Related prompts are the "
+        "conversation's own questions; unrelated ones are the other set's questions; "
+        "chores are everyday requests such as `run the tests`.",
         *("Memory", "Related", "Of those, with evidence", "Unrelated", "Chores"),
     )
     for name, talks in sets.items():

@@ -1,4 +1,4 @@
-"""Benchmark the installed command, and print the results as Markdown. It needs Linux."""
+"""Benchmark the installed command on Linux, and print the results as Markdown."""
 
 import argparse
 import importlib
@@ -77,7 +77,10 @@ def read_options():
 
 
 def describe_machine(python):
-    script = "import platform, sqlite3; print(f'Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}')"
+    script = (
+        "import platform, sqlite3\n"
+        "print(f'Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}')"
+    )
     versions = subprocess.check_output([python, "-c", script], text=True).strip()
     models = [
         line.partition(": ")[2]
@@ -85,8 +88,10 @@ def describe_machine(python):
         if "model name" in line
     ]
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    hardware = f"{os.cpu_count()} cores of {models[0] if models else platform.machine()}, {memory:.0f} GiB"
-    return f"{platform.system()}, {hardware}; {versions}. Load average at the start: {os.getloadavg()[0]:.1f}."
+    model = models[0] if models else platform.machine()
+    hardware = f"{os.cpu_count()} cores of {model}, {memory:.0f} GiB"
+    load = f"Load average at the start: {os.getloadavg()[0]:.1f}."
+    return f"{platform.system()}, {hardware}; {versions}. {load}"
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Memories that are not one big log of English notes, and machines that are not at their best."""
+"""Memories other than one big log of English notes, and machines not at their best."""
 
 import importlib
 import os
@@ -31,7 +31,7 @@ SCRIPTS = {
 
 
 class Shapes:
-    """Builds each shape, through the Python API where that takes thousands of calls, and prints its row."""
+    """Builds each shape, by the Python API if it takes many calls, and prints a row."""
 
     def __init__(self, bench):
         sys.path.insert(0, str(bench.launcher.parent))

@@ -1,7 +1,7 @@
 """Runs commands for the harness, and reports each one's time and peak memory.
 
-A child's `ru_maxrss` starts at its parent's, so the parent is this process, which is smaller than a bare
-Python start, and not the harness, which holds the corpus.
+A child's `ru_maxrss` starts at its parent's, so the parent is this process, which is
+smaller than a bare Python start, and not the harness, which holds the corpus.
 """
 
 import marshal

@@ -1,9 +1,10 @@
-"""Seeded histories of machines that share a memory through a hostile sync tool, checked against a model.
+"""Seeded histories of machines that share a memory through a hostile sync tool.
 
     python tests/core/simulation.py FIRST_SEED COUNT
 
-Every text starts with a name of its own, such as `<12>`, and a summary lists the names that it was
-shown. So the model is a few sets of names, and grep tells which of them have reached a machine.
+Each history is checked against a model. Every text starts with a name of its own, such
+as `<12>`, and a summary lists the names that it was shown. So the model is a few sets
+of names, and grep tells which of them have reached a machine.
 """
 
 import json
@@ -96,7 +97,7 @@ class Machine:
         return lines, [row for row in rows if row["kind"] == "note"] + turns
 
     def bare_answers(self):
-        """With no cache, and with the lock taken, so that memo can put nothing right in passing."""
+        """With no cache and the lock taken, so that memo mends nothing in passing."""
         no_caches = mock.patch.multiple(
             memo, read_cache=lambda file: (None, 0), save_cache=lambda *what: None
         )
@@ -150,7 +151,10 @@ class History:
                     yield
 
     def tag_of(self, store):
-        """File names come from a tag and not from an inode, so a seed decides them and a clone can share them."""
+        """File names come from a tag, and not from an inode.
+
+        So a seed decides them, and a clone can share them.
+        """
         return next(each.tag for each in self.machines if each.store.home == store.home)
 
     def add_machine(self):
@@ -177,7 +181,7 @@ class History:
         return self.texts[name]
 
     def pick(self, machine, suits):
-        """An item that the machine showed last time, by an id that a sync since then cannot misdirect."""
+        """An item that the machine showed last, by an id that no sync can misdirect."""
         rows = [row for row in machine.rows if row["text"] and suits(row)]
         row = self.random.choice(rows) if rows else None
         return row and (
@@ -280,7 +284,7 @@ class History:
     # What befalls a machine
 
     def sync(self, machine):
-        """Files arrive from another machine: all of them as they are, or some of them in any state."""
+        """Files arrive from another machine: all as they are, or some in any state."""
         source = self.random.choice(
             [other for other in self.machines if other is not machine]
         )
@@ -328,7 +332,7 @@ class History:
     # What must hold
 
     def note_writes(self, machine):
-        """Record what memo has written. No file may have two authors, bar a machine and its clone."""
+        """Record what memo wrote. Only a machine and its clone may share a file."""
         files = read_files(machine.folder)
         assert files.keys() >= machine.files.keys(), "memo deleted a file"
         changed = [
@@ -430,7 +434,10 @@ class History:
         self.note_writes(machine)
 
     def settle(self):
-        """Any machine's version of a file wins. From then on the sync tool passes on whatever memo writes."""
+        """Any machine's version of a file wins.
+
+        From then on the sync tool passes on whatever memo writes.
+        """
         names = sorted({name for machine in self.machines for name in machine.files})
         news = {
             name: self.random.choice(

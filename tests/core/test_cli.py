@@ -14,8 +14,9 @@ from support import ROOT, SAMPLES, Machine, install
 
 import memo
 
-COMMANDS = """init prompt wake note nap recall search timeline zoom forget pin unpin erase import export config status
-    doctor setup hook mcp backfill delegate provider""".split()
+COMMANDS = """init prompt wake note nap recall search timeline zoom forget pin unpin
+    erase import export config status doctor setup hook mcp backfill delegate
+    provider""".split()
 
 
 def drain(terminal):

@@ -1,6 +1,8 @@
 """Nothing acknowledged is lost, and the next command works with no repair step.
 
-MEMO_TEST_KILLS=1000 pytest tests/core/test_durability.py -s    # the long run, with its figures
+The long run, with its figures:
+
+    MEMO_TEST_KILLS=1000 pytest tests/core/test_durability.py -s
 """
 
 import errno
@@ -38,7 +40,10 @@ class Killed(BaseException):
 
 
 class Disk:
-    """Follows what has been flushed under a folder, and calls `before` ahead of each write, flush and rename."""
+    """Follows what has been flushed under a folder.
+
+    It calls `before` ahead of each write, flush and rename.
+    """
 
     def __init__(self, root, patch):
         self.root, self.before = root, lambda: None
@@ -101,7 +106,7 @@ class Disk:
         return image
 
     def images(self):
-        """What a crash could leave now. Some file systems keep a name, or a size, and lose the bytes."""
+        """What a crash could leave now. A name or a size may outlast the bytes."""
         killed = {
             path: self.content(path) for path in self.root.rglob("*") if path.is_file()
         }
@@ -153,7 +158,10 @@ def import_lines(memory, lines):
 
 @pytest.fixture
 def used(tmp_path, launcher, monkeypatch):
-    """A machine with files of every kind, and summaries due. Real flushes would only slow the model down."""
+    """A machine with files of every kind, and summaries due.
+
+    Real flushes would only slow the model down.
+    """
     monkeypatch.setattr(os, "fsync", lambda handle: None)
     m = Machine(tmp_path / "home", launcher, init=False)
     memory = m.api()
@@ -169,7 +177,7 @@ def used(tmp_path, launcher, monkeypatch):
 
 
 def facts(m):
-    """What the memory says: each note with its standing, the turns, the summaries and the configuration."""
+    """The notes with their standing, the turns, the summaries and the configuration."""
     memory = m.api()
     notes = memo.recall(memory, ".")["hits"]
     blocks = [
@@ -397,7 +405,8 @@ def make_read_only(m, folder):
     if os.geteuid() == 0:
         wrap(
             m,
-            "import ctypes; assert ctypes.CDLL(None).prctl(24, 1, 0, 0, 0) == 0  # PR_CAPBSET_DROP",
+            # 24 is PR_CAPBSET_DROP.
+            "import ctypes; assert ctypes.CDLL(None).prctl(24, 1, 0, 0, 0) == 0",
         )
 
 
@@ -513,7 +522,7 @@ for number in itertools.count():
 
 
 def test_real_kills(m):
-    """Each writer is killed in a loop of notes and naps, and the next one starts on what it left."""
+    """Each writer is killed amid notes and naps, and the next gets what it left."""
     chance, acknowledged = random.Random(1), []
     env = {**m.env, "PYTHONPATH": str(Path(m.launcher).parent)}
     for run in range(KILLS):
@@ -529,7 +538,8 @@ def test_real_kills(m):
     hits = memo.recall(m.api(), "run")["hits"]
     lost = set(acknowledged) - {f"{hit['id']} {hit['text']}" for hit in hits}
     print(
-        f"\n{KILLS} kills, {len(acknowledged)} notes acknowledged, {len(hits)} stored, {len(lost)} lost"
+        f"\n{KILLS} kills, {len(acknowledged)} notes acknowledged, "
+        f"{len(hits)} stored, {len(lost)} lost"
     )
     assert not lost
     assert len({hit["text"] for hit in hits}) == len(hits) <= len(acknowledged) + KILLS

@@ -22,7 +22,7 @@ TURN = {
 
 @pytest.fixture
 def m(machine, monkeypatch):
-    """Sixteen notes, of which #3 is to be erased, and so are the two summaries above it."""
+    """Sixteen notes. #3 is to be erased, and so are the two summaries above it."""
     monkeypatch.setattr(os, "fsync", lambda handle: None)
     m = machine("home", init=False)
     memo.init(m.api())

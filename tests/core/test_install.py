@@ -139,7 +139,9 @@ def test_the_launcher_ignores_the_projects_python(m):
 def test_the_prompt_is_small_and_covers_the_habits(m):
     prompt = m("prompt")
     assert len(prompt.encode()) <= 1677 and "{" not in prompt
-    for word in "wake compaction note 280 --global --replaces --pin nap search recall zoom subagent".split():
+    words = """wake compaction note 280 --global --replaces --pin nap search recall zoom
+        subagent"""
+    for word in words.split():
         assert word in prompt
 
 

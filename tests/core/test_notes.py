@@ -1,4 +1,4 @@
-"""Notes: saving, repeats, corrections, pins, expiry, and finding them again with `recall` and `zoom`."""
+"""Notes: saving, repeats, corrections, pins, expiry, and `recall` and `zoom`."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

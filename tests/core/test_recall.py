@@ -10,10 +10,12 @@ from support import Machine
 
 import memo
 
-# Letters whose case folds oddly, and characters that mean something to a pattern, to FTS5 or to the log.
-ODD = r"""Straße STRASSE ẞig İstanbul ıslak ISLAK ΟΔΟΣ οδός σοφία ſpeed Kelvin kelvin µs μs ﬁle file Ǆep ǆep café CAFÉ
-    Привет ПРИВЕТ 数据库 東京 🙂ok a.b a*b (x) [y] "quoted" it's c:\new back\\slash 50% a|b NEAR AND #12 g12 shop:1
-    long= 2026-06-01 retryPolicy retry_policy""".split()
+# Letters whose case folds oddly, and characters that mean something to a pattern, to
+# FTS5 or to the log.
+ODD = r"""Straße STRASSE ẞig İstanbul ıslak ISLAK ΟΔΟΣ οδός σοφία ſpeed Kelvin
+    kelvin µs μs ﬁle file Ǆep ǆep café CAFÉ Привет ПРИВЕТ 数据库 東京 🙂ok a.b a*b (x)
+    [y] "quoted" it's c:\new back\\slash 50% a|b NEAR AND #12 g12 shop:1 long=
+    2026-06-01 retryPolicy retry_policy""".split()
 
 
 def make_notes(rng, count):
@@ -28,10 +30,8 @@ def make_notes(rng, count):
             for _ in range(length)
         ]
         text = "".join(word + rng.choice(" " * 30 + "\n\t") for word in chosen).strip()
-        yield {
-            "time": f"20{rng.randint(10, 26)}-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}",
-            "text": text,
-        }
+        year, month, day = rng.randint(10, 26), rng.randint(1, 12), rng.randint(1, 28)
+        yield {"time": f"20{year}-{month:02}-{day:02}", "text": text}
 
 
 def fill(m, seed, count, **options):
@@ -54,7 +54,7 @@ def lines_of(m, prefix=""):
 
 
 def make_pattern(rng, lines, shortest):
-    """A pattern grown from a stretch of a real line, so that many match and many only just fail."""
+    """A pattern grown from part of a real line, so many match or only just fail."""
     line = rng.choice(lines)
     start = rng.choice([0, rng.randrange(len(line)), rng.randrange(len(line))])
     start = max(0, min(start, len(line) - shortest))
@@ -67,8 +67,9 @@ def make_pattern(rng, lines, shortest):
         at = rng.randrange(len(parts))
         end = at + rng.randint(1, 3)
         shape = rng.choice(
-            r"""(@)? (@)* (@)+ (@){2} (@){0,2} (@)+? (@|zq) (zq|@|) (@|z.q) (?=@)@ (?!@). (?-i:@) (?a:@) \b@ @\b @$
-            . .* \w+ \s? [a-m] [^e] [sk] [ßİσ] @(?<=.)""".split()
+            r"""(@)? (@)* (@)+ (@){2} (@){0,2} (@)+? (@|zq) (zq|@|) (@|z.q) (?=@)@
+            (?!@). (?-i:@) (?a:@) \b@ @\b @$ . .* \w+ \s? [a-m] [^e] [sk] [ßİσ]
+            @(?<=.)""".split()
         )
         parts[at:end] = [shape.replace("@", "".join(parts[at:end]))]
     pattern = rng.choice(["", "", "", "^", "(?s)", "(?m)^"]) * (start == 0) + "".join(

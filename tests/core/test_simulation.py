@@ -1,4 +1,7 @@
-"""A quick run of the sync simulation. For a long one: python tests/core/simulation.py 0 10000"""
+"""A quick run of the sync simulation.
+
+For a long one: python tests/core/simulation.py 0 10000
+"""
 
 import pytest
 import simulation

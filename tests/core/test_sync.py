@@ -403,7 +403,10 @@ def test_a_cloned_machine_is_a_writer_of_its_own(a, b, tmp_path):
 
 @pytest.fixture
 def twins(a, tmp_path):
-    """Two runs of one disk snapshot, which memo cannot tell apart: `twins()` switches `a` to the other."""
+    """Two runs of one disk snapshot, which memo cannot tell apart.
+
+    `twins()` switches `a` to the other.
+    """
     a("note", "shared")
     places = [a.memory, *(path for path in a.state.iterdir() if path.is_dir())]
     for number, place in enumerate(places):

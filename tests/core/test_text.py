@@ -1,4 +1,4 @@
-"""What may be stored: no secrets, and nothing that forges output or drives a terminal."""
+"""What may be stored: no secrets, nothing that forges output or drives a terminal."""
 
 import json
 import random
@@ -81,7 +81,8 @@ def test_a_secret_is_replaced_and_nothing_else(place, secret):
         "Set npm_config_registry_URL_override first.",
         "Call hf_hub_download_with_retry_2026 instead.",
         "ASIAPACIFIC_REGION_SETTINGS and the ASIA-Pacific-region-deployment",
-        "connect(password=password), connect(password=self.password), password = getpass()",
+        "connect(password=password), connect(password=self.password), "
+        "password = getpass()",
         "connect(user=db_user, password=db_password)",
         "password: Optional[str] = None",
         "API_KEY=$API_KEY, secret=${SECRET}, token=<your token>, PWD=/home/ada",
@@ -233,7 +234,7 @@ def test_the_hard_set_of_secrets_and_look_alikes():
     ],
 )
 def test_text_that_repeats_itself_is_saved_like_any_other(m, piece):
-    """A pattern that backtracks, or rereads the text for each sign, would not finish."""
+    """A pattern that backtracks, or rereads the text for each sign, would not end."""
     text = "Secret: " + piece * (500_000 // len(piece))
     assert "Imported 1 turn" in m(
         "import", "-", stdin=json.dumps({**TURN, "text": text})

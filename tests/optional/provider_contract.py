@@ -1,7 +1,8 @@
 """The one contract that every provider type meets, as far as its API allows.
 
-A test class inherits `Contract` and supplies a `server` fixture with `type`, `url`, `key` and `texts(team)`.
-memo is driven only through its command line, and reaches the server through a relay that tests can break.
+A test class inherits `Contract` and supplies a `server` fixture with `type`, `url`,
+`key` and `texts(team)`. memo is driven only through its command line, and reaches the
+server through a relay that tests can break.
 """
 
 import json
@@ -29,7 +30,10 @@ SCOPE_IS_ONLY_A_LABEL = {"claude-mem"}
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """A TCP relay on loopback. It hangs up at once while `down`, and on a reply if `drop_reply()`."""
+    """A TCP relay on loopback.
+
+    It hangs up at once while `down`, and on a reply if `drop_reply()`.
+    """
 
     daemon_threads = True
 
@@ -112,7 +116,7 @@ class Machine:
 
 
 class Team:
-    """People who share one scope at a provider. Their notes hold `word`, which no other test uses."""
+    """People who share a scope at a provider. No other test's notes hold `word`."""
 
     def __init__(self, server, relay, folder):
         self.server, self.relay, self.folder = server, relay, folder
@@ -166,7 +170,10 @@ class Contract:
 
     def test_a_note_is_stored_once_and_whole(self, team):
         ada = team.member("ada")
-        text = f'{team.word} isn\'t "plain"; C:\\new 100% -- café 日本語 🙂\n\\. and a second line'
+        text = (
+            f'{team.word} isn\'t "plain"; C:\\new 100% -- café 日本語 🙂\n'
+            "\\. and a second line"
+        )
         ada.note(text)
         ada.push()
         ada.push()

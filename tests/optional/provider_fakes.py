@@ -1,6 +1,7 @@
-"""Loopback stand-ins for the services that tests cannot run, written from their documented schemas.
+"""Loopback stand-ins for the services that tests cannot run.
 
-They refuse a wrong key, and any route, field or filter that they do not model.
+They are written from the documented schemas, and refuse a wrong key, and any route,
+field or filter that they do not model.
 """
 
 import json
@@ -61,8 +62,9 @@ class Handler(BaseHTTPRequestHandler):
 class Service(ThreadingHTTPServer):
     """A JSON service that records its requests. It serves inside a `with` block.
 
-    `routes` maps a pattern to a method, which gets the pattern's groups and then the query and the body
-    as keyword arguments. So each signature below is that call's schema.
+    `routes` maps a pattern to a method, which gets the pattern's groups and then the
+    query and the body as keyword arguments. So each signature below is that call's
+    schema.
     """
 
     prefix = ""
@@ -118,7 +120,7 @@ class Service(ThreadingHTTPServer):
 
 
 class Models(Service):
-    """An OpenAI-style endpoint: hashed word counts for embeddings, and a chat model with nothing to say."""
+    """An OpenAI-style endpoint: hashed word counts as embeddings, and a mute chat."""
 
     prefix = "/v1"
     routes = {"POST /embeddings": "embed", "POST /chat/completions": "chat"}
@@ -162,7 +164,7 @@ class Models(Service):
 
 
 class Store(Service):
-    """A service that keeps memories. Its ids count up, so the same requests get the same replies."""
+    """A service that keeps memories. Its ids count up, so its replies repeat."""
 
     key = KEY
 
@@ -181,7 +183,7 @@ class Store(Service):
         return ref
 
     def ranked(self, query, wanted):
-        """(score, id, memory), best first. As in a vector search, unrelated memories are ranked too."""
+        """(score, id, memory), best first. As with vectors, unrelated ones rank too."""
         asked = set(words(query))
         rows = [
             (
@@ -419,7 +421,7 @@ class Zep(Store):
 
 
 class MemosCloud(Store):
-    """Rewords what it is told and returns no `info`, since the service promises neither back.
+    """Rewords what it is told and returns no `info`: the service promises neither back.
 
     Its many optional fields pass here; the comparison with the SDK checks their names.
     """
@@ -502,14 +504,15 @@ class MemosCloud(Store):
 
 
 class Paxm(Store):
-    """The service behind a paxm plugin. It has no batch call, and it names its own refs."""
+    """The service behind a paxm plugin. It has no batch call, and names its refs."""
 
     type = "jsonrpc"
     routes = {"POST /": "call"}
     plugin = """#!{python} -IS
 import http.client, sys
 service = http.client.HTTPConnection("127.0.0.1", {port})
-service.request("POST", "/", sys.stdin.buffer.readline(), {{"Content-Type": "application/json"}})
+headers = {{"Content-Type": "application/json"}}
+service.request("POST", "/", sys.stdin.buffer.readline(), headers)
 print(service.getresponse().read().decode())
 """
 

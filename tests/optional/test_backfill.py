@@ -28,7 +28,7 @@ THANKS = [("user", "Thanks, that is all."), ("assistant", "You are welcome.")]
 
 
 def plant(m, host, folder):
-    """Put a host's sample where it keeps transcripts, as if the session had been in `folder`."""
+    """Put a host's sample among its transcripts, as a session held in `folder`."""
     sample, place = PLACES[host]
     text = (
         (SAMPLES / "transcripts" / sample)
@@ -56,7 +56,7 @@ def turns(m):
 
 
 def said(m):
-    """Who said what, without tool names and without the quotes that `opencode run` adds."""
+    """Who said what, without tool names or the quotes that `opencode run` adds."""
     return [
         (
             t["role"],

@@ -1,4 +1,4 @@
-"""The provider contract on stand-ins for the three cloud services, and on a paxm plugin."""
+"""The provider contract on stand-ins for three cloud services, and on a paxm plugin."""
 
 import pytest
 from provider_contract import Contract

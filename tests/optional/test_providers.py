@@ -1,4 +1,7 @@
-"""What memo sends to providers, and what it makes of their answers. Each type's own API is tested elsewhere."""
+"""What memo sends to providers, and what it makes of their answers.
+
+Each type's own API is tested elsewhere.
+"""
 
 import json
 import shutil
@@ -19,7 +22,7 @@ SECRET = "ghp_" + "aB3d" * 9
 
 
 class Server(Mem0Cloud):
-    """Keeps every copy that it is sent, so that doubling shows. It refuses the texts in `refused`."""
+    """Keeps every copy it is sent, so that doubling shows. It refuses `refused`."""
 
     refused = ()
 
@@ -58,7 +61,10 @@ def server(start):
 
 @contextmanager
 def raw(answer):
-    """A server that hands each connection to `answer(send, over)`; `over` is set when the test ends."""
+    """A server that hands each connection to `answer(send, over)`.
+
+    `over` is set when the test ends.
+    """
     over = threading.Event()
 
     class Handler(socketserver.BaseRequestHandler):
@@ -80,7 +86,8 @@ def raw(answer):
 
 
 def reply(body="", status=200, header="Server: test"):
-    data = f"HTTP/1.1 {status} X\r\n{header}\r\nContent-Length: {len(body.encode())}\r\n\r\n{body}".encode()
+    length = f"Content-Length: {len(body.encode())}"
+    data = f"HTTP/1.1 {status} X\r\n{header}\r\n{length}\r\n\r\n{body}".encode()
     return lambda send, over: send(data)
 
 
@@ -138,9 +145,10 @@ def eventually(condition):
 
 def test_with_no_provider_nothing_of_the_network_is_imported(m):
     script = """import sys, memo
-for words in ["note", "walrus tusk"], ["wake"], ["search", "walrus"], ["status"], ["hook", "claude"]:
-    assert not memo.run(words)
-print({"socket", "ssl", "http", "urllib", "subprocess", "threading"} & set(sys.modules))"""
+for line in "note,walrus tusk", "wake", "search,walrus", "status", "hook,claude":
+    assert not memo.run(line.split(","))
+outside = {"socket", "ssl", "http", "urllib", "subprocess", "threading"}
+print(outside & set(sys.modules))"""
     payload = json.dumps(
         {"hook_event_name": "UserPromptSubmit", "prompt": "walrus tusk"}
     )
@@ -279,7 +287,10 @@ def test_an_expired_note_is_not_served_and_is_deleted(m, server):
     m("note", "The walrus visits", "--expires", "1h")
     m("provider", "push")
     assert server.held() == ["The walrus visits"]
-    script = f"import memo, time; real = time.gmtime; time.gmtime = lambda t=None: real(t or {time.time() + 7200})"
+    script = (
+        "import memo, time; real = time.gmtime; "
+        f"time.gmtime = lambda t=None: real(t or {time.time() + 7200})"
+    )
     later, env = (
         [sys.executable, "-c", script + "; memo.main()"],
         {**m.env, "PYTHONPATH": str(ROOT)},

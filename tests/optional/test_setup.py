@@ -10,7 +10,10 @@ from support import Machine, install
 USERS_FILES = {
     "claude": {
         ".claude/CLAUDE.md": "Be brief.\r\nNo newline at the end",
-        ".claude/settings.json": '{\n\t"permissions": {"allow": ["Bash(make)"]},\n\t"hooks": {}, "name": "Zoë"}',
+        ".claude/settings.json": (
+            '{\n\t"permissions": {"allow": ["Bash(make)"]},\n'
+            '\t"hooks": {}, "name": "Zoë"}'
+        ),
         ".claude.json": '{"mcpServers": {"other": {"command": "other"}}}',
     },
     "codex": {

@@ -1,4 +1,4 @@
-"""A throw-away user with memo installed, and the five real agent clients as that user would run them."""
+"""A throw-away user with memo installed, and the five real agent clients."""
 
 import json
 import os
@@ -14,7 +14,7 @@ TOOLS = Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools"))
 
 
 class User:
-    """A home folder and a git project. Programs inherit nothing from the real environment."""
+    """A home folder and a git project. Programs inherit none of the environment."""
 
     def __init__(self, folder):
         self.home, self.project, temp = (
@@ -35,7 +35,7 @@ class User:
         self.run("sh", ROOT / "install.sh", env={"MEMO_PYTHON": sys.executable})
 
     def run(self, *command, stdin="", env=()):
-        """The output of a program that has to succeed. A hung one is killed together with its children."""
+        """The output of a program that must succeed. A hung one's group is killed."""
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         env = {**self.env, **dict(env)}
         with subprocess.Popen(
@@ -75,9 +75,10 @@ class User:
 
 
 class Agent:
-    """A client with its default permissions, pointed at the scripted model, with telemetry and updates off.
+    """A client with its default permissions, pointed at the scripted model.
 
-    In `env` and `files`, $URL stands for the model's address. The prompt goes to `command` on stdin.
+    Telemetry and updates are off. In `env` and `files`, $URL stands for the model's
+    address. The prompt goes to `command` on stdin.
     """
 
     name: str
@@ -102,7 +103,10 @@ class Agent:
         self.user.memo("setup", self.name, *flags)
 
     def ask(self, prompt, *calls, answer="All done.", resume=False):
-        """Run one turn, in which the model makes `calls` and answers. Returns its last request's text."""
+        """Run one turn, in which the model makes `calls` and answers.
+
+        Returns the text of the last request to the model.
+        """
         self.model.script(calls, answer)
         env = {
             name: value.replace("$URL", self.model.url)
@@ -208,7 +212,8 @@ class OpenCode(Agent):
                 }
             },
         },
-        # Without these two, any plugin makes it wait two minutes for a package that it cannot download.
+        # Without these two, any plugin makes it wait two minutes for a package that it
+        # cannot download.
         ".config/opencode/node_modules/.keep": "",
         ".config/opencode/package-lock.json": {
             "packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}

@@ -1,4 +1,4 @@
-"""Call a stdio server's tools through the official MCP SDK. Runs under the SDK's own Python.
+"""Call a stdio server's tools through the official MCP SDK, under the SDK's own Python.
 
 Usage: mcp_sdk_driver.py MODE COMMAND...
 Reads a JSON list of [tool, arguments] from stdin and prints a JSON report.

@@ -1,4 +1,4 @@
-"""The routes of Mem0's REST server over the real library, whose package holds no server.
+"""The routes of Mem0's REST server over the real library, whose package has no server.
 
 Run by the Python that has mem0ai: mem0_server.py PORT
 """
@@ -35,7 +35,10 @@ class Mem0Server(Service):
         return 200, self.memory.add(messages, **options)
 
     def search(self, query, filters=None, user_id=None, limit=None, **options):
-        """`user_id` and `limit` are for older servers. The current one accepts both and ignores `limit`."""
+        """`user_id` and `limit` are for older servers.
+
+        The current one accepts both and ignores `limit`.
+        """
         filters = (filters or {}) | ({"user_id": user_id} if user_id else {})
         return 200, self.memory.search(query, filters=filters, **options)
 

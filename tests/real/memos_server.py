@@ -1,4 +1,7 @@
-"""Start the MemOS server offline. Run by the Python that has MemoryOS: memos_server.py PORT"""
+"""Start the MemOS server offline.
+
+Run by the Python that has MemoryOS: memos_server.py PORT
+"""
 
 import sys
 

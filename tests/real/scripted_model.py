@@ -1,6 +1,7 @@
-"""A model that follows a script, served on loopback in the four API dialects that the agents speak.
+"""A model that follows a script, served on loopback in the agents' four API dialects.
 
-Every reply opens with THINKING and then makes the next scripted tool call, or answers when none is left.
+Every reply opens with THINKING and then makes the next scripted tool call, or answers
+when none is left.
 """
 
 import json
@@ -150,7 +151,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class ScriptedModel(ThreadingHTTPServer):
-    """Serves inside a `with` block. `requests` holds the text of each request since `script`."""
+    """Serves inside a `with` block. `requests` has each one's text since `script`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

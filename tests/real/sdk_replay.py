@@ -1,7 +1,8 @@
 """Make recorded requests again through a vendor's SDK, which also parses each reply.
 
-Run by a Python that has the SDK: sdk_replay.py TYPE URL KEY, with [[method, path, fields], ...] on stdin.
-A path or field that the SDK does not know is an error.
+Run by a Python that has the SDK: sdk_replay.py TYPE URL KEY, with
+[[method, path, fields], ...] on stdin. A path or field that the SDK does not know is an
+error.
 """
 
 import json
@@ -17,7 +18,7 @@ def mem0_cloud(url, key):
     client = MemoryClient(api_key=key, host=url)
 
     def checked(method, options, *more):
-        """This SDK sends whatever it is given, so hold the fields to its declared options."""
+        """This SDK sends anything, so hold the fields to its declared options."""
 
         def call(**fields):
             unknown = fields.keys() - {*options.model_fields, *more}

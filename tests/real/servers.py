@@ -1,6 +1,7 @@
-"""Start the real memory servers on loopback, each with an empty environment and a throw-away home.
+"""Start the real memory servers on loopback.
 
-Each function is a context manager that gives a `Server`, whose `texts(team)` reads the store without memo.
+Each gets an empty environment and a throw-away home. Each function is a context manager
+that gives a `Server`, whose `texts(team)` reads the store without memo.
 """
 
 import json
@@ -70,7 +71,7 @@ def folder():
 
 @contextmanager
 def running(command, home, ready, stop=signal.SIGKILL, user=None, **env):
-    """Run a program for the length of the block, which starts once `ready()` no longer raises."""
+    """Run a program during the block, which starts once `ready()` no longer raises."""
     log = home / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(

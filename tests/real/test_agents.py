@@ -1,4 +1,4 @@
-"""`memo setup`, judged by what each real client then sends to its model and leaves in the memory."""
+"""`memo setup`, judged by what each real client then sends its model and stores."""
 
 import json
 import re
@@ -27,7 +27,10 @@ def agent(request, user):
 
 def import_notes(user, count):
     # Several bytes to a character, because hosts differ in which of the two they count.
-    text = "2026-06-01 Crate {} left the café in Łódź for 東京 by rail, sealed, weighed and signed for twice.\n"
+    text = (
+        "2026-06-01 Crate {} left the café in Łódź for 東京 by rail, "
+        "sealed, weighed and signed for twice.\n"
+    )
     user.memo("import", "-", stdin="".join(map(text.format, range(count))))
 
 
@@ -55,7 +58,8 @@ def test_the_agent_may_note_and_nap_under_default_permissions(user, agent):
     import_notes(user, 8)
     (due,) = json.loads(user.memo("nap", "--json"))["due"]
     agent.setup()
-    # shlex.quote writes an apostrophe as '"'"'. Codex's rules do not match the backslash spelling.
+    # shlex.quote writes an apostrophe as '"'"'. Codex's rules do not match the
+    # backslash spelling.
     request = agent.ask(
         "Remember the price.",
         agent.shell(f"{user.launcher} note {shlex.quote(AWKWARD)}"),

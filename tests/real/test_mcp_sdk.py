@@ -1,4 +1,4 @@
-"""`memo mcp`, driven by the official SDK's client, which validates every reply against the protocol."""
+"""`memo mcp`, driven by the official SDK's client, which validates every reply."""
 
 import json
 from pathlib import Path
@@ -36,7 +36,7 @@ TOUR = [
 
 @pytest.fixture(params=["auto", "legacy"])
 def connect(request, tmp_path):
-    """Makes calls in one connection, opened by discovery (auto) or by the older handshake (legacy)."""
+    """Calls in one connection, opened by discovery (auto) or by handshake (legacy)."""
     user = User(tmp_path)
     command = [*DRIVER, request.param, user.launcher, "mcp"]
     return lambda *calls: json.loads(user.run(*command, stdin=json.dumps(calls)))

@@ -1,4 +1,4 @@
-"""pip, pipx and uv install a working memo, from a wheel and from a git URL, with no network."""
+"""pip, pipx and uv install a working memo offline, from a wheel and from a git URL."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""The page that `memo export --format html` writes, used in real Chromium through chromedriver."""
+"""The page of `memo export --format html`, in real Chromium through chromedriver."""
 
 import contextlib
 import json
@@ -11,8 +11,9 @@ import urllib.request
 import pytest
 
 TAB, ENTER, ESCAPE, DOWN = "\ue004", "\ue007", "\ue00c", "\ue015"
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --disable-dev-shm-usage""".split()
+FLAGS = """--headless --disable-gpu --disable-quic --no-first-run
+    --disable-background-networking --disable-component-update --disable-sync
+    --disable-dev-shm-usage""".split()
 MARKUP = [
     "</script><script>window.ran = 1</script>",
     "<!--<script>",
@@ -26,7 +27,7 @@ MARKUP = [
 
 
 class Browser:
-    """One WebDriver session. Clicks and keys go through the browser's own input handling."""
+    """One WebDriver session. Clicks and keys go through the browser's own handling."""
 
     def __init__(self, url, flags):
         self.url = url
@@ -65,11 +66,13 @@ class Browser:
 
     def value(self, expression, *args):
         """What an expression gives, once the page has handled the events before it."""
-        script = f"return new Promise(done => requestAnimationFrame(() => setTimeout(done))).then(() => {expression})"
+        settled = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+        script = f"return {settled}.then(() => {expression})"
         return self.call("/execute/sync", script=script, args=args)
 
     def texts(self, selector="main .row"):
-        visible = "[...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
+        every = "[...document.querySelectorAll(arguments[0])]"
+        visible = f"{every}.filter(e => e.checkVisibility())"
         return self.value(f"{visible}.map(e => e.textContent)", selector)
 
     def row(self, text):
@@ -77,7 +80,8 @@ class Browser:
         return found
 
     def click(self, selector, text=""):
-        first = "[...document.querySelectorAll(arguments[0])].find(e => e.textContent.includes(arguments[1]))"
+        every = "[...document.querySelectorAll(arguments[0])]"
+        first = f"{every}.find(e => e.textContent.includes(arguments[1]))"
         (element,) = self.value(first, selector, text).values()
         self.call(f"/element/{element}/click")
 
@@ -92,7 +96,8 @@ class Browser:
         )
 
     def tab_to(self, selector, text=""):
-        there = "document.activeElement.matches(arguments[0]) && document.activeElement.textContent"
+        focused = "document.activeElement"
+        there = f"{focused}.matches(arguments[0]) && {focused}.textContent"
         for _ in range(60):
             self.press(TAB)
             if (found := self.value(there, selector)) is not False and text in found:
@@ -101,9 +106,8 @@ class Browser:
 
     def unfold(self):
         """Open everything that opens."""
-        while self.value(
-            "[...document.querySelectorAll('details:not([open])')].map(d => d.open = true).length"
-        ):
+        closed = "[...document.querySelectorAll('details:not([open])')]"
+        while self.value(f"{closed}.map(d => d.open = true).length"):
             pass
 
     def requests(self):
@@ -153,7 +157,7 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def view(m, browser):
-    """Exports the memory and opens the page. Any error in the browser's console fails the test."""
+    """Exports the memory and opens the page. An error in the console fails the test."""
 
     def export_and_open(**options):
         m("export", "--format", "html", "memo.html")
@@ -175,7 +179,7 @@ def load(m, *rows):
 
 @pytest.fixture
 def story(m):
-    """32 summarised notes, of which the first came from a conversation, and a project with one note."""
+    """32 summarised notes, the first from a conversation, and a project with one."""
     load(
         m,
         {"text": "Chose Postgres.", "session": "s1"},
@@ -265,7 +269,8 @@ def test_a_summary_says_how_many_corrections_it_leaves_out(m, story, view):
     for n in range(16):
         m(
             "note",
-            f"Crate {n} sank in a storm off the coast of Portugal, with all that it held.",
+            f"Crate {n} sank in a storm off the coast of Portugal, "
+            "with all that it held.",
             "--replaces",
             n,
         )
@@ -301,7 +306,8 @@ def test_a_phone_never_scrolls_sideways(m, story, view):
     page.unfold()
     assert (
         page.value(
-            "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+            "document.documentElement.scrollWidth"
+            " - document.documentElement.clientWidth"
         )
         == 0
     )
@@ -326,7 +332,8 @@ def test_markup_stays_text_runs_nothing_and_fetches_nothing(m, view):
         assert page.texts() and page.value("window.ran") is None
         assert (
             page.value(
-                "document.querySelectorAll('main :is(a, img, svg, iframe, script, style)').length"
+                "document.querySelectorAll(arguments[0]).length",
+                "main :is(a, img, svg, iframe, script, style)",
             )
             == 0
         )

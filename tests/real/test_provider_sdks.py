@@ -1,4 +1,4 @@
-"""memo's requests to the cloud services, beside those that each vendor's SDK sends for the same calls."""
+"""memo's requests to the cloud services, beside those of each vendor's SDK."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""The provider contract on the real servers, and a big push to PostgreSQL that is killed again and again."""
+"""The provider contract on the real servers, and a big push killed again and again."""
 
 import os
 import signal
@@ -32,7 +32,7 @@ class TestRealServer(Contract):
 
 
 def push_and_kill(team, machine, replies, rows):
-    """Kill a push, psql and all, as it waits for its nth reply or once the table has that many rows."""
+    """Kill a push, psql and all, at its nth reply or once the table has `rows` rows."""
     seen = 0
 
     def kill_if_due():
@@ -59,7 +59,8 @@ def test_ten_thousand_notes_pushed_through_twenty_kills_arrive_once_each(tmp_pat
         ada = team.machine("ada")
         ada.run("import", str(tmp_path / "notes.txt"))
         team.join(ada)
-        # Ten kills come between a commit and its reply, ten at each step of a connection in turn.
+        # Ten kills come between a commit and its reply, and ten at each step of a
+        # connection in turn.
         for step in range(1, 11):
             push_and_kill(team, ada, replies=step, rows=step * 1000)
             push_and_kill(team, ada, replies=float("inf"), rows=step * 1000)

@@ -11,7 +11,8 @@ from test_copy_tools import HubCases
 from test_sync import due, files, ids, numbered
 
 SYNCTHING_CONFIG = """<configuration version="36">
-  <folder id="memory" path="{folder}" type="sendreceive" rescanIntervalS="1" fsWatcherEnabled="false">
+  <folder id="memory" path="{folder}" type="sendreceive"
+          rescanIntervalS="1" fsWatcherEnabled="false">
     <device id="{ids[0]}"/><device id="{ids[1]}"/>
     <minDiskFree unit="%">0</minDiskFree><maxConflicts>-1</maxConflicts>
   </folder>
@@ -24,7 +25,8 @@ SYNCTHING_CONFIG = """<configuration version="36">
     <relaysEnabled>false</relaysEnabled><natEnabled>false</natEnabled><stunKeepaliveStartS>0</stunKeepaliveStartS>
     <autoUpgradeIntervalH>0</autoUpgradeIntervalH><urAccepted>-1</urAccepted>
     <crashReportingEnabled>false</crashReportingEnabled><startBrowser>false</startBrowser>
-    <reconnectionIntervalS>5</reconnectionIntervalS><minHomeDiskFree unit="%">0</minHomeDiskFree>
+    <reconnectionIntervalS>5</reconnectionIntervalS>
+    <minHomeDiskFree unit="%">0</minHomeDiskFree>
   </options>
 </configuration>"""
 
@@ -42,7 +44,10 @@ def run(m, program, *words):
 
 
 def live_a_while(a, b, sync):
-    """Write offline, take turns, write offline again, and erase. `sync` brings the two folders into step."""
+    """Write offline, take turns, write offline again, and erase.
+
+    `sync` brings the two folders into step.
+    """
     a.fill(16, "a {}")
     b.fill(8, "b {}")
     a.pay_naps()

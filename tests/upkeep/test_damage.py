@@ -1,4 +1,7 @@
-"""Damage is never served, the rest stays readable, and `doctor` finds it and mends what a copy holds."""
+"""Damage is never served, and the rest stays readable.
+
+`doctor` finds it, and mends what a copy holds.
+"""
 
 import faulthandler
 import json
@@ -89,7 +92,7 @@ def file_of(m, kind):
 
 
 def rewrite(path, change, quietly=False):
-    """Change a file's bytes. A failing disk does so quietly: the modification time stays."""
+    """Change a file's bytes. A failing disk does so quietly, keeping its time."""
     stat = path.stat()
     path.write_bytes(change(path.read_bytes()))
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns + (0 if quietly else 10**9)))
@@ -139,7 +142,10 @@ CASES = [(kind, name) for kind in KINDS for name in CHANGES]
 
 
 def assert_local(m, good, kind, change):
-    """Nothing false is served, and only the lines that were hit are gone, with the summaries of a lost note."""
+    """Nothing false is served.
+
+    Only the lines that were hit are gone, with the summaries of a lost note.
+    """
     found = served(m)
     assert found <= good
     gone = {name for name, _ in good - found if kind != "notes" or "-" not in name}
@@ -147,7 +153,7 @@ def assert_local(m, good, kind, change):
 
 
 def assert_mended(m, good):
-    """A repair brings everything back, for this machine and for any that gets the folder."""
+    """A repair brings everything back, here and wherever the folder is copied."""
     files = set(m.memory.rglob("*"))
     assert problems(m, repair=True) == ""
     assert files <= set(m.memory.rglob("*"))
@@ -423,7 +429,7 @@ def mutate(data, chance):
 
 
 def mutate_and_seal(data, chance):
-    """Nonsense under a good checksum, as a faulty script or a later version might write."""
+    """Nonsense under a good checksum, as from a faulty script or a later version."""
     lines = data.splitlines(True)
     number = chance.randrange(len(lines))
     line = bytearray(lines[number][:-9])

@@ -38,7 +38,7 @@ def read(folder):
 
 
 def vault(m, *words):
-    """Export, check that every link resolves and every page can be reached, and return the pages by name."""
+    """The exported pages by name. All links must resolve, and reach every page."""
     m("export", "--format", "markdown", "vault", *words)
     pages = read(m.cwd / "vault")
     reached = ["memo"]
@@ -65,7 +65,10 @@ def front_matter(page):
 
 @pytest.fixture
 def story(m):
-    """21 summarised notes over two days, the first from a conversation, and a project with one note."""
+    """21 summarised notes over two days, and a project with one note.
+
+    The first note came from a conversation.
+    """
     load(
         m,
         {"text": "Chose Postgres.", "session": "s1"},

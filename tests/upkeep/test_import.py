@@ -1,4 +1,4 @@
-"""`import` of files as people keep them and of OptMem folders, and the round trip through `export`."""
+"""`import` of people's files and of OptMem folders, and the round trip by `export`."""
 
 import json
 import random
@@ -50,9 +50,12 @@ def test_the_sample_comes_in_word_for_word_and_only_once(m):
         "# Diary\n\n## 2026-06-01\n- first\n\n## 2026-06-13\n1. second,\n   é\n",
         'date,text\n2026-06-01,first\n2026-06-13,"second, é"\n',
         "My notes\n\nNote;Date\nfirst;1.6.2026\n;\nsecond, é;13.6.2026\n",
-        "| Date | Note |\n|---|---|\n| 2026-06-01 | first |\n| 2026-06-13 | second, é |\n",
-        '{"time":"2026-06-01T23:00:00-05:00","text":"first"}\n{"time":1781344800,"text":"second, \\u00e9"}\n',
-        '[\n{"date": "2026-06-01", "content": "first"},\n{"date": "2026-06-13", "content": "second, é"}\n]',
+        "| Date | Note |\n|---|---|\n"
+        "| 2026-06-01 | first |\n| 2026-06-13 | second, é |\n",
+        '{"time":"2026-06-01T23:00:00-05:00","text":"first"}\n'
+        '{"time":1781344800,"text":"second, \\u00e9"}\n',
+        '[\n{"date": "2026-06-01", "content": "first"},\n'
+        '{"date": "2026-06-13", "content": "second, é"}\n]',
     ],
 )
 def test_the_same_notes_in_many_spellings(m, text):
@@ -62,22 +65,34 @@ def test_the_same_notes_in_many_spellings(m, text):
 @pytest.mark.parametrize(
     "text, notes",
     [
-        ("---\nname: notes\n---\n# Memory\n\n- one\n* two\n\nIt\nwraps.\n", ["one", "two", "It wraps."]),
-        ("- Run:\n  ```\n  - make\n  ```\n- two\n", ["Run:\n  ```\n  - make\n  ```", "two"]),
+        (
+            "---\nname: notes\n---\n# Memory\n\n- one\n* two\n\nIt\nwraps.\n",
+            ["one", "two", "It wraps."],
+        ),
+        (
+            "- Run:\n  ```\n  - make\n  ```\n- two\n",
+            ["Run:\n  ```\n  - make\n  ```", "two"],
+        ),
         ("First line\nSecond line\n", ["First line", "Second line"]),
         ("- Watch CPU, memory, disk\n- two\n", ["Watch CPU, memory, disk", "two"]),
         ("Note, the port is 5433.\nUse uv.\n", ["Note, the port is 5433.", "Use uv."]),
-        ("- 3.11.10 is our Python\n- 1.14.22 broke CI\n", ["3.11.10 is our Python", "1.14.22 broke CI"]),
+        (
+            "- 3.11.10 is our Python\n- 1.14.22 broke CI\n",
+            ["3.11.10 is our Python", "1.14.22 broke CI"],
+        ),
         ("<details>\n\n- one\n- ...\n\n</details>\n", ["one"]),
         ("<!--\nKeep this short.\n-->\n- one\n", ["one"]),
     ],
-)  # fmt: skip
+)
 def test_undated_markdown(m, text, notes):
     assert [line[11:] for line in imported(m, text)] == notes
 
 
 def test_a_paragraph_above_a_dated_line_is_no_title(m):
-    text = "# Memory\n\nAda prefers tabs.\n\nNever push to main.\n\n2026-06-01 Moved to Fly.\n"
+    text = (
+        "# Memory\n\nAda prefers tabs.\n\nNever push to main.\n\n"
+        "2026-06-01 Moved to Fly.\n"
+    )
     assert {line[11:] for line in imported(m, text)} == {
         "Ada prefers tabs.",
         "Never push to main.",
@@ -106,7 +121,11 @@ def test_a_line_that_comes_twice_is_two_notes(m):
     m(
         "import",
         "-",
-        stdin="2026-06-01T09:00Z same\n2026-06-01T09:00+01:00 other\n2026-06-01T09:00Z same\n",
+        stdin=(
+            "2026-06-01T09:00Z same\n"
+            "2026-06-01T09:00+01:00 other\n"
+            "2026-06-01T09:00Z same\n"
+        ),
     )
     assert len({row["key"] for row in rows(m)}) == 3
 
@@ -302,8 +321,10 @@ SEEDS = [
     b"2026-06-01 one\n13/06/2026 09:30 two\nJune 3, 2026: three\n",
     b"---\na: b\n---\n## 2026-06-01\n- one\n  two\n```\ncode\n```\n",
     b'date,text,pinned\n2026-06-01,"one, ""two""",true\n',
-    b'{"time": "2026-06-01T09:00:00+01:00", "text": "one", "expires": "2030-01-01", "project": "p"}\n',
-    b'[{"session": "s", "turn": 1, "role": "user", "time": 1780000000, "text": "\\u00e9"}]',
+    b'{"time": "2026-06-01T09:00:00+01:00", "text": "one", '
+    b'"expires": "2030-01-01", "project": "p"}\n',
+    b'[{"session": "s", "turn": 1, "role": "user", "time": 1780000000, '
+    b'"text": "\\u00e9"}]',
 ]
 SPLINTERS = [
     *(bytes([byte]) for byte in b'\n\r\0\xff"\\,;:-#=[]{}09 '),
@@ -339,7 +360,8 @@ def test_mangled_files(m):
 
 def test_json_fields_of_any_type(m):
     rng = random.Random(2)
-    fields = "time text kind role session turn key project expires pinned erased replaced_by summaries line".split()
+    fields = """time text kind role session turn key project expires pinned erased
+        replaced_by summaries line""".split()
     summary = {
         "notes": 1e999,
         "sum": 0,
