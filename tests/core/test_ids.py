@@ -1,6 +1,7 @@
 """A command changes the note that its caller was shown, or refuses."""
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -280,6 +281,39 @@ def test_an_id_that_names_its_log_works_after_a_cd(m, shop, blog):
     assert (standing(m, MINE), standing(m, THEIRS)) == ((True, False), (False, False))
 
 
+# Ids that are shown in passing
+
+
+@pytest.fixture(params=["prompt hook", "nap", "note that asks for a nap"])
+def shown_in_passing(request, m, sync):
+    """A session saved #0. After a sync, it has had a glimpse of the new #0."""
+    m("note", MINE, env=S1)
+    if request.param == "prompt hook":
+        sync()
+        payload = {"hook_event_name": "UserPromptSubmit", "session_id": "s1"}
+        payload |= {"cwd": str(m.cwd), "prompt": "Can I push to main?"}
+        output = m("hook", "claude", stdin=json.dumps(payload))
+    elif request.param == "nap":
+        sync(more=6)
+        output = m("nap", env=S1)
+    else:
+        sync(more=5)
+        output = m("note", "The eighth note", env=S1)
+    assert re.search(rf"#0 [\d-]* ?{THEIRS}", output)
+
+
+def test_a_glimpse_of_the_new_note_does_not_count(m, shown_in_passing):
+    error = refused(m, *CHANGES["replace"], env=S1)
+    assert MINE in error and THEIRS in error
+
+
+@pytest.mark.parametrize("line", ["wake", "search push", "recall push"])
+def test_asking_to_see_it_afterwards_does(m, shown_in_passing, line):
+    assert THEIRS in m(*line.split(), env=S1)
+    m(*CHANGES["replace"], env=S1)
+    assert (standing(m, MINE), standing(m, THEIRS)) == ((False, False), (False, True))
+
+
 # Callers
 
 
@@ -299,6 +333,32 @@ def test_two_sessions_in_two_projects_do_not_disturb_each_other(m, shop, blog):
     m("pin", 0, cwd=shop, env=S1)
     m("erase", 0, "--yes", cwd=blog, env=S2)
     assert (standing(m, MINE), standing(m, THEIRS)) == ((True, False), None)
+
+
+def in_a_fresh_shell(m, *words, cwd):
+    """As from an agent that starts a shell for each command, and names no session."""
+    options = {"capture_output": True, "encoding": "utf-8", "start_new_session": True}
+    return subprocess.run([m.launcher, *words], cwd=cwd, env=m.env, **options)
+
+
+@pytest.mark.parametrize("has_seen_it", [False, True])
+def test_a_fresh_shell_is_not_misled_by_a_session_elsewhere(m, shop, blog, has_seen_it):
+    write(m.api(shop), MINE)
+    if has_seen_it:
+        assert MINE in in_a_fresh_shell(m, "wake", cwd=shop).stdout
+    m("note", THEIRS, cwd=blog, env=S1)
+    m("wake", cwd=blog, env=S1)
+    done = in_a_fresh_shell(m, *CHANGES["replace"], cwd=shop)
+    assert done.returncode == 0, done.stderr
+    assert (standing(m, MINE), standing(m, THEIRS)) == ((False, True), (False, False))
+
+
+def test_fresh_shells_share_what_they_were_shown(m, shop, blog):
+    in_a_fresh_shell(m, "note", MINE, cwd=shop)
+    m("note", THEIRS, cwd=blog, env=S1)
+    done = in_a_fresh_shell(m, *CHANGES["replace"], cwd=blog)
+    assert done.returncode == 1 and MINE in done.stderr
+    assert standing(m, THEIRS) == (False, False)
 
 
 def test_a_session_is_shown_what_its_hook_gives(m, sync):

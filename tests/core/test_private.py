@@ -127,6 +127,7 @@ def test_a_text_that_is_stored_as_given_is_not_repeated(m, store):
 @pytest.mark.parametrize(
     "text, stored",
     [
+        ('a <private reason="hr">{}</private> b', "a b"),
         ("a <PRIVATE>{}</Private> b", "a b"),
         ("a <private>{} <private>{}</private> {}</private> b", "a b"),
         ("a <private>{}</private> b <private>{}</private> c", "a b c"),

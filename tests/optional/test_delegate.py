@@ -17,6 +17,8 @@ WRAPPINGS = {
     "fence": "```\n{}\n```",
     "named fence": "```text\n{}\n```",
     "heading": "## Notes\n\n{}",
+    "lead-in on the same line": "Here's the summary: {}",
+    "thinking": "<think>\nWhat matters here?\n- Perhaps the port.\n</think>\n{}",
     "offer": "{}\n\nLet me know if you need anything else!",
     "wish": "{}\n\nHope this helps!",
     "all": "Here are the notes:\n\n# Notes\n```markdown\n{}\n```\n\nHope this helps!",
@@ -157,8 +159,40 @@ def test_notes_that_only_look_like_wrapping_are_kept(m):
     assert derived(m, "\n".join(notes)) == notes
 
 
-def test_a_wrapped_none_is_no_note(m):
-    assert derived(m, "Here are the notes:\n```\nNONE\n```") == []
+@pytest.mark.parametrize(
+    "answer", ["{0}\n- {1}", "- {0}\n{1}", "{0}\n```\n{1}\n```", "```\n{0}\n```\n{1}"]
+)
+def test_a_plain_line_beside_a_list_or_a_fence_is_kept(m, answer):
+    assert derived(m, answer.format(*NOTES)) == NOTES
+
+
+def test_the_items_of_a_list_get_their_lead_in(m):
+    answer = f"Never run in production:\n- make reset\n- make seed\n\n{NOTES[0]}"
+    assert derived(m, answer) == [
+        "Never run in production: make reset",
+        "Never run in production: make seed",
+        NOTES[0],
+    ]
+
+
+@pytest.mark.parametrize("shape", ["{}", "```json\n{}\n```"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_list_is_its_items(m, shape, indent):
+    assert derived(m, shape.format(json.dumps(NOTES, indent=indent))) == NOTES
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Here are the notes:\n```\nNONE\n```",
+        "No notes.",
+        "NONE\n\nThe user only said hello.",
+        "NONE - the user only said hello.",
+        "NONE. The user only said hello.",
+    ],
+)
+def test_a_way_of_saying_none_is_no_note(m, answer):
+    assert derived(m, answer) == []
 
 
 @pytest.mark.parametrize("answer", ["Here are the notes:", "```", "## Notes\n```\n```"])

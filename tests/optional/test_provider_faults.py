@@ -11,6 +11,8 @@ import pytest
 from provider_contract import Contract
 from provider_fakes import KEY, Mem0Cloud, MemosCloud, Models, Paxm, PlainPaxm, Zep
 
+import memo
+
 NAME = "archive"
 RULE = "The walrus never deploys on Fridays"
 
@@ -521,3 +523,25 @@ def test_a_stored_secret_is_masked_in_every_request(m, start, service):
     sent = repr([(request.query, request.body) for request in server.requests])
     assert all(f"The {animal}" in sent for animal in ("walrus", "seal", "otter"))
     assert "Tr0ub4dor3x" not in sent
+
+
+@pytest.mark.parametrize(
+    "method, command",
+    [
+        ("search", lambda memory: memo.search(memory, "walrus")),
+        ("health", memo.status),
+        ("put", lambda memory: memo.provider(memory, "push")),
+    ],
+    ids=["search", "status", "push"],
+)
+def test_a_bug_in_memo_is_not_blamed_on_the_provider(
+    m, server, monkeypatch, method, command
+):
+    def bug(*arguments):
+        raise TypeError("a slip in memo")
+
+    queue(add(m, server), RULE)
+    monkeypatch.setattr(memo.ADAPTERS[server.type], method, bug)
+    with pytest.raises(TypeError, match="a slip in memo"):
+        command(m.api())
+    assert "last error" not in m("provider", "list")

@@ -93,6 +93,17 @@ def test_an_erased_note_is_not_derived_again(m, by_hand, moved):
     assert m.files_holding(DERIVED) == []
 
 
+@pytest.mark.parametrize("ids", ["u", "v"], ids=["same turn ids", "new turn ids"])
+def test_an_erased_note_is_not_derived_again_from_a_fork(m, ids):
+    delegate(m)
+    m("erase", 0, "--yes")
+    transcript(m, "fork", [*TALK, "You are welcome"], ids=ids)
+    m("backfill", "claude")
+    assert SAID in said(m, "fork")
+    assert delegate(m) == ""
+    assert m.files_holding(DERIVED) == []
+
+
 def test_erasing_a_note_leaves_its_turns_and_other_conversations(m):
     delegate(m)
     m("erase", 0, "--yes")
@@ -117,6 +128,21 @@ def test_erasing_a_turn_erases_and_lists_the_notes_derived_from_it(m):
     assert m.files_holding(WORD) == []
     assert WORD not in delegate(m, "NONE")
     m("doctor")
+
+
+def test_a_note_derived_elsewhere_meanwhile_goes_when_the_tombstone_comes(m, machine):
+    other = machine("other", init=False)
+    shutil.copytree(m.memory, other.memory)
+    m("erase", turn_id(m, SAID), "--yes")
+    delegate(other)
+    assert DERIVED in other("wake")
+
+    shutil.copytree(m.memory, other.memory, dirs_exist_ok=True)
+    assert DERIVED not in other("wake")
+    assert other.files_holding(DERIVED) == []
+    shutil.copytree(other.memory, m.memory, dirs_exist_ok=True)
+    assert DERIVED not in m("wake")
+    assert m.files_holding(WORD) == []
 
 
 def test_erasing_a_turn_spares_notes_that_were_not_derived_from_it(m):

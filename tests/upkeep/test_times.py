@@ -158,3 +158,10 @@ def test_until_a_month_takes_in_its_last_day(m):
     m.fill(1, "alder", day="2025-05-31")
     m.fill(1, "birch", day="2025-06-01")
     assert order(m("timeline", "until May 2025")) == ["alder"]
+
+
+def test_since_and_until_together_are_a_range(m):
+    days = ["2026-04-30", "2026-05-01", "2026-06-01", "2026-06-02"]
+    load(m, [{"time": day, "text": word} for day, word in zip(days, WORDS)])
+    output = m("timeline", "since 2026-05-01 until 2026-06-01")
+    assert order(output) == ["birch", "cedar"]
