@@ -84,6 +84,10 @@ import os
 import sys
 import time
 import zlib
+from stat import S_ISDIR
+
+if sys.version_info < (3, 9):  # noqa: UP036
+    sys.exit("memo needs Python 3.9 or newer.")
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -137,7 +141,7 @@ TURN_BYTES = 2 << 20
 LOG_NOTES = 1 << 24
 MEBIBYTE = 1 << 20
 GLOBAL = "global"
-NEVER = "9999"  # sorts after any time
+NEVER = "9999"  # is_keyless after any time
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -357,7 +361,7 @@ STATES = """optional mandatory empty blank missing wrong incorrect invalid valid
 ALGORITHMS = "argon base sha ed oauth pbkdf utf aes md rsa hs rs es auth".split()
 PLACEHOLDERS = ("your", "xxxx", "...", "***", "redacted", "placeholder", "changeme")
 LOGINS = ("mysql", "sshpass", "login", "redis-cli", "mongo", "sqlcmd", "ldap")
-LINKING_WORDS = "is was now to by value string str - /".split()
+LINKING_WORDS = "is was now to value string str - /".split()
 
 WORDS_NEARBY = 6  # how far after its name a value is looked for
 LONGEST_NAME = 60
@@ -365,6 +369,11 @@ LONGEST_VALUE = 200  # or at least, the most that is looked at
 SHORTEST_KEY = 16
 SHORTEST_PASSWORD = 6
 SHORTEST_PHRASE = 12
+SHORTEST_PHRASE_IN_VARIABLE = 8
+LONGEST_WORD = 23
+# The mean length of the runs of letters or digits, below which they are no words.
+JUMBLED_RUN = 3.0
+CHOPPY_RUN = 2.3
 
 QUOTES = "\"'`"
 PUNCTUATION = " \t\n\\=:>*|()]," + QUOTES  # may stand between a name and its value
@@ -412,17 +421,17 @@ def is_jumble(piece: str) -> bool:
     """Whether letters, capitals and digits alternate faster than they do in names."""
     runs = split_identifier(piece)
     if len(runs) < 4:
-        return len(runs) == 1 and len(piece) >= 24
+        return len(runs) == 1 and len(piece) > LONGEST_WORD
     if len(piece) >= SHORTEST_KEY and sum(map(str.isdigit, runs)) >= 2:
         return True
-    shortest_word = 3 if len(piece) < 20 else 3.5  # on average
-    return len(piece) >= SHORTEST_PASSWORD and len(piece) / len(runs) < shortest_word
+    least = JUMBLED_RUN if len(piece) < 20 else JUMBLED_RUN + 0.5  # more is more sure
+    return len(piece) >= SHORTEST_PASSWORD and len(piece) / len(runs) < least
 
 
 def is_made_of_words(text: str) -> bool:
     pieces = text[:LONGEST_VALUE].translate(SEPARATORS).split()
     runs = [run for piece in pieces for run in split_identifier(piece)]
-    is_choppy = sum(map(len, runs)) < 2.3 * len(runs)
+    is_choppy = sum(map(len, runs)) < CHOPPY_RUN * len(runs)
     return not is_choppy and not any(map(is_jumble, pieces))
 
 
@@ -445,7 +454,8 @@ def stands_for_another(value: str) -> bool:
     is_call = name != value and not value.rpartition(")")[2][:1].isalnum()
     is_call |= name != value and ")" not in value
     is_attribute = "." in name and not name.istitle()
-    return is_variable or ((is_call or is_attribute) and not has_digit(name))
+    is_plain_name = name.islower() and is_call or not has_digit(name)
+    return is_variable or ((is_call or is_attribute) and is_plain_name)
 
 
 def is_algorithm(value: str) -> bool:
@@ -462,7 +472,7 @@ def is_hex_id(value: str) -> bool:
 def look_of(value: str) -> int:
     """How much a value looks like a secret, from NOTHING to RANDOM."""
     value = value[:LONGEST_VALUE]
-    if len(value) < 4 or not value.isascii():
+    if len(value.encode("ascii", "ignore")) < max(4, len(value) // 2):
         return NOTHING
     if stands_for_another(value) or is_algorithm(value):
         return NOTHING
@@ -572,7 +582,9 @@ class Name:
         is_literal = self.is_variable or self.is_option or value.is_quoted
         is_code = not is_literal and any(sign in value.text for sign in "_=/")
         if not self.is_password:
-            shortest = SHORTEST_PHRASE * 2 // 3 if self.is_variable else SHORTEST_PHRASE
+            shortest = (
+                SHORTEST_PHRASE_IN_VARIABLE if self.is_variable else SHORTEST_PHRASE
+            )
             is_phrase = len(value.text) >= shortest and " " not in value.text
             is_given = link == "assigned" or is_literal
             is_chosen = self.is_login or self.is_secret
@@ -593,7 +605,10 @@ def named_value(text: str, spaced: str, name: Name, after: int) -> Span | None:
         after = word.end
         if not word.link:
             break
-        if word.text.lower() in LINKING_WORDS:
+        if word.text.lower() in LINKING_WORDS or (word.text.lower(), count) == (
+            "by",
+            0,
+        ):
             link = "stated"
             continue
         if "\n" in word.link and (count or word.link[0] not in ":= "):
@@ -1215,7 +1230,7 @@ class File:
 
     def measure(self) -> None:
         stat = os.stat(self.path)
-        is_folder = stat.st_mode & 0o40000
+        is_folder = S_ISDIR(stat.st_mode)
         self.size = 0 if is_folder else stat.st_size
         self.stamp = stat.st_mtime_ns
 
@@ -1274,7 +1289,7 @@ LOCK_SECONDS = 60.0
 SWITCH = {"on": 1, "yes": 1, "true": 1, "1": 1, "off": 0, "no": 0, "false": 0, "0": 0}
 
 
-class Setting:
+class ConfigNumber:
     """A number in the memory's `config` file. One that is 0 or 1 is a switch."""
 
     def __init__(self, default: int, least: int, most: int) -> None:
@@ -1288,11 +1303,11 @@ class Setting:
 
 
 CONFIG = {
-    "WAKE_LINES": Setting(96, 2, 5000),
-    "ENTRY_CHARS": Setting(280, 20, 4000),
-    "PART_CHARS": Setting(28_000, 500, 10_000_000),
-    "PART_LINES": Setting(1000, 2, 100_000),
-    "PROJECTS": Setting(1, 0, 1),
+    "WAKE_LINES": ConfigNumber(96, 2, 5000),
+    "ENTRY_CHARS": ConfigNumber(280, 20, 4000),
+    "PART_CHARS": ConfigNumber(28_000, 500, 10_000_000),
+    "PART_LINES": ConfigNumber(1000, 2, 100_000),
+    "PROJECTS": ConfigNumber(1, 0, 1),
 }
 
 
@@ -1509,8 +1524,15 @@ def find_repository(folder: str) -> tuple[str, str] | None:
 class Projects:
     """A store's logs as they are seen from a working folder, or from a given name."""
 
-    def __init__(self, store: Store, cwd: str | None, name: str = "") -> None:
+    def __init__(
+        self,
+        store: Store,
+        cwd: str | None,
+        name: str = "",
+        say: Callable[..., str] = command_line,
+    ) -> None:
         self.store = store
+        self.say = say  # spells a command for the caller
         self.titles: dict[str, str] = {}
         self.new_alias = ""
         self.current: list[str] = []  # usually one log; the first is written to
@@ -1580,7 +1602,7 @@ class Projects:
             hint = suggest(name, map(self.title, self.store.logs))
             raise MemoError(
                 f"There is no project {cite(name)}.{hint} "
-                f"To list them: {command_line('status')}"
+                f"To list them: {self.say('status')}"
             )
         return found[0]
 
@@ -1602,8 +1624,11 @@ class Projects:
 
 # == Seams ==
 # This part calls the later ones only here. The launcher loads this part alone, and the
-# rest when a command or a seam needs it; `install` gives it the two tables below.
+# rest when a command or a seam needs it. So that it can tell when that is, `install`
+# copies two tables that the later parts fill, SEAM_CONDITIONS and AGENTS, into this
+# part's bytecode.
 
+RUNS_FROM_BYTECODE = False  # the launcher sets this
 LATER_PARTS: list[BinaryIO] = []  # their bytecode, while it has not been loaded
 
 # By seam: for each function that joins it, the setting without which it has no work.
@@ -1635,11 +1660,11 @@ class Seam(list["Value"]):
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def add(self, function: Value, setting: str = "") -> None:
+    def add(self, function: Value, only_with_setting: str = "") -> None:
         self.append(function)
-        SEAM_CONDITIONS.setdefault(self.name, []).append(setting)
+        SEAM_CONDITIONS.setdefault(self.name, []).append(only_with_setting)
 
-    def functions(self, store: Store) -> list[Value]:
+    def load_and_list(self, store: Store) -> list[Value]:
         for setting in SEAM_CONDITIONS.get(self.name, []):
             if not setting or store.section(setting):
                 load_later_parts()
@@ -1663,18 +1688,22 @@ NARROW_RECALL = Seam("narrow a recall")
 # What comes closest to some words that no note holds.
 NEAR_MISSES: Seam[Callable[[Call, list[Log], str], list[Line]]] = Seam("near misses")
 
-# A sentence on how a later part would help with a "prompt", a "sandbox" or a "backlog".
-ADVICE: Seam[Callable[[str], str]] = Seam("advice")
+# How a later command would help with the "prompt", a "sandbox" or a "backlog": a
+# sentence, and the words of the command that it ends in.
+ADVICE: dict[str, tuple[str, list[str]]] = {}
 
 
 def announce_write(store: Store) -> None:
-    for function in AFTER_WRITE.functions(store):
+    for function in AFTER_WRITE.load_and_list(store):
         function(store)
 
 
 def advice(topic: str) -> list[str]:
     load_later_parts()
-    return list(filter(None, (advise(topic) for advise in ADVICE)))
+    if topic not in ADVICE:
+        return []
+    sentence, words = ADVICE[topic]
+    return [f"{sentence}: {command_line(*words)}"]
 
 
 # == Writers ==
@@ -1722,14 +1751,13 @@ class LogFiles:
         self.sizes_folder = f"{store.folder}/sizes/{name}"
         self.cache = f"{store.cache}/{name}"  # a cache's path is this and a suffix
         self.not_downloaded: list[str] = []  # by iCloud
-        self.spares = self.files_in(
-            self.spare_folder
-        )  # first, as they are written last
+        # The spares are listed first, as they are written last.
+        self.spares = self.files_in(self.spare_folder)
         self.readable = self.files_in(self.folder)
         for entry in store.entries:
             if entry.startswith(name + " "):  # a sync tool's copy of the whole folder
                 self.readable |= self.files_in(f"{store.folder}/{entry}", entry + "/")
-        self.disturbed = self.compare_with_spares()
+        self.changed_by_others = self.compare_with_spares()
 
     def compare_with_spares(self) -> list[str]:
         """This machine's files that are not as it left them.
@@ -1738,7 +1766,7 @@ class LogFiles:
         time, so a file that nothing else has touched costs one `stat`.
         """
         ours = writers_of(self.spares)
-        disturbed = [
+        changed = [
             name
             for name, file in self.readable.items()
             if file.writer in ours and name not in self.spares
@@ -1750,12 +1778,12 @@ class LogFiles:
             if not file and not spare.size:
                 continue
             if name != OBEYED and name not in self.not_downloaded:
-                disturbed.append(name)
+                changed.append(name)
             ending = spare.seal_before(spare.size)
             is_behind = not file or file.seal_before(spare.size) != ending
             if is_behind or spare.kind == "tree":
                 self.readable["spare/" + name] = self.file("spare/" + name, spare.path)
-        return disturbed
+        return changed
 
     def file(self, name: str, path: str) -> LogFile:
         return LogFile(name, path, self.store.open_files)
@@ -1778,7 +1806,7 @@ class LogFiles:
             is_original = name == f"{kind}-{spare.writer}.txt" and name.startswith(
                 start
             )
-            if file and is_original and name not in self.disturbed:
+            if file and is_original and name not in self.changed_by_others:
                 if file.size == spare.size and file.ends_cleanly():
                     return file
         name = f"{start}{os.urandom(3).hex()}.txt"
@@ -2249,7 +2277,7 @@ BUCKET = 64  # positions; pieces are filed by these, to be found quickly
 RECORDS_AT_ONCE = 4096
 
 # In place of a file's name.
-MISSING_FILE = "?"  # these notes have not arrived
+NOT_ARRIVED = "?"  # these notes have not arrived
 ELSEWHERE = "-"  # these notes stand at other positions
 
 
@@ -2353,7 +2381,7 @@ class Forest:
         return spans
 
 
-class Placed:
+class Taken:
     """While an order is built: which records of each piece have had their turn."""
 
     def __init__(self, forest: Forest) -> None:
@@ -2372,7 +2400,8 @@ class Placed:
             keys = keys_in(piece.records.read(piece.index + first, count))
             if not self.keys.isdisjoint(keys):
                 for at, key in enumerate(keys, first):
-                    flags[at] |= key in self.keys and key.isalnum()
+                    if key in self.keys and not key.strip(HEX):  # damage is no repeat
+                        flags[at] = 1
             self.keys.update(keys)
 
     def take(self, piece: Piece, start: int, end: int) -> Iterator[tuple[bool, Span]]:
@@ -2381,7 +2410,7 @@ class Placed:
         at = start - piece.start
         while at < end - piece.start:
             is_new = not flags[at]
-            stop = flags.find(is_new, at, end - piece.start)
+            stop = flags.find(1 if is_new else 0, at, end - piece.start)
             stop = end - piece.start if stop < 0 else stop
             flags[at:stop] = b"\1" * (stop - at)
             yield is_new, (piece.start + at, piece.start + stop)
@@ -2474,31 +2503,31 @@ class Order(View):
         self.tip = link_of(tip.last)
         is_straight = forest.is_straight()
         self.has_orphans = not is_straight and forest.has_orphans()
-        placed = Placed(forest)
+        taken = Taken(forest)
         main_chain = forest.chain(tip, tip.end, 0, is_main=True)
         for piece, (start, end) in reversed(main_chain):
             if not piece:
-                self.add_stretch(MISSING_FILE, 0, self.total, end - start)
+                self.add_stretch(NOT_ARRIVED, 0, self.total, end - start)
                 continue
             if not is_straight:
-                placed.flag_repeats(piece, start, end)
-            for is_new, span in placed.take(piece, start, end):
+                taken.flag_repeats(piece, start, end)
+            for is_new, span in taken.take(piece, start, end):
                 if is_new:
                     self.place(piece, *span)
                 else:
                     self.add_stretch(ELSEWHERE, 0, self.total, span[1] - span[0])
         for records in sources:  # a damaged last note keeps its position
             if records.ends_in_lost_note and tip.last in (records.salvaged or []):
-                self.add_stretch(MISSING_FILE, 0, self.total, 1)
+                self.add_stretch(NOT_ARRIVED, 0, self.total, 1)
                 break
-        self.gather_loose(placed)
+        self.gather_loose(taken)
 
-    def gather_loose(self, placed: Placed) -> None:
+    def gather_loose(self, taken: Taken) -> None:
         """Append the notes that the main chain left out."""
-        for piece in placed.loose_pieces():
-            first_loose = piece.start + placed.flags[piece].find(0)
-            placed.flag_repeats(piece, first_loose, piece.end)
-            for is_new, (start, end) in placed.take(piece, piece.start, piece.end):
+        for piece in taken.loose_pieces():
+            first_loose = piece.start + taken.flags[piece].find(0)
+            taken.flag_repeats(piece, first_loose, piece.end)
+            for is_new, (start, end) in taken.take(piece, piece.start, piece.end):
                 if is_new:
                     self.place(piece, start, end)
                     self.loose.append((end - start, end - 1, piece.link_before(end)))
@@ -2543,13 +2572,13 @@ class Order(View):
     def gaps(self, start: int, end: int) -> Iterator[Span]:
         """The notes in a span that have not arrived."""
         for position, name, _, count in self.stretches(start, end):
-            if name == MISSING_FILE:
+            if name == NOT_ARRIVED:
                 yield position, position + count
 
     def record(self, position: int) -> bytes | None:
         """The sound record at a position, from a copy of its file if need be."""
         number = self.stretch_at(position)
-        if self.names[number] in (MISSING_FILE, ELSEWHERE):
+        if self.names[number] in (NOT_ARRIVED, ELSEWHERE):
             return None
         records = self.records(self.names[number])
         index = self.indexes[number] + position - self.starts[number]
@@ -2575,7 +2604,7 @@ class Order(View):
         files = self.files
         has_copies = len(files.without_copies("notes")) < len(files.of_kind("notes"))
         for position, name, index, count in self.stretches(start, end):
-            if name not in (MISSING_FILE, ELSEWHERE):
+            if name not in (NOT_ARRIVED, ELSEWHERE):
                 chunk = self.records(name).read(index, count)
                 yield position, self.mend(position, chunk) if has_copies else chunk
 
@@ -2625,7 +2654,7 @@ class Order(View):
             return self.total if position else 0
         number = self.stretch_at(position)
         base = self.bases[number]
-        if self.names[number] in (MISSING_FILE, ELSEWHERE):
+        if self.names[number] in (NOT_ARRIVED, ELSEWHERE):
             return base
         if record := self.record(position):
             return base + parent_link_of(record)
@@ -2653,6 +2682,12 @@ class Order(View):
 # A mark changes a note's standing. It names the note by key, so renumbering cannot
 # mislead it, and its count is one more than any that its writer had seen, so a later
 # mark wins without a clock.
+
+if TYPE_CHECKING:  # these are tuples, so that a cache of many loads at once
+    # What makes a summary stale: a position, and the count and id of the mark.
+    Correction = tuple[int, int, int]
+    # What makes it void: a position, the least size of block, and a number to add.
+    Invalidation = tuple[int, int, int]
 
 DESTROY = "destroy"  # the value of a `forget` whose summaries must be blanked as well
 
@@ -2693,10 +2728,8 @@ def parse_mark(fields: Sequence[str]) -> Mark | None:
     return mark
 
 
-def within(
-    rows: list[tuple[int, int, int]], start: int, end: int
-) -> list[tuple[int, int, int]]:
-    """The rows that begin with a position in a span, out of some that are sorted."""
+def within(rows: list[Correction], start: int, end: int) -> list[Correction]:
+    """Out of sorted corrections or invalidations, those of the notes in a span."""
     if not rows:
         return rows
     from bisect import bisect_left
@@ -2711,7 +2744,7 @@ class Marks(View):
     suffix = ".marks"
     kept = tuple(
         """positions count replaced returned ended corrections invalidations pins
-        own_pins expiry erased passed has_tombstones new_tombstones is_damaged
+        own_pins expiry erased barred has_tombstones new_tombstones is_damaged
         awaits_notes notes_stamp next_expiry""".split()
     )
 
@@ -2725,15 +2758,13 @@ class Marks(View):
         self.replaced: dict[int, int] = {}
         self.returned: list[int] = []  # were replaced, and are current again
         self.ended: list[Span] = []  # a rule that returned, and the exception to it
-        # What makes a summary stale: a position, the mark's count and its id.
-        self.corrections: list[tuple[int, int, int]] = []
-        # What makes it void: a position, the least size of block, and a number.
-        self.invalidations: list[tuple[int, int, int]] = []
+        self.corrections: list[Correction] = []
+        self.invalidations: list[Invalidation] = []
         self.pins: list[int] = []
         self.own_pins: dict[int, bool] = {}  # before corrections take them over
         self.expiry: dict[int, str] = {}
         self.erased: set[str] = set()
-        self.passed: set[str] = set()  # not to be captured, or derived from, again
+        self.barred: set[str] = set()  # not to be captured, or derived from, again
         self.has_tombstones = False
         self.new_tombstones: list[list[str]] = []  # not yet obeyed on this machine
         self.is_damaged = False  # whether a file that has no copy is
@@ -2809,7 +2840,7 @@ class Marks(View):
             elif self.order.keys_sum(start, end) == mark.key:
                 self.invalidations.append((start, mark.number, int(mark.id, 16)))
         elif mark.kind == "pass":
-            self.passed.add(mark.key)
+            self.barred.add(mark.key)
         elif mark.kind == "erase" and mark.key not in self.erased:
             self.erased.add(mark.key)
             if position >= 0:
@@ -2913,7 +2944,7 @@ class Note:
                 name, _, value = pair.partition("=")
                 self.attributes[name] = unescape(value)
         # Where its whole text is, for as long as `stored` is only the start.
-        self.rest_at = self.attributes.pop("long", None)
+        self.missing_text_at = self.attributes.pop("long", None)
 
     @property
     def text(self) -> str:
@@ -2964,9 +2995,13 @@ class Log:
         if not record:
             return None
         note = Note(self, position, record)
-        if whole and note.rest_at is not None and (text := self.long_text(note)):
+        if (
+            whole
+            and note.missing_text_at is not None
+            and (text := self.long_text(note))
+        ):
             note.stored = text
-            note.rest_at = None
+            note.missing_text_at = None
         return note
 
     def notes(self, positions: Iterable[int]) -> Iterator[Note]:
@@ -2975,7 +3010,7 @@ class Log:
 
     def long_text(self, note: Note) -> str:
         """From where its record points or, failing that, from any file with its key."""
-        writer, _, offset = (note.rest_at or "").partition(":")
+        writer, _, offset = (note.missing_text_at or "").partition(":")
         for file in self.files.of_kind("long"):
             if file.writer == writer and is_hex(offset.zfill(9), 9):
                 fields = file.fields_at(int(offset.zfill(9), 16))
@@ -3000,7 +3035,7 @@ class Log:
         """Whether notes are known to be damaged or missing."""
         if self.order.ends_in_damage or self.order.met_damage or self.marks.is_damaged:
             return True
-        if MISSING_FILE in self.order.names or self.files.not_downloaded:
+        if NOT_ARRIVED in self.order.names or self.files.not_downloaded:
             return True
         return bool(self.files.longer_elsewhere())
 
@@ -3044,7 +3079,7 @@ class Log:
         chain = Chain(first - sum(count for count, _, _ in order.loose), order.tip)
         for loose in order.loose:
             chain.adopt(*loose)
-        is_unsure = imported and (order.has_orphans or MISSING_FILE in order.names)
+        is_unsure = imported and (order.has_orphans or NOT_ARRIVED in order.names)
         flag = UNSURE if is_unsure else NOTE
         run = 0
         last = file.read(file.size - RECORD, RECORD) if file.size else b""
@@ -3109,7 +3144,8 @@ def parts_of(start: int, end: int) -> list[Span]:
 def join_oldest(spans: list[Span]) -> None:
     """Make two spans one. Single notes go before a whole block does."""
     (_, first_end), (start, end) = spans[:2]
-    at = int(len(spans) > 3 and end - start < LEAF <= first_end)
+    is_block_then_note = first_end >= LEAF and end - start < LEAF
+    at = 1 if is_block_then_note and len(spans) > 3 else 0
     spans[at : at + 2] = [(spans[at][0], spans[at + 1][1])]
 
 
@@ -3124,14 +3160,14 @@ def cover(sizes: Sequence[int], lines: int) -> list[list[Span]]:
     while spare < 0 and len(longest := max(covers, key=len)) > 1:
         join_oldest(longest)
         spare += 1
-    shut = []
+    unopened = []
     for log, spans in enumerate(covers):
         for start, end in spans:
-            shut.append(((end - start) / (sizes[log] - start), log, start, end))
+            unopened.append(((end - start) / (sizes[log] - start), log, start, end))
         spans.clear()
-    while shut:
-        shut.sort()
-        _, log, start, end = shut.pop()
+    while unopened:
+        unopened.sort()
+        _, log, start, end = unopened.pop()
         parts = halves(start, end) if spare > 0 and end - start >= LEAF else []
         if not parts or len(parts) - 1 > spare:
             covers[log].append((start, end))
@@ -3141,7 +3177,7 @@ def cover(sizes: Sequence[int], lines: int) -> list[list[Span]]:
             covers[log] += parts
             continue
         for start, end in parts:
-            shut.append(((end - start) / (sizes[log] - start), log, start, end))
+            unopened.append(((end - start) / (sizes[log] - start), log, start, end))
     return [sorted(spans) for spans in covers]
 
 
@@ -3154,7 +3190,7 @@ def digest(log: Log, start: int, end: int) -> str:
     return f"{total % LINKS:012x}"
 
 
-def sum_of_ids(corrections: Iterable[tuple[int, int, int]]) -> int:
+def sum_of_ids(corrections: Iterable[Correction]) -> int:
     return sum(mark_id for _, _, mark_id in corrections) % LINKS
 
 
@@ -3192,7 +3228,7 @@ class Tree(View):
 
     kind = "tree"
     suffix = ".tree"
-    kept = ("size", "states", "unfit", "edits")
+    kept = ("size", "states", "unmatched", "edits")
     worth_saving = 12
 
     def __init__(self, log: Log) -> None:
@@ -3203,7 +3239,7 @@ class Tree(View):
         self.size = 0
         self.states = bytearray()  # by block number
         # The summaries that match no block now. A file on its way may change that.
-        self.unfit: dict[Span, list[int]] = {}
+        self.unmatched: dict[Span, list[int]] = {}
         self.edits = b""  # the invalidations and corrections that were taken in
         self.new_places: dict[int, int] = {}  # by block number, since the cache's
         self.all_places: bytes | None = None  # once the cache has been replaced
@@ -3212,7 +3248,7 @@ class Tree(View):
         marks = self.log.marks
         edits = marshal.dumps((marks.invalidations, marks.corrections), 2)
         changed = {
-            block for block in self.unfit if self.size < block[1] <= self.log.size
+            block for block in self.unmatched if self.size < block[1] <= self.log.size
         }
         if self.edits not in (b"", edits):
             invalidations, corrections = map(set, marshal.loads(self.edits))
@@ -3236,7 +3272,7 @@ class Tree(View):
 
     def reconsider(self, block: Span) -> None:
         number = block_number(*block)
-        places = self.unfit.pop(block, [])
+        places = self.unmatched.pop(block, [])
         if self.states[number]:
             places.append(self.place_of(number))
         self.states[number] = MISSING
@@ -3248,7 +3284,7 @@ class Tree(View):
         if not summary:
             return
         if not summary.is_valid_in(self.log):
-            self.unfit.setdefault(summary.block, []).append(place)
+            self.unmatched.setdefault(summary.block, []).append(place)
             return
         number = block_number(*summary.block)
         rival = self.summary_at(self.place_of(number)) if self.states[number] else None
@@ -3291,14 +3327,14 @@ class Tree(View):
                 break
             summary = self.summary_at(self.place_of(block_number(start, end)))
             if summary and summary.block == (start, end):
-                if not self.unfit or summary.is_valid_in(self.log):
+                if not self.unmatched or summary.is_valid_in(self.log):
                     return summary
             self.start_over()  # the cache or the line is damaged
             self.catch_up()
             self.save()
         return None
 
-    def corrections(self, start: int, end: int) -> Sequence[tuple[int, int, int]]:
+    def corrections(self, start: int, end: int) -> list[Correction]:
         return within(self.log.marks.corrections, start, end)
 
     def blocks_over(self, position: int) -> Iterator[Span]:
@@ -3507,19 +3543,19 @@ def derived_from_erased(log: Log) -> Iterator[Note]:
     """The notes that a model wrote from a conversation that has an erased turn."""
     for note in log.notes(log.order.positions_with(b"\tderived=")):
         source = session_key(note.attributes.get("session", ""), "erased from")
-        if "derived" in note.attributes and source in log.marks.passed:
+        if "derived" in note.attributes and source in log.marks.barred:
             yield note
 
 
 def obey_tombstones(log: Log) -> None:
-    if log.marks.passed:  # they may have been written here before the tombstone came
+    if log.marks.barred:  # they may have been written here before the tombstone came
         log.mark([note.mark("erase", "note") for note in derived_from_erased(log)])
     purge_own_files(log)
     purge_set_aside(log)
     dropped = drop_caches(log)
     record_as_obeyed(log.files.spare_folder, log.marks.new_tombstones)
     announce_write(log.store)
-    for function in AFTER_ERASURE.functions(log.store):
+    for function in AFTER_ERASURE.load_and_list(log.store):
         function(log, dropped)
 
 
@@ -3568,10 +3604,10 @@ def reconcile(files: LogFiles, name: str) -> None:
         os.utime(spare_path, ns=(stamp, stamp))
 
 
-def purge_disturbed(log: Log) -> bool:
+def purge_changed(log: Log) -> bool:
     """Purge the files that a copy tool touched. Says whether erased text was back."""
     was_back = False
-    for name in log.files.disturbed:
+    for name in log.files.changed_by_others:
         copies = [log.files.readable.get(name), log.files.spares.get(name)]
         for file in filter(None, copies):
             was_back |= purge(log, file) and file.kind != "tree"
@@ -3588,9 +3624,9 @@ def writable_log(store: Store, name: str) -> Log:
         obey_tombstones(log)
         log = Log(store, name)
     elif log.marks.has_tombstones:
-        was_back = purge_disturbed(log)
-    if log.files.disturbed:
-        for file_name in log.files.disturbed:
+        was_back = purge_changed(log)
+    if log.files.changed_by_others:
+        for file_name in log.files.changed_by_others:
             reconcile(log.files, file_name)
         log = Log(store, name)
     log.blanked_again = was_back
@@ -3600,7 +3636,7 @@ def writable_log(store: Store, name: str) -> Log:
 def open_log(store: Store, name: str) -> Log:
     """A log to read. It is complete even when nothing can be written."""
     log = Log(store, name)
-    if log.files.disturbed or log.marks.new_tombstones:
+    if log.files.changed_by_others or log.marks.new_tombstones:
         try:
             with store.lock(wait=0):
                 return writable_log(store, name)
@@ -3808,9 +3844,9 @@ class Turns(View):
         return sorted(turns, key=lambda turn: instant(turn.time))
 
 
-def passed_keys(log: Log) -> set[str]:
+def barred_keys(log: Log) -> set[str]:
     """What is not to be captured or derived from again, here or in any project."""
-    return log.marks.passed | Log(log.store, GLOBAL).marks.passed
+    return log.marks.barred | Log(log.store, GLOBAL).marks.barred
 
 
 class TurnWriter:
@@ -3843,12 +3879,12 @@ class TurnWriter:
     def sift(self, known: Turns, turns: Sequence[Turn]) -> list[Turn]:
         """The turns that are new, and were not erased here or in another fork."""
         erased = known.log.marks.erased
-        passed = passed_keys(known.log)
+        barred = barred_keys(known.log)
         new = {}
         read_before = set()
         for turn in turns:
             keys = [turn.key, *turn.other_keys]
-            is_copy = bool(passed) and turn.fingerprint(turn.stored) in passed
+            is_copy = bool(barred) and turn.fingerprint(turn.stored) in barred
             if is_copy or not erased.isdisjoint(keys):
                 self.erased += 1
             elif any(map(known.has, keys)):
@@ -3957,8 +3993,8 @@ class Call:
         self.config = self.store.config
         if needs_memory:
             self.store.check()
-        self.projects = Projects(self.store, memory.cwd, memory.project)
-        self.projects.save_alias()
+        project = memory.project if needs_memory else GLOBAL
+        self.projects = Projects(self.store, memory.cwd, project, self.say)
         self.here = self.projects.here  # the log that `note` writes to
         self.names_logs = False  # whether every id says which log it is in
         self.meanings: dict[str, str] = {}  # of the ids that the reply may show
@@ -3986,7 +4022,6 @@ class Call:
 
     def scope(self, project: str = "", all_: bool = False) -> list[str]:
         """The logs that a reading command sees, the nearest last."""
-        self.names_logs = all_ or bool(project)
         if all_:
             return self.store.logs
         if project:
@@ -3994,6 +4029,8 @@ class Call:
         return [GLOBAL, *reversed(self.projects.current)]
 
     def open_logs(self, project: str = "", all_: bool = False) -> list[Log]:
+        """From here on, if other projects were asked for, every id names its log."""
+        self.names_logs = all_ or bool(project)
         return [open_log(self.store, name) for name in self.scope(project, all_)]
 
     def scope_options(self, project: str, all_: bool) -> list[str]:
@@ -4044,6 +4081,7 @@ TURN_ID_LENGTH = 12
 
 if TYPE_CHECKING:
     Opener = Callable[[Store, str], Log]  # `open_log` or `writable_log`
+    Located = tuple[Log, int, int]  # a log, and the start and end of a span in it
 
 
 class Id:
@@ -4134,7 +4172,7 @@ def changed_block(call: Call, name: str) -> MemoError:
     )
 
 
-def find_span(call: Call, text: str, opener: Opener = open_log) -> tuple[Log, int, int]:
+def find_span(call: Call, text: str, opener: Opener = open_log) -> Located:
     """The log and positions that an id names. An anchored note is found where it is."""
     given = Id(text)
     start, end = given.span()
@@ -4176,7 +4214,7 @@ def find_note(call: Call, text: str, opener: Opener = open_log) -> Note:
     return note_in(call, *find_span(call, text, opener))
 
 
-def find_block(call: Call, text: str, opener: Opener) -> tuple[Log, int, int]:
+def find_block(call: Call, text: str, opener: Opener) -> Located:
     log, start, end = find_span(call, text, opener)
     if not is_block(start, end) or end > log.size:
         raise MemoError(
@@ -4203,6 +4241,13 @@ def find_turn(call: Call, given: Id, or_erased: bool = False) -> tuple[Turns, Tu
 
 MOST_CORRECTIONS = 8  # beside one summary
 ECHO_WIDTH = 300  # characters of a note that a reply repeats
+LINE_OVERHEAD = 100  # bytes, at most, for a line's id, days and tags
+SENTENCE_BYTES = 300  # at most, for one sentence of a reply
+
+
+def with_leeway(width: int) -> int:
+    """How long a line may be, if it was asked for at a width. Models count poorly."""
+    return width * 3 // 2
 
 
 def shorten_line(line: Line, width: int) -> Line:
@@ -4224,7 +4269,7 @@ def note_line(call: Call, note: Note, width: int = 0) -> Line:
         "text": note.text,
         "key": note.key,
     }
-    if note.rest_at is not None:  # the rest has not arrived
+    if note.missing_text_at is not None:  # the rest has not arrived
         line["more"] = 1
     if "expires" in note.attributes:
         line["expires"] = note.attributes["expires"]
@@ -4279,10 +4324,15 @@ def excerpt(tree: Tree, start: int, end: int, width: int) -> tuple[str, list[str
 
 def unknown_corrections(tree: Tree, summary: Summary) -> list[int]:
     """The notes whose standing changed after a summary was written, newest first."""
+
+    def newest_first(correction: Correction) -> int:
+        _, count, _ = correction
+        return -count
+
     corrections = tree.corrections(*summary.block)
     unexplained = (sum_of_ids(corrections) - summary.corrections_sum) % LINKS
     positions = []
-    for position, _, mark_id in sorted(corrections, key=lambda row: -row[1]):
+    for position, _, mark_id in sorted(corrections, key=newest_first):
         if not unexplained:
             break
         positions.append(position)
@@ -4313,7 +4363,7 @@ def span_line(call: Call, tree: Tree, start: int, end: int, width: int) -> Line 
     summary = tree.summary(start, end)
     if summary:
         text, days = summary.text, summary.days
-        if len(text) > width * 3 // 2:
+        if len(text) > with_leeway(width):
             text = shorten(text, width)
     else:
         text, days = excerpt(tree, start, end, width)
@@ -4432,7 +4482,7 @@ def split_line(line: Line, size: int) -> list[Line]:
     # Ids are left out of the count, as their length depends on the working folder.
     texts = [each["text"] for each in (line, *line.get("context", ()))]
     used = sum(size_of(inert(text).replace("\n", "\n  | ")) for text in texts)
-    if used + 100 * (len(texts) - 1) <= size:
+    if used + LINE_OVERHEAD * (len(texts) - 1) <= size:
         return [line]
     first = line.copy()
     if context := first.pop("context", None):
@@ -4479,7 +4529,7 @@ def in_parts(
     return reply
 
 
-def warnings(call: Call, logs: Sequence[Log]) -> list[str]:
+def warnings_about(call: Call, logs: Sequence[Log]) -> list[str]:
     messages = list(call.store.config_faults)
     if any(log.is_incomplete() for log in logs):
         messages.append(
@@ -4552,6 +4602,7 @@ class Showing:
     def __init__(self, reader: str, was_asked_for: bool, log: str, anchor: str) -> None:
         self.reader = reader
         self.was_asked_for = was_asked_for
+        self.log = log
         self.meaning = log, anchor
 
 
@@ -4561,7 +4612,8 @@ def showings(call: Call, given: Id, log: str) -> Iterator[Showing]:
     for row in reversed(read_text(f"{call.store.state}/shown").split("\n")):
         if f":{name}@" in row and row.count("\t") == 3:
             reader, asked, bare_log, ids = row.split("\t")
-            for each in [log] if given.project else unique([bare_log, log]):
+            logs = [log] if given.project else unique([bare_log, log])
+            for each in logs:
                 anchor = f" {ids}".partition(f" {each}:{name}@")[2].partition(" ")[0]
                 if len(anchor) == (12 if "-" in name else 16):  # else a crash cut it
                     yield Showing(reader, bool(asked), each, anchor)
@@ -4580,7 +4632,7 @@ def meanings_known(call: Call, given: Id, log: str) -> list[tuple[str, str]]:
     if not own and caller.startswith(SHELL):
         own = [each for each in everyone if each.reader.startswith(SHELL)]
     if not own:
-        return [each.meaning for each in everyone if each.meaning[0] == log]
+        return [each.meaning for each in everyone if each.log == log]
     count = next((n for n, each in enumerate(own, 1) if each.was_asked_for), len(own))
     return [each.meaning for each in own[:count]]
 
@@ -4600,9 +4652,7 @@ def first_saved(log: Log, position: int) -> tuple[str, str] | None:
 class Doubt:
     """What a plain id meant to its caller and what it means now. Either may be gone."""
 
-    def __init__(
-        self, then: tuple[Log, int, int] | None, now: tuple[Log, int, int] | None
-    ) -> None:
+    def __init__(self, then: Located | None, now: Located | None) -> None:
         self.then = then
         self.now = now
 
@@ -4619,9 +4669,11 @@ def doubt_about(call: Call, given: Id) -> Doubt | None:
     is_here = end <= log.size
     now = anchor_of(log, start, end)
     others = [meaning for meaning in known if meaning != (log.name, now)]
-    if not others or others[0][0] not in call.store.logs:
+    if not others:
         return None
     name, anchor = others[0]
+    if name not in call.store.logs:
+        return None
     if name == log.name and is_here and not now:
         return None  # a note that is damaged has still not moved
 
@@ -4637,7 +4689,7 @@ def doubt_about(call: Call, given: Id) -> Doubt | None:
 def describe_choice(
     call: Call,
     ids: Sequence[str],
-    meanings: Mapping[str, tuple[Log, int, int] | None],
+    meanings: Mapping[str, Located | None],
     spell: Callable[[list[str]], str],
 ) -> list[str]:
     """One way to read some ids, and the command for it. Nothing if it is gone."""
@@ -4740,13 +4792,17 @@ class Command:
     """One row of the table. Its function's docstring is its help."""
 
     def __init__(
-        self, function: Callable[..., Reply], shapes: Sequence[str], example: str
+        self,
+        function: Callable[..., Reply],
+        shapes: Sequence[str],
+        example: str,
+        traits: Sequence[str],
     ) -> None:
         self.function = function
         self.name = function.__name__.rstrip("_")
         self.shapes = shapes
         self.example = example
-        self.traits: Sequence[str] = ()
+        self.traits = traits
 
     def parameters(self) -> list[Parameter]:
         return [Parameter(shape) for shape in self.shapes]
@@ -4765,6 +4821,8 @@ class Command:
 
     def run(self, memory: Memory, *arguments: object, **keywords: object) -> Reply:
         with Call(memory, NEEDS_NO_MEMORY not in self.traits) as call:
+            if not keywords.get("dry_run"):
+                call.projects.save_alias()
             reply = self.function(call, *arguments, **keywords)
             remember_shown(call, reply)
         return reply
@@ -4836,8 +4894,7 @@ def command(
     """Enter a function of a Call in the table, and make it a function of a Memory."""
 
     def enter(function: Callable[..., Reply]) -> Callable[..., Reply]:
-        row = Command(function, shapes, example)
-        row.traits = traits
+        row = Command(function, shapes, example, traits)
         COMMANDS[row.name] = row
 
         def public(memory: Memory, *arguments: object, **keywords: object) -> Reply:
@@ -4891,20 +4948,25 @@ python={python}
 }}
 exec "$python" -I -S -c {start} {launcher} "$@"
 """
-# The bytecode's first line is the first part's size, and what it was made from and by.
+# The bytecode begins with a line: the first part's size, the script's time, the whole
+# size and the Python that made it. If any is wrong, the script is imported instead.
 START = """
 import gc, marshal, os, sys
 gc.set_threshold(50000)
 del sys.argv[0]
 __name__, __file__ = "memo", sys.argv[0] + ".py"
-file = open(sys.argv[0] + ".bytecode", "rb")
-size, _, source = file.readline().partition(b" ")
-if source == b"%d %a\\n" % (os.stat(__file__).st_mtime_ns, sys.version):
-    exec(marshal.loads(file.read(int(size))))
-    LATER_PARTS.append(file)
-else:
+try:
+    file = open(sys.argv[0] + ".bytecode", "rb")
+    stamp = os.stat(__file__).st_mtime_ns, os.fstat(file.fileno()).st_size, sys.version
+    size, made_from = file.readline().split(b" ", 1)
+    assert made_from == b"%d %09d %a\\n" % stamp
+    code = marshal.loads(file.read(int(size)))
+except (OSError, ValueError, AssertionError):
     sys.path.insert(0, os.path.dirname(__file__))
     from memo import main
+else:
+    exec(code)
+    RUNS_FROM_BYTECODE, LATER_PARTS = True, [file]
 main()
 """
 
@@ -4931,8 +4993,12 @@ def bytecode_of(source: str, path: str) -> list[bytes]:
     tables = f"\nAGENTS |= {AGENTS!r}\nSEAM_CONDITIONS |= {SEAM_CONDITIONS!r}\n"
     parts = [first + tables, skipped_lines + banner + rest]
     first_code, rest_code = (compile_part(part, path) for part in parts)
-    header = b"%d %d %a\n" % (len(first_code), os.stat(path).st_mtime_ns, sys.version)
-    return [header, first_code, rest_code]
+
+    def header(size: int) -> bytes:
+        stamp = os.stat(path).st_mtime_ns
+        return b"%d %d %09d %a\n" % (len(first_code), stamp, size, sys.version)
+
+    return [header(len(header(0) + first_code + rest_code)), first_code, rest_code]
 
 
 def install(root: str) -> None:
@@ -4940,6 +5006,8 @@ def install(root: str) -> None:
     launcher = f"{root}/memo"
     script = f"{launcher}.py"
     source = read_text(__file__)
+    if not source:
+        raise MemoError("Save memo.py as a file, then run: python3 memo.py init")
     if read_text(script) != source:
         replace_file(script, [source.encode()])
     replace_file(f"{launcher}.bytecode", bytecode_of(source, script))
@@ -4975,7 +5043,7 @@ def prompt(call: Call) -> Reply:
 def create_memory(store: Store) -> list[str]:
     marker = f"memo format {FORMAT}\n".encode()
     messages = []
-    has_logs = any(name.startswith((GLOBAL, PROJECT)) for name in store.entries)
+    has_logs = GLOBAL in store.entries or any(map(is_project_log, store.entries))
     if list_folder(store.spare) and not has_logs:  # or the old notes would flow back
         aside = f"{store.state}-{new_key()[:8]}"
         append_file(f"{store.spare}/format.txt", [marker])
@@ -5005,14 +5073,18 @@ def init(call: Call) -> Reply:
     Run as `python3 memo.py init`, it also installs itself as ~/.memo/memo.
     """
     store = call.store
-    is_out_of_date = program() == [f"{store.root}/memo"] and not LATER_PARTS
-    if __name__ == "__main__" or is_out_of_date:
-        install(store.root)
-    messages = [f"Your memory is in {store.folder}."]
-    if "format.txt" in store.entries or "LOG.txt" in store.entries:
+    exists = "format.txt" in store.entries or "LOG.txt" in store.entries
+    if exists:
         store.check()
-    else:
+    messages = []
+    is_launcher = program() == [f"{store.root}/memo"]
+    if __name__ == "__main__" or (is_launcher and not RUNS_FROM_BYTECODE):
+        install(store.root)
+        messages.append(f"Installed memo {__version__} as {store.root}/memo.")
+    messages.append(f"Your memory is in {store.folder}.")
+    if not exists:
         messages += create_memory(store)
+
     add_git_rules(store.folder)
     how = ["Paste this into AGENTS.md or CLAUDE.md.", *advice("prompt")]
     return {"messages": [*messages, " ".join(how), "", portable_prompt(store)]}
@@ -5059,6 +5131,9 @@ def config(call: Call, assignments: Sequence[str] = ()) -> Reply:
 
 LEASE_SECONDS = 120  # for so long, a nap that one note asked for goes to no other
 SMALL_BACKLOG = 24  # summaries due; any more are paid off a little at a time
+GROUPS_AT_ONCE = 8  # a group is a block, and the parents that it completes
+GROUPS_OF_BACKLOG = 2
+GROUPS_IN_FULL_NAP = 64
 RECENT_NOTES = 256  # a gap among these is worth waiting for
 REQUESTS_KEPT = 400
 NAP_OVERHEAD = 500  # bytes of a reply that are not the blocks' lines
@@ -5184,7 +5259,9 @@ def ask_naps(
     if not backlog:
         return {"due": [], "remaining": 0}
     requests = Requests(call.store)
-    groups = 64 if full else 8 if backlog <= SMALL_BACKLOG else 2
+    groups = GROUPS_AT_ONCE if backlog <= SMALL_BACKLOG else GROUPS_OF_BACKLOG
+    if full:
+        groups = GROUPS_IN_FULL_NAP
     room -= NAP_OVERHEAD
     chosen: dict[tuple[str, int, int], Due] = {}
     for tree, block in blocks_to_ask(trees, first, requests if lease else None, groups):
@@ -5215,7 +5292,7 @@ def naps_after_change(call: Call, log: Log, positions: Iterable[int]) -> Reply:
     """The request that goes with a change to some notes. The caller holds the lock."""
     starts = [position - position % LEAF for position in positions]
     leaves = [(start, start + LEAF) for start in starts if start + LEAF <= log.size]
-    room = call.room() - 3 * ECHO_WIDTH
+    room = call.room() - 3 * SENTENCE_BYTES
     return ask_naps(call, [Tree(log)], room, leaves, lease=True)
 
 
@@ -5260,7 +5337,7 @@ class SummaryWriter:
             self.messages.append(f"#{name} already has a summary, which was kept.")
             return
         width = call.config["ENTRY_CHARS"]
-        if len(text) > width * 3 // 2:
+        if len(text) > with_leeway(width):
             raise MemoError(
                 f"The summary of {name} has {len(text)} characters. "
                 f"Shorten it to {width} and send it again."
@@ -5699,7 +5776,7 @@ def made_from(call: Call, targets: list[Erasable]) -> Iterator[Erasable]:
                 yield Erasable(call, log, note)
 
 
-def keys_to_pass(call: Call, target: Erasable) -> set[str]:
+def keys_to_bar(call: Call, target: Erasable) -> set[str]:
     """The keys that keep a text from being captured, or derived, again."""
     item = target.item
     session = item.session if isinstance(item, Turn) else item.attributes.get("session")
@@ -5710,10 +5787,8 @@ def keys_to_pass(call: Call, target: Erasable) -> set[str]:
         keys.add(session_key(session, "erased from"))
     for name in unique([target.log.name, call.here]):
         talk = Turns(Log(call.store, name)).conversation(session)
-        opening = [turn for turn in talk if turn.role != "tool"][
-            :2
-        ]  # one may be erased
-        keys.update(turn.opening_key() for turn in opening)
+        said = [turn for turn in talk if turn.role != "tool"]
+        keys.update(turn.opening_key() for turn in said[:2])  # the first may be erased
     return keys
 
 
@@ -5725,13 +5800,13 @@ def destroy(call: Call, targets: list[Erasable], all_files: bool) -> list[str]:
         by_log.setdefault(each.log.name, []).append(each)
     messages = []
     for group in by_log.values():
-        for function in BEFORE_ERASURE.functions(store):
+        for function in BEFORE_ERASURE.load_and_list(store):
             messages += function(call, group[0].log, group)
-    passed = {key for each in targets for key in keys_to_pass(call, each)}
+    barred = {key for each in targets for key in keys_to_bar(call, each)}
     with store.lock():
         for name in unique([*by_log, GLOBAL]):  # a fork may be captured in any project
             log = writable_log(store, name)
-            new = sorted(passed - log.marks.passed)
+            new = sorted(barred - log.marks.barred)
             marks = [Mark("pass", key, value="turn") for key in new]
             log.mark(marks + [each.tombstone for each in by_log.get(name, [])])
             log = writable_log(store, name)
@@ -5783,6 +5858,7 @@ def erase(
 NARROWEST = 40  # characters; a shorter line says nothing
 SHORTEST_LINE = 20  # bytes
 LEAST_WAKE_BYTES = 200
+NAP_LINES = 100  # at most, in the request that ends a wake
 LEFT_OUT_BYTES = 80  # for the message that says what did not fit
 AWAKE = "You are awake."
 
@@ -5896,7 +5972,7 @@ def whole_wake(call: Call, logs: Sequence[Log], room: int) -> Reply:
     wake = Wake(call, logs, [log.size for log in logs])
     reply = wake.ending((room - size_as_text(wake.top)) // 3)
     lines = wake.fit(room - size_of(render(reply)))
-    messages = warnings(call, logs)  # only now, as reading may have met damage
+    messages = warnings_about(call, logs)  # only now, as reading may have met damage
     reply["messages"] = []
     if not messages and not any(log.size for log in logs):
         reply["messages"] = ["The memory is empty so far."]
@@ -5949,7 +6025,7 @@ def wake_part(
             0, "The memory changed under this wake, so it starts again."
         )
         return reply
-    room = max(0, call.room() - size_of(command_line()) - ECHO_WIDTH)
+    room = max(0, call.room() - size_of(command_line()) - SENTENCE_BYTES)
     most_lines = call.config["PART_LINES"] - 1
     done = snapshot.next_line
     for number in range(part if snapshot.checksum else 1, part + 1):
@@ -5962,10 +6038,10 @@ def wake_part(
         words = ["wake", str(part + 1), f"{numbers}@{check}", *scope]
         reply = {"closing": [f"Not awake yet. Run: {call.say(*words)}"]}
     else:
-        has_lines_for_naps = most_lines - len(page) >= 100
+        has_lines_for_naps = most_lines - len(page) >= NAP_LINES
         reply = wake.ending(room - size_as_text(page) if has_lines_for_naps else 0)
     reply["lines"] = page
-    reply["messages"] = warnings(call, logs) if part == 1 else []
+    reply["messages"] = warnings_about(call, logs) if part == 1 else []
     return reply
 
 
@@ -6066,7 +6142,7 @@ def zoom_span(call: Call, log: Log, span: Span, depth: int, context: int) -> Rep
         spans = [span]
         for _ in range(depth):
             spans = [part for each in spans for part in parts_of(*each)]
-        reply = {"lines": lines_for(spans), "messages": warnings(call, [log])}
+        reply = {"lines": lines_for(spans), "messages": warnings_about(call, [log])}
         if not reply["lines"]:
             reply["messages"].append("These notes have expired or were erased.")
     before = range(max(0, start - context), start)
@@ -6105,7 +6181,7 @@ def zoom(
         name = lasting_id(call, log, start, end)
         if end - start > 1:  # a range that is no block can have no anchor
             name = name.partition("@")[0]
-    options = option_words(depth=depth > 1 and depth, context=context)
+    options = option_words(depth=depth, context=context)
     return in_parts(call, reply, skip, ["zoom", name, *options])
 
 
@@ -6299,7 +6375,7 @@ def recalled(log: Log, pattern: Pattern, prefix: str) -> Iterator[Note]:
     candidates: list[int] = []
     narrowed = 0
     if log.size > SCAN_LIMIT and pattern.clauses:
-        for narrow in NARROW_RECALL.functions(log.store):
+        for narrow in NARROW_RECALL.load_and_list(log.store):
             candidates, narrowed = narrow(log, pattern, prefix)
     for end in range(log.size, narrowed, -RECALL_BATCH):
         lines = searchable_lines(log, max(narrowed, end - RECALL_BATCH), end, prefix)
@@ -6313,10 +6389,10 @@ def recalled(log: Log, pattern: Pattern, prefix: str) -> Iterator[Note]:
 
 def no_match(call: Call, logs: list[Log], regex: str) -> Reply:
     messages = ["No match.", *look_elsewhere(call, logs, "recall", regex)]
-    reply: Reply = {"hits": [], "messages": messages + warnings(call, logs)}
+    reply: Reply = {"hits": [], "messages": messages + warnings_about(call, logs)}
     is_words = all(char.isalnum() or char in " '-_," for char in regex.rstrip("?"))
     if is_words and any(map(str.isalpha, regex)):
-        finders = NEAR_MISSES.functions(call.store)
+        finders = NEAR_MISSES.load_and_list(call.store)
         reply["lines"] = [line for find in finders for line in find(call, logs, regex)]
         if reply["lines"]:
             reply["messages"].append("The closest, by ranked search:")
@@ -6358,12 +6434,12 @@ def recall(
     is_bounded = caller.most_bytes < UNLIMITED or (limit is None and caller.is_agent())
     if is_bounded and caller.reads_text:
         newest_first = hits[::-1]
-        hits = first_that_fit(newest_first, call.room() - 1000)[::-1]
+        hits = first_that_fit(newest_first, call.room() - 3 * SENTENCE_BYTES)[::-1]
         hits = hits or [shorten_line(newest_first[0], call.room() // 8)]
     if caller.wants_colour:
         for hit in hits[-RECALL_BATCH:]:
             hit["matched"] = pattern.matches_in(hit["text"])
-    reply: Reply = {"hits": hits, "messages": warnings(call, logs), "closing": []}
+    reply: Reply = {"hits": hits, "messages": warnings_about(call, logs), "closing": []}
     if len(hits) < min(count, limit or UNLIMITED):
         reply["closing"].append(
             f"These are the newest {len(hits):,} matches. "
@@ -6473,7 +6549,9 @@ def read_input() -> str:
         ) from None
 
 
-def answer(words: list[str], memory: Memory, shell: Shell) -> tuple[str, list[str]]:
+def run_command_line(
+    words: list[str], memory: Memory, shell: Shell
+) -> tuple[str, list[str]]:
     """What a command line prints, and the problems that make it fail."""
     if any(word.encode(errors="ignore").decode() != word for word in words):
         raise MemoError("An argument is not valid UTF-8. Nothing was done.")
@@ -6507,7 +6585,7 @@ def run(words: list[str]) -> int:
     problems: list[str] = []
     try:
         try:
-            text, problems = answer(words, memory, shell)
+            text, problems = run_command_line(words, memory, shell)
         finally:
             shell.clear_progress()
         shell.write(text.encode(errors="replace"))
@@ -6697,10 +6775,13 @@ def relative_span(words: list[str], today: int) -> Span:
     first, last = words[0], words[-1]
     weekday = (today - 1) % 7
     if last in ("today", "yesterday"):
-        return (today - (last == "yesterday"),) * 2
+        day = today - 1 if last == "yesterday" else today
+        return day, day
     if last in WEEKDAYS:
         back = (weekday - WEEKDAYS.index(last)) % 7
-        return (today - (back or 7 * (first == "last")),) * 2
+        if not back and first == "last":
+            back = 7
+        return today - back, today - back
     counts = [int(word) for word in words if is_number(word)]
     counts += [max(1, COUNTS.index(word)) for word in words if word in COUNTS]
     unit = next(word.rstrip("s") for word in words if word.rstrip("s") in DAYS_IN)
@@ -7122,7 +7203,7 @@ class Index(Database):
         done = self.reached("notes", self.log.order)
         query = "SELECT position FROM gap WHERE position BETWEEN 0 AND ? ORDER BY 1"
         for position in self.column(int, query, done - 1):
-            if (note := self.log.note(position)) and note.rest_at is None:
+            if (note := self.log.note(position)) and note.missing_text_at is None:
                 return position
         return done
 
@@ -7186,7 +7267,11 @@ class Index(Database):
             self.progress(f"Indexing note {done:,} of {log.size:,}")
             end = min(log.size, done - done % BATCH + BATCH)
             notes = {position: log.note(position) for position in range(done, end)}
-            gaps = [(at,) for at, n in notes.items() if not n or n.rest_at is not None]
+            gaps = [
+                (at,)
+                for at, n in notes.items()
+                if not n or n.missing_text_at is not None
+            ]
             self.connection.executemany("INSERT INTO gap VALUES (?)", gaps)
             self.add_notes([note for note in notes.values() if note and note.stored])
             self.step("notes", log.order, end)
@@ -7199,8 +7284,12 @@ def rebuilding_if_damaged(indexes: Sequence[Index], work: Callable[[], Value]) -
 
     try:
         return work()
-    except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError):
-        for index in indexes:  # damage to a name or to a length raises those two
+    except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError) as error:
+        if "locked" in str(error):
+            raise Busy(
+                "The index is still being written. Try again in a moment."
+            ) from None
+        for index in indexes:  # damage to a name or to a length raises the last two
             index.discard()
         return work()
 
@@ -7293,7 +7382,8 @@ class Words(Index):
     def turns_done(self) -> int:
         """Turns are laid out by conversation, so they are all right or all wrong."""
         steps = self.steps("turns")
-        return steps[0][0] if steps and begins_with(self.turns, *steps[0]) else 0
+        size, shape = steps[0] if steps else (0, 0)
+        return size if begins_with(self.turns, size, shape) else 0
 
     def work_left(self) -> int:
         if not self.is_usable:
@@ -7730,7 +7820,7 @@ def ranked(indexes: Sequence[Words], question: Question) -> list[Match]:
     return sorted(found, key=lambda m: (-round(m.score, 9), m.id >= FIRST_TURN, -m.id))
 
 
-def answers(indexes: Sequence[Words], question: Question) -> list[Match]:
+def good_matches(indexes: Sequence[Words], question: Question) -> list[Match]:
     """The ranking, unless no hit covers the question and many words are unknown."""
     found = ranked(indexes, question)
     best = max((match.relevance for match in found[:10]), default=0.0)
@@ -7747,6 +7837,7 @@ def answers(indexes: Sequence[Words], question: Question) -> list[Match]:
 # Ranked hits from the local indexes, merged with those of any other sources.
 
 HIT_WIDTH = 400  # characters of a long hit
+OUTSIDE_HIT_WIDTH = 2000  # and of one that cannot be opened with `zoom`
 LONGEST_QUERY = 20_000
 MOST_HITS = 1000
 MOST_NEIGHBOURS = 50
@@ -7771,16 +7862,26 @@ MORE_HITS: Seam[Callable[[Search], list[Source]]] = Seam("more hits")
 class Search:
     """One search. An automatic one is made for a prompt, and must be quick."""
 
-    def __init__(self, call: Call, logs: Sequence[Log], text: str, limit: int) -> None:
+    def __init__(
+        self,
+        call: Call,
+        logs: Sequence[Log],
+        text: str,
+        limit: int,
+        *,
+        project: str = "",
+        profile: str = "",
+        is_automatic: bool = False,
+    ) -> None:
         self.call = call
         self.logs = logs
         self.text = clean(text[:LONGEST_QUERY])
         self.limit = limit
         self.lexicon = Lexicon()
         self.terms = self.lexicon.term_set(self.text)
-        self.is_automatic = False
-        self.project = call.here  # the log that it is made in
-        self.profile = ""
+        self.is_automatic = is_automatic
+        self.project = call.projects.find(project) if project else call.here
+        self.profile = profile
         self.local_weight = 1.0
         self.sources: list[Source] = []
         self.failed: dict[str, str] = {}  # by source: why it gave no hits
@@ -7789,7 +7890,7 @@ class Search:
         return not self.terms.isdisjoint(self.lexicon.term_set(token))
 
     def ask_sources(self) -> None:
-        for function in MORE_HITS.functions(self.call.store):
+        for function in MORE_HITS.load_and_list(self.call.store):
             self.sources += function(self)
 
     def local_hits(
@@ -7823,17 +7924,18 @@ class Search:
         if not any(lines for _, lines in lists):
             return local
         kept: dict[str, Line] = {}  # by key, and by gist
-        scores: dict[str, float] = {}
-        merged: dict[str, Line] = {}
+        # These go by the line's identity, since ids from outside may repeat.
+        scores: dict[int, float] = {}
+        merged: dict[int, Line] = {}
         for weight, lines in [(self.local_weight, local), *lists]:
             for rank, line in enumerate(lines):
                 names = list(filter(None, [line["key"], gist(line["text"])]))
                 if lines is not local:
                     line = next((kept[name] for name in names if name in kept), line)
                 kept |= dict.fromkeys(names, line)
-                merged.setdefault(line["id"], line)
-                scores[line["id"]] = scores.get(line["id"], 0.0) + weight / (rank + 2)
-        return sorted(merged.values(), key=lambda line: -scores[line["id"]])
+                merged[id(line)] = line
+                scores[id(line)] = scores.get(id(line), 0.0) + weight / (rank + 2)
+        return sorted(merged.values(), key=lambda line: -scores[id(line)])
 
     def focus(self, line: Line, width: int = HIT_WIDTH) -> Line:
         """Cut a long hit down to the stretch that holds most of the question."""
@@ -7946,9 +8048,10 @@ def search(
         question = Question(indexes, asked.text, only.condition, max(SEEDS, limit))
         for source in asked.sources:
             source.inform(indexes, question)
-        return asked.lines(answers(indexes, question), limit, context)
+        return asked.lines(good_matches(indexes, question), limit, context)
 
-    asked = Search(call, call.open_logs(project, all_), words, limit)
+    logs = call.open_logs(project, all_)
+    asked = Search(call, logs, words, limit, project=project, profile=profile)
     only = Filter(since, until, role)
     is_in_bounds = 1 <= limit <= MOST_HITS and context <= MOST_NEIGHBOURS
     if not asked.text.strip() or not is_in_bounds:
@@ -7956,15 +8059,11 @@ def search(
             f"search takes some words, a --limit from 1 to {MOST_HITS}, "
             f"and a --context of at most {MOST_NEIGHBOURS}."
         )
-    asked.profile = profile
-    asked.project = call.projects.find(project) if project else call.here
     asked.ask_sources()
     hits = asked.merge(asked.local_hits(look))
     hits = [hit for hit in hits if "source" not in hit or only.allows(hit)][:limit]
     for hit in hits:
-        asked.focus(
-            hit, 5 * HIT_WIDTH if "source" in hit else HIT_WIDTH
-        )  # it has no zoom
+        asked.focus(hit, OUTSIDE_HIT_WIDTH if "source" in hit else HIT_WIDTH)
         hit.setdefault("source", "local")
         if call.caller.wants_colour:
             hit["matched"] = list(filter(asked.is_asked_for, hit["text"].split()))
@@ -7983,7 +8082,7 @@ def search(
 
 def near_misses(call: Call, logs: list[Log], words: str) -> list[Line]:
     def look(indexes: list[Words]) -> list[Line]:
-        return asked.lines(answers(indexes, Question(indexes, words)), asked.limit)
+        return asked.lines(good_matches(indexes, Question(indexes, words)), asked.limit)
 
     asked = Search(call, logs, words, limit=5)
     return [asked.focus(line) for line in asked.local_hits(look, SCAN_LIMIT)]
@@ -8173,9 +8272,9 @@ def turn_rows(log: Log) -> Iterator[Json]:
 def erasure_rows(log: Log) -> Iterator[Json]:
     """What keeps erased text from being captured, or derived, in a new memory."""
     turns = sorted(log.marks.erased - log.marks.positions.keys())
-    passed = sorted(log.marks.passed)
-    if turns or passed:
-        yield {"kind": "erased", "text": "", "turns": turns, "passed": passed}
+    barred = sorted(log.marks.barred)
+    if turns or barred:
+        yield {"kind": "erased", "text": "", "turns": turns, "passed": barred}
 
 
 def all_rows(projects: Projects, logs: Iterable[Log]) -> Iterator[Json]:
@@ -8447,8 +8546,6 @@ input {
   padding: 0.3rem 0;
   border-top: 1px solid var(--line);
   white-space: pre-wrap;
-}
-.row {
   margin-left: 1.1em;
 }
 summary {
@@ -8736,14 +8833,14 @@ def export(
     if not has_path:
         for chunk in chunks:
             call.caller.write(chunk)
-        return {"problems": warnings(call, logs)}
+        return {"problems": warnings_about(call, logs)}
     if os.path.exists(path) and not os.path.isfile(path):
         raise MemoError(
             f"{path} is not a plain file. "
             "Name one, or leave it out to write to standard output."
         )
     replace_file(os.path.realpath(path), chunks)
-    return {"messages": [f"Wrote {path}.", *warnings(call, logs)]}
+    return {"messages": [f"Wrote {path}.", *warnings_about(call, logs)]}
 
 
 # == Formats ==
@@ -9157,7 +9254,8 @@ class DateOrder:
 def checked_summaries(entries: Any, removed: Removed) -> Iterator[tuple[Any, ...]]:
     """Of each: its size, the sum of its keys, its text and its days."""
     types = {"notes": int, "sum": str, "text": str, "first": str, "last": str}
-    for entry in entries if isinstance(entries, list) else [None]:
+    listed = entries if isinstance(entries, list) else [None]
+    for entry in listed:
         fields = entry if isinstance(entry, dict) else {}
         if any(type(fields.get(name)) is not kind for name, kind in types.items()):
             raise MemoError('"summaries" is not as `export` writes it.')
@@ -9205,7 +9303,7 @@ class Stage:
         self.carried: set[str] = set()  # every name that some note's standing has
         self.database = sqlite3.connect("")
         self.database.execute(
-            "CREATE TABLE row(log, kind, dmy, mdy, sorts, text, rest)"
+            "CREATE TABLE row(log, kind, dmy, mdy, is_keyless, text, rest)"
         )
         self.database.create_function("instant", 1, instant)
 
@@ -9247,7 +9345,7 @@ class Stage:
             yield log, kind, *times, "key" not in rest, text, marshal.dumps(rest)
 
     def check_turn(self, row: Json, times: Sequence[str]) -> tuple[str | None, Json]:
-        turn = make_turn(row, max(times, key=bool), self.removed)
+        turn = make_turn(row, times[0] or times[1], self.removed)
         turn.key = key_in(row, "key") or turn.key
         text = turn.stored if turn.stored.strip() else None
         return text, {**turn.labels(), "other_keys": turn.other_keys}
@@ -9267,8 +9365,8 @@ class Stage:
         """Time, text and the rest. Notes with no key go by time, the undated last."""
         when = self.dates.chosen()
         query = f"""SELECT {when}, text, rest FROM row WHERE log = ? AND kind = ?
-            ORDER BY sorts, sorts AND {when} = '',
-                CASE WHEN sorts THEN instant({when}) END, rowid"""
+            ORDER BY is_keyless, is_keyless AND {when} = '',
+                CASE WHEN is_keyless THEN instant({when}) END, rowid"""
         batch = []
         size = 0
         for time_, text, rest in self.database.execute(query, (log, kind)):
@@ -9328,7 +9426,7 @@ class LogImport:
     def run(self) -> None:
         with self.store.lock():
             log = writable_log(self.store, self.name)
-            known = {"erase": log.marks.erased, "pass": log.marks.passed}
+            known = {"erase": log.marks.erased, "pass": log.marks.barred}
             tombstones = self.stage.logs[self.name]
             log.mark([mark for mark in tombstones if mark.key not in known[mark.kind]])
         edits = sorted(log.marks.invalidations + log.marks.corrections)
@@ -9407,7 +9505,7 @@ class LogImport:
                 )
 
     def add_summaries(
-        self, log: Log, rows: list[Json], edits: list[tuple[int, int, int]]
+        self, log: Log, rows: list[Json], edits: list[Correction | Invalidation]
     ) -> None:
         """One is kept if its very notes landed in a block that had not been edited."""
         tree = Tree(log)
@@ -9543,6 +9641,10 @@ class Checkup:
         self.unreadable: list[bytes] = []
         self.has_lost_lines = False
         self.has_crlf = False
+        self.find_faults()
+
+    def find_faults(self) -> None:
+        """They are met in working out the mended file, which is too large to keep."""
         for _ in self.mended():
             pass
 
@@ -9711,8 +9813,8 @@ def check_notes(call: Call, log: Log) -> Iterator[str]:
     for note in log.notes(range(log.size)):
         if not note.position % BATCH:
             call.caller.progress(f"Checking note {note.position:,} of {log.size:,}")
-        if note.rest_at is not None:
-            path = f"{folder}/long-{note.rest_at[:WRITER_LENGTH]}.txt"
+        if note.missing_text_at is not None:
+            path = f"{folder}/long-{note.missing_text_at[:WRITER_LENGTH]}.txt"
             name = note_id(call, note)
             yield f"#{name}: the rest of its text, in {path}, is missing."
         if note.text != note.stored:
@@ -9809,7 +9911,7 @@ def doctor(call: Call, *, repair: bool = False) -> Reply:
         if repair:
             repair_log(store, name, report)
         can_mend |= check_log(call, name, report)
-    for check in MORE_CHECKS.functions(store):
+    for check in MORE_CHECKS.load_and_list(store):
         check(call, report)
     if can_mend:
         cure = command_line("doctor", "--repair")
@@ -9844,9 +9946,9 @@ def status(call: Call) -> Reply:
     report = Report()
     report.messages = [f"Memory: {store.folder}", *[text for _, text in described]]
     report.data["logs"] = [data for data, _ in described]
-    for tell in MORE_STATUS.functions(store):
+    for tell in MORE_STATUS.load_and_list(store):
         tell(call, report)
-    return report.data | {"messages": report.messages + warnings(call, logs)}
+    return report.data | {"messages": report.messages + warnings_about(call, logs)}
 
 
 # ==== Part three: the optional commands ====
@@ -9881,10 +9983,12 @@ class Answer:
             raise Failure(f"unreadable answer (a {kind.__name__} was expected)")
         return self.value
 
-    def __getitem__(self, name: str) -> Answer:
+    def require(self, name: str) -> Answer:
         if name not in self.expect(dict):
             raise Failure(f"unreadable answer ({name} is missing)")
         return self.get(name)
+
+    __getitem__ = require
 
     def get(self, name: str) -> Answer:
         return Answer(self.value.get(name) if isinstance(self.value, dict) else None)
@@ -9957,7 +10061,7 @@ def http_failure(status: int, retry_header: str) -> Failure:
     return Failure(message, status, retry_after(retry_header))
 
 
-def http(
+def http_request(
     method: str, url: str, body: object, headers: dict[str, str], seconds: float
 ) -> Answer:
     """One JSON request. No redirect is followed, so a key goes nowhere else."""
@@ -10091,6 +10195,7 @@ class Adapter:
     auth_header = "Authorization"
     auth_value = "Bearer {}"
     needs: tuple[str, ...] = ()  # the options that have no default
+    accepts = "url key key_env team".split()  # besides those, and those of every type
     default_projects = ""  # the log in use
     follows_writes = True  # whether there is work to do after each one
     keeps_items = True  # whether that work is `put` and `delete`, or else `follow`
@@ -10117,6 +10222,8 @@ class Adapter:
         """Check the options as it is added, and say where it is, with no password."""
         from urllib.parse import urlsplit
 
+        if not cls.url and "url" not in options:
+            return ", ".join(options[need] for need in cls.needs)
         try:
             url = urlsplit(options.get("url", cls.url))
             is_sound = url.hostname and url.port != 0 and not url.username
@@ -10144,7 +10251,7 @@ class Adapter:
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         if self.key:
             headers[self.auth_header] = self.auth_value.format(self.key)
-        return http(method, self.url + path, body, headers, self.seconds)
+        return http_request(method, self.url + path, body, headers, self.seconds)
 
     def call_unless(
         self, status: int, method: str, path: str, body: object = None, **headers: str
@@ -10240,7 +10347,7 @@ class Mem0Cloud(Mem0, name="mem0-cloud"):
         return items
 
     def health(self) -> None:
-        self.call("GET", "/v1/ping/")["status"]
+        self.call("GET", "/v1/ping/").require("status")
 
     def more_fields(self, item: Item) -> Json:
         return {"timestamp": int(instant(item.time))}
@@ -10348,7 +10455,7 @@ class MemOS(Adapter, name="memos"):
         return items
 
     def health(self) -> None:
-        self.call("GET", "/health")["status"]
+        self.call("GET", "/health").require("status")
 
     def put(self, items: Sequence[Item]) -> list[str]:
         (item,) = items
@@ -10470,7 +10577,7 @@ class OpenViking(Adapter, name="openviking"):
         return f"{name}={''.join(parts).lower()}"
 
     def health(self) -> None:
-        self.call("GET", "/api/v1/system/status")["result"]
+        self.call("GET", "/api/v1/system/status").require("result")
 
     def put(self, items: Sequence[Item]) -> list[str]:
         (item,) = items
@@ -10482,7 +10589,7 @@ class OpenViking(Adapter, name="openviking"):
             "processing_mode": "vectors_only",
             "wait": True,
         }
-        self.call("POST", "/api/v1/content/write", body)["result"]
+        self.call("POST", "/api/v1/content/write", body).require("result")
         return []
 
     def search(self, query: str, limit: int) -> list[Item]:
@@ -10527,7 +10634,7 @@ class ClaudeMem(Adapter, name="claude-mem"):
         return items
 
     def health(self) -> None:
-        self.call("GET", "/api/readiness")["status"]
+        self.call("GET", "/api/readiness").require("status")
 
     def put(self, items: Sequence[Item]) -> list[str]:
         (item,) = items
@@ -10663,6 +10770,7 @@ class JsonRpc(Adapter, name="jsonrpc"):
     """A paxm plugin: one process for each call."""
 
     needs = ("command",)
+    accepts = ["args", "env", "team"]
     finds_by_text = True
     unknown_method = -32601
     bad_parameters = -32602
@@ -10795,6 +10903,7 @@ class Folder(Adapter, name="folder"):
     """Another memo memory. Nothing in it is written, and its caches are kept here."""
 
     needs = ("path",)
+    accepts = []
     default_projects = "all"
     follows_writes = False
     keeps_items = False
@@ -10823,9 +10932,8 @@ class Folder(Adapter, name="folder"):
             lexicon = Lexicon()
             indexes = [Words(Log(other.store, name), lexicon) for name in other.scope()]
             if any(index.work_left() > self.quick_work for index in indexes):
-                run_in_background(
-                    other.store, "index"
-                )  # this thread may be left behind
+                # This thread may be left behind before it is done.
+                run_in_background(other.store, "index")
             return rebuilding_if_damaged(
                 indexes, lambda: self.look(indexes, query)[:limit]
             )
@@ -10834,7 +10942,7 @@ class Folder(Adapter, name="folder"):
         for index in indexes:
             index.catch_up()
         items = []
-        for match in answers(indexes, Question(indexes, query))[:SEEDS]:
+        for match in good_matches(indexes, Question(indexes, query))[:SEEDS]:
             log = match.index.log
             found = match.index.item(log.marks.latest(match.id))
             if found and (isinstance(found, Turn) or found.is_current()):
@@ -10851,6 +10959,7 @@ class Folder(Adapter, name="folder"):
 PUSH_SECONDS = 30.0
 SEARCH_SECONDS = 2.0
 SHORT_WAIT = 10  # seconds of Retry-After that are sat out
+TRIES = 4
 MOST_DOUBLINGS = 10  # of the wait after a failure
 SERVER_FAILURES = 4  # in a row, after which the item itself is suspected
 REFUSALS = (400, 409, 413, 415, 422)
@@ -11083,14 +11192,13 @@ class Courier:
 
     def attempt(self, work: Callable[..., Any], *arguments: object) -> Any:
         """Do some work with the provider, sitting out a short Retry-After."""
-        for _ in range(3):
+        for tries_left in reversed(range(TRIES)):
             try:
                 return Task(lambda: work(*arguments), 2 * PUSH_SECONDS).result()
             except Failure as failure:
-                if not 0 < failure.wait <= SHORT_WAIT:
+                if not tries_left or not 0 < failure.wait <= SHORT_WAIT:
                     raise
                 time.sleep(failure.wait)
-        return Task(lambda: work(*arguments), 2 * PUSH_SECONDS).result()
 
     def refs_held(self, item: Item) -> list[str]:
         return [hit.ref for hit in self.adapter.find(item) if hit.key == item.key]
@@ -11150,7 +11258,7 @@ class Courier:
         batch = []
         is_complete = True
         for item in self.ledger.to_send(log):
-            if isinstance(item, Note) and item.rest_at is not None:
+            if isinstance(item, Note) and item.missing_text_at is not None:
                 is_complete = False  # the rest of it is on its way
                 continue
             batch.append(outgoing(log, item, self.provider.options["user"]))
@@ -11185,10 +11293,12 @@ class Courier:
 
 def push_one(call: Call, name: str, history: bool, background: bool) -> Report:
     """It runs on a thread of its own, and so opens a store of its own."""
+    from itertools import count
+
     with Call(call.memory) as own:
         (provider,) = providers(own.store, name)
         courier = Courier(provider, call.caller.progress)
-        for round_ in range(UNLIMITED):
+        for round_ in count():
             sent_before = courier.sent
             with own.store.lock(f"provider-{name}", 0 if background else SECONDS["h"]):
                 if not round_ and not background:
@@ -11269,8 +11379,8 @@ def find_before_erasing(call: Call, log: Log, targets: list[Erasable]) -> list[s
     return messages
 
 
-AFTER_WRITE.add(deliver_later, setting="provider.")
-BEFORE_ERASURE.add(find_before_erasing, setting="provider.")
+AFTER_WRITE.add(deliver_later, only_with_setting="provider.")
+BEFORE_ERASURE.add(find_before_erasing, only_with_setting="provider.")
 
 
 # == Embeddings ==
@@ -11567,10 +11677,7 @@ MORE_HITS.add(routes)
 # == Providers ==
 # The command that adds, lists and removes them. They live in this machine's settings.
 
-OPTIONS = [
-    *"url key key_env user team command args env path model projects turns".split(),
-    *ROUTE,
-]
+COMMON_OPTIONS = ["user", "projects", "turns", *ROUTE]
 
 
 def read_option(name: str, value: str) -> tuple[str, str]:
@@ -11645,7 +11752,7 @@ def add_provider(call: Call, name: str, type_name: str, words: Sequence[str]) ->
     if store.section(f"provider.{name}."):
         cure = command_line("provider", "remove", name)
         raise MemoError(f"There is already a provider {name}. First run: {cure}")
-    options = read_options(words, OPTIONS)
+    options = read_options(words, unique([*kind.needs, *kind.accepts, *COMMON_OPTIONS]))
     if missing := [f"{need}=..." for need in kind.needs if need not in options]:
         raise MemoError(f"A {type_name} provider needs {' and '.join(missing)}.")
     destination = kind.destination(options)
@@ -11767,7 +11874,7 @@ def provider(
 ) -> Reply:
     """Route writes and searches to outside memory systems.
 
-    add NAME TYPE [KEY=VALUE]...          add one; `list` names the types
+    add NAME TYPE [KEY=VALUE]...          add one; an unknown TYPE or KEY lists them
     profile NAME PROVIDER [KEY=VALUE]...  add a route to a search profile
     push [NAME] [--history]               deliver now
     list
@@ -11928,7 +12035,7 @@ class Wiring:
         paths = list(map(self.path, names))
         self.blocks[next(filter(os.path.exists, paths), paths[-1])] = self.prompt
 
-    def set(self, name: str, keys: str, value: Json) -> None:
+    def set_server(self, name: str, keys: str, value: Json) -> None:
         self.entries.setdefault(self.path(name), []).append([keys.split("."), value])
 
     def extend(self, name: str, keys: str, values: Iterable[object]) -> None:
@@ -11962,6 +12069,7 @@ class Host:
     data_place: tuple[str, str] | None = None  # if it is another
     transcripts = ""  # a pattern within that place, or the name of one database
     events = {"SessionStart": "start", "UserPromptSubmit": "prompt", "Stop": "end"}
+    time_field = "timestamp"  # in the rows of a transcript
 
     def __init_subclass__(cls) -> None:
         HOSTS[cls.name] = cls()
@@ -12006,6 +12114,16 @@ class Host:
         """What was said in a row. Facts about the session go to the transcript."""
         raise NotImplementedError
 
+    def read_payload(self, data: bytes) -> Answer:
+        """A hook's input, with the names that Claude Code gives its fields."""
+        return parse_answer(data)
+
+    def hook_output(self, payload: Answer, text: str) -> Json:
+        event = payload["hook_event_name"].text()
+        return {
+            "hookSpecificOutput": {"hookEventName": event, "additionalContext": text}
+        }
+
     def shows_compaction(self, line: bytes) -> bool:
         """For a host that has no hook for it: whether a row of a transcript tells."""
         return False
@@ -12044,7 +12162,9 @@ class Claude(Host):
         if wiring.mcp:
             wiring.extend("settings.json", "permissions.allow", ["mcp__memo"])
             folder = self.resolve(store, ("CLAUDE_CONFIG_DIR", ""))
-            wiring.set(f"{folder}/.claude.json", "mcpServers.memo", wiring.server)
+            wiring.set_server(
+                f"{folder}/.claude.json", "mcpServers.memo", wiring.server
+            )
         wiring.advice.append(
             "Claude Code runs hooks only in folders that you have trusted."
         )
@@ -12160,7 +12280,7 @@ class Gemini(Host):
         prefixes = to_json([command_line(name) for name in APPROVED])
         tests = [f'toolName = "run_shell_command"\ncommandPrefix = {prefixes}']
         if wiring.mcp:
-            wiring.set("settings.json", "mcpServers.memo", wiring.server)
+            wiring.set_server("settings.json", "mcpServers.memo", wiring.server)
             tests.append('mcpName = "memo"\ntoolName = "*"')
         rules = [
             f'[[rule]]\n{test}\ndecision = "allow"\npriority = 100\n' for test in tests
@@ -12329,7 +12449,7 @@ class Pi(Host):
         wiring.add_prompt("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", "AGENTS.md")
         wiring.add_plugin("extensions/memo.js", PI_PLUGIN)
         if wiring.mcp:
-            wiring.set(
+            wiring.set_server(
                 "mcp.json", "mcpServers.memo", wiring.server | {"exposure": "direct"}
             )
 
@@ -12420,7 +12540,7 @@ class Capture:
                 transcript.is_subagent or transcript.delegated_session == session
             )
             if said and not is_hidden:
-                when = time_of_row(row.get("timestamp"))
+                when = time_of_row(row.get(self.host.time_field))
                 if not self.since or day_number(when) >= self.since:
                     made = [self.make_turn(session, each, when) for each in said]
                     yield from filter(None, made)
@@ -12568,10 +12688,9 @@ class Session:
         self.captures = "capture" in host.choices(self.store)
         name = checksum(host.name + self.id)
         self.path = f"{self.store.state}/sessions/{name}"
-        # It is named as one of the log's caches, so that an erasure removes it too.
-        self.prompt_path = f"{self.store.cache}/{call.here}.prompt-{name}"
+        self.prompt_path = f"{self.store.cache}/prompt-{name}"
         state = load_cache(self.store, self.path) or {}
-        self.has: list[str] = state.get("has", [])  # the keys of what it was given
+        self.given_keys: list[str] = state.get("given_keys", [])
         self.woke_at: str = state.get("woke_at", "")  # a `notes_stamp`
         self.noted_at: str = state.get("noted_at", "")
         self.quiet_prompts: int = state.get("quiet_prompts", 0)
@@ -12580,9 +12699,16 @@ class Session:
 
     def save(self) -> None:
         """Keep this session's state, and now and then drop that of ones long over."""
-        names = ("has", "woke_at", "noted_at", "quiet_prompts", "last_time", "read_to")
+        names = (
+            "given_keys",
+            "woke_at",
+            "noted_at",
+            "quiet_prompts",
+            "last_time",
+            "read_to",
+        )
         save_cache(self.path, {name: getattr(self, name) for name in names})
-        if os.urandom(1) == b"\0":
+        if ord(os.urandom(1)) == 0:  # one time in 256
             for entry in list(os.scandir(os.path.dirname(self.path))):
                 if entry.stat().st_mtime < time.time() - SESSION_LIFE:
                     try_to_remove(entry.path)
@@ -12607,7 +12733,7 @@ class Session:
         whole = [
             line for line in reply["lines"] if "key" in line and "more" not in line
         ]
-        self.has = [line["key"] for line in whole]
+        self.given_keys = [line["key"] for line in whole]
         self.woke_at = stamp
         self.last_time = time.time()
         return head + render(reply).rstrip()
@@ -12658,7 +12784,7 @@ class Session:
         return not item or item.attributes.get("session") != self.id
 
     def is_news(self, line: Line, asked: Search) -> bool:
-        if (line["key"] or line["id"]) in self.has or "replaced_by" in line:
+        if (line["key"] or line["id"]) in self.given_keys or "replaced_by" in line:
             return False
         if line.get("origin", {}).get("session") == self.id:
             return False
@@ -12677,17 +12803,17 @@ class Session:
                 [each for match in found for each in with_answer(match)], 8
             )
 
-        asked = Search(self.call, self.call.open_logs(), prompt, MOST_REMINDERS)
+        logs = self.call.open_logs()
+        asked = Search(self.call, logs, prompt, MOST_REMINDERS, is_automatic=True)
         if len(asked.terms) < 2:
             return []
-        asked.is_automatic = True
         asked.ask_sources()
         lines: list[Line] = []
         said = {gist(asked.text)}
         for line in asked.merge(asked.local_hits(look, HOOK_INDEX_WORK)):
             is_wanted = len(lines) < MOST_REMINDERS and gist(line["text"]) not in said
             if is_wanted and self.is_news(line, asked):
-                self.has.append(line["key"] or line["id"])
+                self.given_keys.append(line["key"] or line["id"])
                 said.add(gist(line["text"]))
                 lines.append(asked.focus(line))
         if not lines:
@@ -12778,9 +12904,10 @@ def hook(call: Call, host: str, *, wake: bool = False) -> Reply:
         data = sys.stdin.buffer.read(TRANSCRIPT_LINE_BYTES)
         if is_disabled():
             return {}
-        payload = parse_answer(data)
-        event = event_of(find_host(host), payload)
-        text = answer_hook(call.memory, find_host(host), payload, wake)
+        agent = find_host(host)
+        payload = agent.read_payload(data)
+        event = event_of(agent, payload)
+        text = answer_hook(call.memory, agent, payload, wake)
     except (MemoError, OSError) as error:
         outcome = f"failed: {shorten(str(error), 200)}"
     except Exception as error:  # the user's turn goes on; a message might quote it
@@ -12790,13 +12917,7 @@ def hook(call: Call, host: str, *, wake: bool = False) -> Reply:
     add_to_journal(
         hook_journal(call.store), "\t".join(map(str, fields)), HOOK_JOURNAL_BYTES
     )
-    if not text:
-        return {}
-    output = {
-        "hookEventName": payload["hook_event_name"].text(),
-        "additionalContext": text,
-    }
-    return {"messages": [to_json({"hookSpecificOutput": output})]}
+    return {"messages": [to_json(agent.hook_output(payload, text))]} if text else {}
 
 
 def report_hooks(call: Call, report: Report) -> None:
@@ -12819,7 +12940,14 @@ def report_hooks(call: Call, report: Report) -> None:
         report.messages.append(f"Hook {host_name} {event}: {', '.join(facts)}")
 
 
+def drop_kept_prompts(log: Log, dropped_caches: list[str]) -> None:
+    for name in list_folder(log.store.cache):
+        if name.lstrip(".").startswith("prompt-"):
+            remove_file(f"{log.store.cache}/{name}")
+
+
 MORE_STATUS.add(report_hooks)
+AFTER_ERASURE.add(drop_kept_prompts)
 
 
 # == Delegate ==
@@ -12833,13 +12961,16 @@ NOTHING_SAID = "NONE"
 TALK_CHARS = 60_000  # shared among them
 
 # What a model says around its answer. The patterns are verbose ones.
-LEAD_IN = r"""(?: (?:sure|okay|ok|certainly|of[ ]course) \b [,.!]* [ ]* )?
-    (?: (?: here (?:[ ]are|[ ]is|['’]s) \b [^:]* \b | (?:the[ ])? )
-        (?:notes?|summary|line) \b [^:.]{0,60} (?: : | \.?$ ) )? [ *]*"""
+LEAD_IN = r"""(?: (?:sure|okay|ok|certainly|of[ ]course) [,.!] [ ]* )?
+    (?: here (?:[ ]are|[ ]is|['’]s) [ ] [^:]* \b (?:notes?|summary|line) \b [^:]*
+        (?: :[ *]* | $ )
+      | (?:notes?|summary) : [ *]* )?"""
 SMALL_TALK = r"""\#+[ ].* | [\W_]*
     | (?: let[ ]me[ ]know | (?:i[ ])?hope[ ]th | would[ ]you[ ]like | feel[ ]free ) .*
-    | .* \b (?:this|the) [ ] conversation \b .*"""
-NOTHING_TO_NOTE = r"""[\W_]* (?: none | no[ ]notes
+    | .* \b notes \b .* \b (?:this|the) [ ] conversation [.:]"""
+
+
+NOTHING_TO_NOTE = r"""[\W_]* (?: none | (?-i:NONE) \b .* | no[ ]notes
     | (?:there[ ]is[ ])? nothing [ ] (?:to[ ]note|worth) \b .* ) [\W_]*"""
 
 
@@ -12848,6 +12979,11 @@ def answer_lines(output: str) -> list[str]:
     import re
 
     output = re.sub(r"(?s)<(think|thinking)>.*?</\1>", "", output)
+    if listed := re.search(r'(?ms)^\[\s*".*"\s*\]$', output):
+        try:
+            return list(map(str, from_json(listed[0])))
+        except ValueError:
+            pass
     lines: list[str] = []
     lead = ""  # such as "Release steps: ", which the items after it need
     is_fenced = False
@@ -12867,11 +13003,7 @@ def answer_lines(output: str) -> list[str]:
             lead = line + " "
         elif line:
             lines.append(lead + line[bullet.end() if bullet else 0 :])
-    try:
-        listed = from_json(" ".join(lines))
-    except ValueError:
-        return lines
-    return list(map(str, listed)) if isinstance(listed, list) else lines
+    return lines
 
 
 def unnoted_conversations(log: Log) -> Iterator[list[Turn]]:
@@ -12885,14 +13017,14 @@ def unnoted_conversations(log: Log) -> Iterator[list[Turn]]:
     for session in unique(turn.session for turn in turns):
         if fit_attribute("session", session) not in noted:
             talk = [turn for turn in turns.conversation(session) if turn.role != "tool"]
-            if talk and not is_passed(log, talk):
+            if talk and not is_barred(log, talk):
                 yield talk
 
 
-def is_passed(log: Log, talk: list[Turn]) -> bool:
+def is_barred(log: Log, talk: list[Turn]) -> bool:
     """Whether it held nothing to note, or something from it or a fork was erased."""
     keys = [talk[-1].key, session_key(talk[0].session), talk[0].opening_key()]
-    return not passed_keys(log).isdisjoint(keys)
+    return not barred_keys(log).isdisjoint(keys)
 
 
 class Delegate:
@@ -12940,7 +13072,8 @@ class Delegate:
                         f"{self.words[0]} answered with {len(answer)} lines "
                         "where one was asked for."
                     )
-                self.summaries += save_summaries(call, [(item["id"], answer[0])])[1]
+                _, saved = save_summaries(call, [(item["id"], answer[0])])
+                self.summaries += saved
                 call.caller.progress(f"Saved {plural(self.summaries, 'summary')}")
 
     def notes_on(self, talk: list[Turn]) -> list[str]:
@@ -12959,7 +13092,7 @@ class Delegate:
         answer = self.ask(request, lines)
         if answer == [NOTHING_SAID]:
             return []
-        if len(answer) > MOST_DERIVED or any(len(x) > width * 3 // 2 for x in answer):
+        if len(answer) > MOST_DERIVED or max(map(len, answer)) > with_leeway(width):
             raise MemoError(
                 f"{self.words[0]} did not answer with at most "
                 f"{MOST_DERIVED} short lines."
@@ -12975,7 +13108,7 @@ class Delegate:
         with self.call.store.lock():
             log = writable_log(self.call.store, name)
             notes = [note for note in notes if not find_repeat(log, note)]
-            if notes and not is_passed(log, talk):  # it may have been erased meanwhile
+            if notes and not is_barred(log, talk):  # it may have been erased meanwhile
                 log.add(notes)
                 self.notes += len(notes)
             else:
@@ -13015,12 +13148,7 @@ def delegate(
     return {"added": writer.notes + writer.summaries, "messages": messages}
 
 
-def advise_delegate(topic: str) -> str:
-    cure = command_line("delegate", "claude -p")
-    return f"To have a model do that now: {cure}" if topic == "backlog" else ""
-
-
-ADVICE.add(advise_delegate)
+ADVICE["backlog"] = "To have a model do that now", ["delegate", "claude -p"]
 
 
 # == Setup ==
@@ -13091,7 +13219,7 @@ def with_block(path: str, text: str, block: str | None) -> str:
     return text + gap + new if text else new
 
 
-class Settings:
+class JsonFile:
     """A host's JSON file. An entry is some keys, and an object or a list of one."""
 
     def __init__(self, path: str, text: str) -> None:
@@ -13129,7 +13257,7 @@ class Settings:
                 raise cannot_change(self.path, NAME_TAKEN)
         return is_new or command_line() in to_json(value)
 
-    def take_out(self, keys: list[str], value: object, original: Settings) -> None:
+    def take_out(self, keys: list[str], value: object, original: JsonFile) -> None:
         holder = self.holder(keys, value)
         if isinstance(value, list):
             holder[keys[-1]] = [x for x in holder.get(keys[-1], []) if x not in value]
@@ -13150,8 +13278,8 @@ def prune(data: Json, original: Json, keys: list[str]) -> None:
 
 def with_entries(path: str, text: str, wanted: list[list[Any]], undo: Undo) -> str:
     """Entries that stay keep their places, since Codex trusts hooks by place."""
-    settings = Settings(path, text)
-    original = Settings(path, undo["original"] or "")
+    settings = JsonFile(path, text)
+    original = JsonFile(path, undo["original"] or "")
     for keys, value in undo["added"]:
         if [keys, value] not in wanted:
             settings.take_out(keys, value, original)
@@ -13159,7 +13287,7 @@ def with_entries(path: str, text: str, wanted: list[list[Any]], undo: Undo) -> s
     undo["added"] = [each for each in wanted if settings.put_in(*each) or each in added]
     if settings.data == original.data:
         return undo["original"] or ""
-    if settings.data == Settings(path, text).data:
+    if settings.data == JsonFile(path, text).data:
         return text
     return (
         to_json(settings.data, indent=2).encode(errors="backslashreplace").decode()
@@ -13335,16 +13463,9 @@ def check_wiring(call: Call, report: Report) -> None:
             report.problems.append(str(error))
 
 
-def advise_setup(topic: str) -> str:
-    sentences = {
-        "prompt": "To have that done: {}",
-        "sandbox": "If an agent's sandbox is the cause, run this outside it: {}",
-    }
-    return sentences.get(topic, "").format(command_line("setup"))
-
-
 MORE_CHECKS.add(check_wiring)
-ADVICE.add(advise_setup)
+ADVICE["prompt"] = "To have that done", ["setup"]
+ADVICE["sandbox"] = "If an agent's sandbox is the cause, run this outside it", ["setup"]
 
 
 # == MCP ==

@@ -141,7 +141,8 @@ def test_everyday_commands_run_from_the_first_parts_bytecode_alone(tmp_path, env
     script, bytecode = tmp_path / ".memo/memo.py", tmp_path / ".memo/memo.bytecode"
     with open(bytecode, "r+b") as file:  # from here on, nothing else can be loaded
         size = int(file.readline().split()[0])
-        file.truncate(file.tell() + size)
+        file.seek(file.tell() + size)
+        file.write(bytes(1000))
     shutil.copy2(script, tmp_path / "stamp")
     script.write_text("raise SystemExit('the script was read')")
     shutil.copystat(tmp_path / "stamp", script)

@@ -173,3 +173,25 @@ def test_an_update_removes_what_the_first_release_left(tmp_path):
     (tmp_path / ".memo" / "memo_core.py").write_text("")
     install(tmp_path)
     assert not (tmp_path / ".memo" / "memo_core.py").exists()
+
+
+@pytest.mark.parametrize("kept", [0, 100_000])
+def test_bytecode_that_is_missing_or_cut_short_is_only_slower(tmp_path, kept):
+    install(tmp_path)
+    m, bytecode = installed(tmp_path), tmp_path / ".memo" / "memo.bytecode"
+    whole = bytecode.stat().st_size
+    os.truncate(bytecode, kept) if kept else bytecode.unlink()
+    assert m("note", "a walrus") == "Saved as #0.\n" and "walrus" in m(
+        "search", "walrus"
+    )
+    m("init")
+    assert bytecode.stat().st_size == whole
+
+
+def test_a_script_on_standard_input_does_not_replace_the_install(tmp_path):
+    install(tmp_path)
+    words, env = [sys.executable, "-", "init"], {"HOME": str(tmp_path)}
+    with open(ROOT / "memo.py", "rb") as script:
+        done = subprocess.run(words, stdin=script, env=env, capture_output=True)
+    assert done.returncode and b"as a file" in done.stderr
+    assert installed(tmp_path)("note", "x") == "Saved as #0.\n"

@@ -215,3 +215,16 @@ def test_names_full_of_backslashes_leave_a_derived_note_sound(m):
     assert path.stat().st_size == 400
     assert NOTES[0] in m("wake")
     m("doctor")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The summary job runs at 02:00 UTC.",
+        "Line length is 88; use ruff.",
+        "OK button must stay green.",
+        "The conversation table is partitioned by month.",
+    ],
+)
+def test_a_note_that_begins_like_small_talk_is_kept_whole(m, text):
+    assert derived(m, text) == [text]
