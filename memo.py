@@ -16,7 +16,6 @@ Part one: the log and the tree
     Text        what may be stored, and how it is kept from passing for anything else
     Files       durable writes, locks, and lines with checksums
     Store       a memory folder, and this machine's state and settings
-    Projects    which log a folder has, and what each log is called
     Seams       where the later parts join this one
     Writers     the files of a log, each of which has one writer
     Views       what is worked out from those files, and kept in caches
@@ -27,6 +26,8 @@ Part one: the log and the tree
     Tree        blocks, their summaries, and which are due
     Upkeep      opening a log: bring back what was lost, and blank what was erased
     Turns       captured conversations
+    Folders     repositories, their remotes, and what tells one from another
+    Projects    which logs a folder has, and what each is called
     Calls       who is calling, from where, and how they read a reply
     Ids         what an id names
     Lines       how notes, summaries and turns are shown
@@ -42,6 +43,7 @@ Part one: the log and the tree
     Entry       from a command line to output and an exit status
 
 Part two: search and upkeep
+    Curate      move, project
     Dates       dates as people write them
     Terms       from words to what the index holds
     Databases   SQLite files that follow a log
@@ -115,9 +117,11 @@ __all__ = [
     "import_",
     "init",
     "keep",
+    "move",
     "nap",
     "note",
     "pin",
+    "project",
     "prompt",
     "recall",
     "restore",
@@ -141,7 +145,7 @@ TURN_BYTES = 2 << 20
 LOG_NOTES = 1 << 24
 MEBIBYTE = 1 << 20
 GLOBAL = "global"
-NEVER = "9999"  # is_keyless after any time
+NEVER = "9999"  # sorts after any time
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -206,6 +210,7 @@ if TYPE_CHECKING:
         failed: dict[str, str]
         config: dict[str, int | str]
         logs: list[Json]
+        projects: list[Json]
         providers: list[Json]
         hooks: list[Json]
 
@@ -605,10 +610,8 @@ def named_value(text: str, spaced: str, name: Name, after: int) -> Span | None:
         after = word.end
         if not word.link:
             break
-        if word.text.lower() in LINKING_WORDS or (word.text.lower(), count) == (
-            "by",
-            0,
-        ):
+        is_identified_by = word.text.lower() == "by" and not count
+        if word.text.lower() in LINKING_WORDS or is_identified_by:
             link = "stated"
             continue
         if "\n" in word.link and (count or word.link[0] not in ":= "):
@@ -1445,183 +1448,6 @@ def run_in_background(store: Store, *words: str) -> None:
         pass  # the work waits in the log for the next try
 
 
-# == Projects ==
-# A project is its repository's origin or, with no origin, its path. Git is never run.
-
-
-def slug(name: str) -> str:
-    kept = [char if char in NAME_CHARACTERS else "-" for char in name.lower()]
-    words = "".join(kept).replace("-", " ").split()
-    return "-".join(words)[:40].strip("-") or "x"
-
-
-def short_name(log: str) -> str:
-    """A log's name without its prefix and its checksum."""
-    name = log.removeprefix(PROJECT)
-    stem, _, tag = name.rpartition("-")
-    return stem if stem and is_hex(tag, 8) else name
-
-
-def project_log(identity: str) -> str:
-    """The log of a URL or a path. Its checksum keeps namesakes apart."""
-    last_name = identity.replace(os.sep, "/").rpartition("/")[2]
-    return f"{PROJECT}{slug(last_name)}-{checksum(identity)}"
-
-
-def named_log(name: str) -> str:
-    """The log that a name given by hand makes, if no project has that name yet."""
-    stem = short_name(name.lower())
-    if slug(stem) == stem:
-        return PROJECT + name.lower()
-    return f"{PROJECT}{slug(name)}-{checksum(name)}"
-
-
-def normal_url(url: str, repository: str) -> str:
-    """One spelling for the ssh, https and scp forms of a remote, with no account."""
-    scheme, has_scheme, rest = url.partition("://")
-    is_drive = len(url.partition(":")[0]) == 1
-    if has_scheme and scheme != "file":
-        host, _, path = rest.partition("/")
-    elif not has_scheme and not is_drive and ":" in url.partition("/")[0]:
-        host, _, path = url.rpartition("@")[2].partition(":")
-    else:
-        path = os.path.realpath(os.path.join(repository, rest or url))
-        return path.removesuffix(".git").rstrip(os.sep)
-    host = host.rpartition("@")[2].partition(":")[0].lower()
-    host = host.removeprefix("ssh.").removeprefix("www.")
-    path = path.partition("?")[0].strip("/").lower().removesuffix(".git")
-    return f"{host}/{path}"
-
-
-def origin_url(git_config: str) -> str:
-    section = ""
-    for line in git_config.splitlines():
-        line = line.strip()
-        if line.startswith("["):
-            section, _, line = line[1:].partition("]")
-        name, _, value = line.partition("=")
-        is_origin = section.lower().split() == ["remote", '"origin"']
-        if is_origin and name.strip().lower() == "url":
-            return value.partition(" #")[0].partition(" ;")[0].strip().strip('"')
-    return ""
-
-
-def find_repository(folder: str) -> tuple[str, str] | None:
-    """The main work tree of the repository around a folder, and its origin."""
-    git = os.path.join(folder, ".git")
-    while not os.path.isfile(f"{git}/HEAD") and not os.path.isfile(git):
-        if folder == os.path.dirname(folder):
-            return None
-        folder = os.path.dirname(folder)
-        git = os.path.join(folder, ".git")
-    if os.path.isfile(git):  # a worktree or a submodule
-        git = os.path.join(folder, read_text(git).partition("gitdir:")[2].strip())
-        git = os.path.realpath(os.path.join(git, read_text(f"{git}/commondir").strip()))
-        folder = os.path.dirname(git) if os.path.basename(git) == ".git" else git
-    return folder, origin_url(read_text(f"{git}/config"))
-
-
-class Projects:
-    """A store's logs as they are seen from a working folder, or from a given name."""
-
-    def __init__(
-        self,
-        store: Store,
-        cwd: str | None,
-        name: str = "",
-        say: Callable[..., str] = command_line,
-    ) -> None:
-        self.store = store
-        self.say = say  # spells a command for the caller
-        self.titles: dict[str, str] = {}
-        self.new_alias = ""
-        self.current: list[str] = []  # usually one log; the first is written to
-        if not name:
-            self.current = self.logs_of_folder(cwd)
-        elif name.lower() != GLOBAL:
-            self.current = [self.find_or_make(name)]
-        is_in_project = self.current and store.config["PROJECTS"]
-        self.here = self.current[0] if is_in_project else GLOBAL
-
-    def logs_of_folder(self, cwd: str | None) -> list[str]:
-        store = self.store
-        try:
-            repository = find_repository(os.path.realpath(cwd or os.getcwd()))
-        except OSError:  # the working folder is gone, or is not ours to read
-            return []
-        if not repository:
-            return []
-        folder, url = repository
-        holds_home = (os.path.realpath(store.home) + os.sep).startswith(folder + os.sep)
-        if holds_home or folder == store.folder:
-            return []
-        by_path = project_log(folder)
-        if not url:
-            return [by_path]
-        # A repository that gained a remote keeps the log of its path.
-        by_url = project_log(normal_url(url, folder))
-        aliases = self.aliases()
-        older = [log for alias, log in aliases if alias == by_url and log in store.logs]
-        is_claimed = by_path == by_url or any(log == by_path for _, log in aliases)
-        if by_path in store.logs and not is_claimed:
-            self.new_alias = f"{by_url}={by_path}.txt"
-            older.append(by_path)
-        if by_url in store.logs or not older:
-            return [by_url, *sorted(older)]
-        return sorted(older)
-
-    def aliases(self) -> list[tuple[str, str]]:
-        """For each repository that gained a remote: that remote's log, and its own."""
-        names = [entry.removesuffix(".txt") for entry in self.store.entries]
-        parts = [name.split("=") for name in names if "=" in name]
-        return [(by_url, by_path) for by_url, by_path, *_ in parts]
-
-    def save_alias(self) -> None:
-        """Tell the repository's other clones which log it has."""
-        if self.new_alias:
-            try_to_save(f"{self.store.folder}/{self.new_alias}")
-
-    def called(self, name: str) -> list[str]:
-        if name.lower() == GLOBAL:
-            return [GLOBAL]
-        for log in (PROJECT + name.lower(), named_log(name)):
-            if log in self.store.logs:
-                return [log]
-        stem = slug(name)
-        return [log for log in self.store.logs[1:] if short_name(log) == stem]
-
-    def find(self, name: str) -> str:
-        found = self.called(name)
-        if len(found) > 1:
-            choices = " or ".join(log.removeprefix(PROJECT) for log in found)
-            raise MemoError(f"Several projects are called {name}. Say {choices}.")
-        for log in self.current:  # it may have no notes yet
-            if name in (short_name(log), log.removeprefix(PROJECT)):
-                found.append(log)
-        if not found:
-            hint = suggest(name, map(self.title, self.store.logs))
-            raise MemoError(
-                f"There is no project {cite(name)}.{hint} "
-                f"To list them: {self.say('status')}"
-            )
-        return found[0]
-
-    def find_or_make(self, name: str) -> str:
-        return self.find(name) if self.called(name) else named_log(name)
-
-    def title(self, log: str) -> str:
-        """The shortest name that means this log and no other."""
-        if log not in self.titles:
-            short = short_name(log)
-            is_alone = self.called(short) in ([], [log])
-            self.titles[log] = short if is_alone else log.removeprefix(PROJECT)
-        return self.titles[log]
-
-    def prefix(self, log: str) -> str:
-        """How the ids of a log begin, when they say which log they are in."""
-        return "g" if log == GLOBAL else self.title(log) + ":"
-
-
 # == Seams ==
 # This part calls the later ones only here. The launcher loads this part alone, and the
 # rest when a command or a seam needs it. So that it can tell when that is, `install`
@@ -1710,7 +1536,7 @@ def advice(topic: str) -> list[str]:
 # A log is a folder of files, each of one kind and with one writer, so that a sync tool
 # never has to merge. A machine keeps a spare of each file that it writes.
 
-KINDS = ("notes", "long", "marks", "tree", "turns", "damaged")
+KINDS = ("notes", "long", "marks", "tree", "turns", "facts", "damaged")
 WRITER_LENGTH = 14  # hex digits: eight for the machine, and six at random
 OBEYED = "marks-obeyed.txt"  # in the spare: tombstones that this machine carried out
 RECORD = 400  # bytes in each line of a `notes` file
@@ -1803,9 +1629,8 @@ class LogFiles:
         start = f"{kind}-{machine_tag(self.store)}"
         for name, spare in self.spares.items():
             file = self.readable.get(name)
-            is_original = name == f"{kind}-{spare.writer}.txt" and name.startswith(
-                start
-            )
+            is_original = name == f"{kind}-{spare.writer}.txt"
+            is_original &= name.startswith(start)
             if file and is_original and name not in self.changed_by_others:
                 if file.size == spare.size and file.ends_cleanly():
                     return file
@@ -2689,6 +2514,7 @@ if TYPE_CHECKING:  # these are tuples, so that a cache of many loads at once
     # What makes it void: a position, the least size of block, and a number to add.
     Invalidation = tuple[int, int, int]
 
+MOVED = "moved to "  # and a log: the value of an `erase` whose text lives on there
 DESTROY = "destroy"  # the value of a `forget` whose summaries must be blanked as well
 
 
@@ -2711,7 +2537,7 @@ class Mark:
         return [*head, str(self.position), self.value, str(self.number)]
 
     def destroys(self) -> bool:
-        return self.kind == "erase" or (self.kind == "forget" and self.value == DESTROY)
+        return self.kind in ("erase", "clear") or self.value == DESTROY
 
 
 def parse_mark(fields: Sequence[str]) -> Mark | None:
@@ -2744,7 +2570,7 @@ class Marks(View):
     suffix = ".marks"
     kept = tuple(
         """positions count replaced returned ended corrections invalidations pins
-        own_pins expiry erased barred has_tombstones new_tombstones is_damaged
+        own_pins expiry erased barred moved has_tombstones new_tombstones is_damaged
         awaits_notes notes_stamp next_expiry""".split()
     )
 
@@ -2765,6 +2591,7 @@ class Marks(View):
         self.expiry: dict[int, str] = {}
         self.erased: set[str] = set()
         self.barred: set[str] = set()  # not to be captured, or derived from, again
+        self.moved: dict[str, list[str]] = {}  # by key: the logs that it went to
         self.has_tombstones = False
         self.new_tombstones: list[list[str]] = []  # not yet obeyed on this machine
         self.is_damaged = False  # whether a file that has no copy is
@@ -2813,7 +2640,7 @@ class Marks(View):
     def build(self, marks: list[Mark], known: dict[str, int]) -> None:
         hints = {}
         for mark in marks:
-            if mark.kind != "forget" and mark.value != "turn":
+            if mark.kind not in ("forget", "clear") and mark.value != "turn":
                 hints[mark.key] = mark.position
             if mark.kind == "replace":
                 hints[mark.value] = mark.number
@@ -2841,12 +2668,19 @@ class Marks(View):
                 self.invalidations.append((start, mark.number, int(mark.id, 16)))
         elif mark.kind == "pass":
             self.barred.add(mark.key)
-        elif mark.kind == "erase" and mark.key not in self.erased:
-            self.erased.add(mark.key)
-            if position >= 0:
+        elif mark.kind == "erase":
+            if position >= 0 and mark.key not in self.erased:
                 self.invalidations.append((position, 1, int(mark.key[:12], 16)))
+            self.erased.add(mark.key)
+            if mark.value.startswith(MOVED):
+                self.moved.setdefault(mark.key, []).append(
+                    mark.value.removeprefix(MOVED)
+                )
         elif mark.kind == "expire" and position >= 0:
             self.expiry[position] = mark.value
+
+    def erased_positions(self) -> list[int]:
+        return [position for position, size, _ in self.invalidations if size == 1]
 
     def latest(self, position: int) -> int:
         """The end of a note's line of corrections. Forks can make that a circle."""
@@ -3100,6 +2934,7 @@ class Log:
 MISSING = 0
 STALE = 1  # written before a correction to one of its notes
 FRESH = 2
+EMPTY = 3  # all its notes were erased, so it needs no summary
 
 
 def is_block(start: int, end: int) -> bool:
@@ -3259,21 +3094,38 @@ class Tree(View):
             corrections ^= set(marks.corrections)
             for position, _, _ in invalidations | corrections:
                 changed.update(self.blocks_over(position))
+        has_new_edits = edits != self.edits
         self.size = self.log.size
         self.edits = edits
         self.states = bytearray(self.states).ljust(2 * (self.size // LEAF), b"\0")
         for block in changed:
             self.reconsider(block)
+        if has_new_edits:
+            self.find_empty_blocks()
         work = len(changed)
         for place, fields in self.new_lines():
             self.consider(place, parse_summary(fields))
             work += 1
         return work
 
+    def find_empty_blocks(self) -> None:
+        erased = set(self.log.marks.erased_positions())
+        for start in sorted(position for position in erased if not position % LEAF):
+            for block in self.blocks_over(start):
+                if block[1] - block[0] == LEAF:
+                    is_empty = erased.issuperset(range(*block))
+                else:
+                    is_empty = all(
+                        self.state(*half) == EMPTY for half in halves(*block)
+                    )
+                if not is_empty:
+                    break
+                self.states[block_number(*block)] = EMPTY
+
     def reconsider(self, block: Span) -> None:
         number = block_number(*block)
         places = self.unmatched.pop(block, [])
-        if self.states[number]:
+        if self.states[number] in (STALE, FRESH):
             places.append(self.place_of(number))
         self.states[number] = MISSING
         for place in places:
@@ -3287,6 +3139,8 @@ class Tree(View):
             self.unmatched.setdefault(summary.block, []).append(place)
             return
         number = block_number(*summary.block)
+        if self.states[number] == EMPTY:
+            return
         rival = self.summary_at(self.place_of(number)) if self.states[number] else None
         if not rival or summary.precedence > rival.precedence:
             is_fresh = summary.corrections >= len(self.corrections(*summary.block))
@@ -3321,9 +3175,12 @@ class Tree(View):
     def state(self, start: int, end: int) -> int:
         return self.states[block_number(start, end)]
 
+    def is_due(self, start: int, end: int) -> bool:
+        return self.state(start, end) in (MISSING, STALE)
+
     def summary(self, start: int, end: int) -> Summary | None:
         for _ in range(2):
-            if not is_block(start, end) or not self.state(start, end):
+            if not is_block(start, end) or self.state(start, end) in (MISSING, EMPTY):
                 break
             summary = self.summary_at(self.place_of(block_number(start, end)))
             if summary and summary.block == (start, end):
@@ -3350,7 +3207,8 @@ class Tree(View):
     def backlog(self) -> int:
         """How many blocks lack a fresh summary."""
         leaves = self.log.size // LEAF
-        return 2 * leaves - bin(leaves).count("1") - self.states.count(FRESH)
+        blocks = 2 * leaves - bin(leaves).count("1")
+        return blocks - self.states.count(FRESH) - self.states.count(EMPTY)
 
     def due(self, start: int, end: int) -> Iterator[Span]:
         """The blocks within one that need a summary: halves first, and newest first."""
@@ -3361,7 +3219,7 @@ class Tree(View):
         if states.find(MISSING, *numbers) >= 0 or states.find(STALE, *numbers) >= 0:
             for half in reversed(halves(start, end)):
                 yield from self.due(*half)
-            if self.state(start, end) != FRESH:
+            if self.is_due(start, end):
                 yield start, end
 
     def token(self, start: int, end: int) -> str:
@@ -3539,17 +3397,65 @@ def drop_caches(log: Log) -> list[str]:
     return suffixes
 
 
+def moved_key(key: str, destination: str) -> str:
+    """A moved note's new key. Two machines that move it alike make one note."""
+    return content_key("moved", key, destination)
+
+
+def own_items_before(log: Log, when: str) -> Iterator[Mark]:
+    """Tombstones for what this machine wrote up to a time, and is not erased yet."""
+    for name, file in log.files.readable.items():
+        if name.removeprefix("spare/") not in log.files.spares:
+            continue
+        for line in file.sound_lines():
+            if file.kind == "notes" and is_record(line) and flag_of(line) != ADOPTION:
+                key, written = line[KEY_AT].decode(), line[TIME_AT].decode().strip()
+                mark = Mark("erase", key, int(line[POSITION_AT]), "note")
+            elif file.kind == "turns" and len(fields := fields_of(line)) > 1:
+                key, written, *_ = fields
+                mark = Mark("erase", key, value="turn")
+            else:
+                continue
+            if key not in log.marks.erased and instant(written) <= instant(when):
+                yield mark
+
+
+def complete_erasures(log: Log) -> None:
+    """Erase what the writer of some new tombstones could not know of."""
+    marks: list[Mark] = []
+    for mark in filter(None, map(parse_mark, log.marks.new_tombstones)):
+        if mark.kind == "clear":
+            marks += own_items_before(log, mark.value)
+    if log.marks.barred:
+        marks += [note.mark("erase", "note") for note in derived_from_erased(log)]
+    log.mark(marks)
+    if not log.marks.moved:
+        return
+    erased = {
+        m.key for m in log.marks.read_all() if (m.kind, m.value) == ("erase", "note")
+    }
+    for key in erased & log.marks.moved.keys():  # one machine moved it, one erased it
+        for name in set(log.marks.moved[key]).intersection(log.store.logs):
+            other = writable_log(log.store, name)
+            if moved_key(key, name) not in other.marks.erased:
+                other.mark([Mark("erase", moved_key(key, name), value="note")])
+                writable_log(log.store, name)
+
+
+def derived_notes(log: Log) -> Iterator[Note]:
+    """Those that a model wrote from a conversation."""
+    notes = log.notes(log.order.positions_with(b"\tderived="))
+    return (note for note in notes if "derived" in note.attributes)
+
+
 def derived_from_erased(log: Log) -> Iterator[Note]:
-    """The notes that a model wrote from a conversation that has an erased turn."""
-    for note in log.notes(log.order.positions_with(b"\tderived=")):
+    for note in derived_notes(log):
         source = session_key(note.attributes.get("session", ""), "erased from")
-        if "derived" in note.attributes and source in log.marks.barred:
+        if source in log.marks.barred:
             yield note
 
 
 def obey_tombstones(log: Log) -> None:
-    if log.marks.barred:  # they may have been written here before the tombstone came
-        log.mark([note.mark("erase", "note") for note in derived_from_erased(log)])
     purge_own_files(log)
     purge_set_aside(log)
     dropped = drop_caches(log)
@@ -3621,6 +3527,7 @@ def writable_log(store: Store, name: str) -> Log:
     log = Log(store, name)
     was_back = False
     if log.marks.new_tombstones:
+        complete_erasures(log)
         obey_tombstones(log)
         log = Log(store, name)
     elif log.marks.has_tombstones:
@@ -3912,6 +3819,633 @@ class TurnWriter:
         return messages
 
 
+# == Folders ==
+# What a working folder says of itself: its repository, its remotes, and something that
+# tells it from another one that stood at the same path. No program is run.
+
+FS_IOC_GETVERSION = 0x80087601  # Linux: the number that tells reused inodes apart
+# For each kind of repository: a file that is written when it is made, and never again.
+BIRTH_FILES = {".git": "description", ".hg": "requires", ".jj": "repo/store/type"}
+
+
+def ancestors(folder: str) -> Iterator[str]:
+    """A folder and those above it, nearest first."""
+    yield folder
+    while folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+        yield folder
+
+
+def is_within(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def config_entries(text: str) -> Iterator[tuple[str, str, str, str]]:
+    """The section, subsection, name and value of each line of a git or hg config."""
+    section = subsection = ""
+    for line in text.splitlines():
+        line = line.strip()
+        if line.startswith("["):
+            header, _, line = line[1:].partition("]")
+            section, _, subsection = header.strip().partition(" ")
+        name, equals, value = line.partition("=")
+        if equals:
+            value = value.partition(" #")[0].partition(" ;")[0].strip().strip('"')
+            yield section.lower(), subsection.strip('" '), name.strip().lower(), value
+
+
+def expand_shorthand(url: str, git_config: str) -> str:
+    """A URL as git's `insteadOf` rewrites it. The longest match wins."""
+    if "insteadof" not in git_config.lower():
+        return url
+    rules = [
+        (len(short), base + url.removeprefix(short))
+        for section, base, name, short in config_entries(git_config)
+        if section == "url" and name == "insteadof" and url.startswith(short)
+    ]
+    return max(rules, default=(0, url))[1]
+
+
+def included_paths(ssh_config: str, home: str) -> Iterator[str]:
+    """Those of its `Include` lines. `glob` is slow to load, so one `*` is the most."""
+    for keyword, *patterns in filter(None, map(str.split, ssh_config.splitlines())):
+        if keyword.lower() != "include":
+            continue
+        for pattern in patterns:
+            path = os.path.join(home, ".ssh", pattern.replace("~", home, 1))
+            folder, name = os.path.split(path)
+            start, star, end = name.partition("*")
+            for each in list_folder(folder):
+                if each == name or (
+                    star and each.startswith(start) and each.endswith(end)
+                ):
+                    yield f"{folder}/{each}"
+
+
+def real_host(alias: str, home: str) -> str:
+    """The host that ssh's configuration means by a name."""
+    config = read_text(f"{home}/.ssh/config")
+    if "include" in config.lower():
+        config += "".join(map(read_text, included_paths(config, home)))
+    if alias not in config.lower():
+        return alias
+    is_meant = False
+    for line in config.lower().replace("=", " ").replace('"', " ").splitlines():
+        keyword, *values = line.split() or [""]
+        if keyword in ("host", "match"):
+            is_meant = keyword == "host" and alias in values
+        elif keyword == "hostname" and is_meant and values:
+            return values[0].replace("%h", alias)
+    return alias
+
+
+def split_url(url: str) -> tuple[str, str, str]:
+    """The scheme, the host and the path of a remote. A folder has no host."""
+    scheme, has_scheme, rest = url.partition("://")
+    is_drive = len(url.partition(":")[0]) == 1
+    if has_scheme and scheme != "file":
+        host, _, path = rest.partition("/")
+    elif not has_scheme and not is_drive and ":" in url.partition("/")[0]:
+        scheme = "ssh"
+        host, _, path = url.rpartition("@")[2].partition(":")
+    else:
+        return "file", "", rest or url
+    host = host.rpartition("@")[2].partition(":")[0].lower()
+    return scheme, host, path.partition("?")[0].strip("/").lower().removesuffix(".git")
+
+
+def plain_address(host: str, path: str) -> str:
+    return f"{host.removeprefix('ssh.').removeprefix('www.')}/{path}"
+
+
+def common_address(scheme: str, host: str, path: str) -> str:
+    """One spelling for hosts whose ssh and https addresses differ in their paths."""
+    parts = path.split("/")
+    if host.endswith(("dev.azure.com", ".visualstudio.com")):
+        if host.endswith(".visualstudio.com") and parts[0] != "v3":
+            parts.insert(0, host.partition(".")[0])  # the organisation
+        parts = [
+            part for part in parts if part not in ("v3", "defaultcollection", "_git")
+        ]
+        organisation, project, repository = parts[0], parts[1:][:1], parts[-1]
+        return "/".join(["dev.azure.com", organisation, *project, repository])
+    is_bitbucket = scheme != "ssh" and parts[-3:-2] == ["scm"] and "gitlab" not in host
+    path = "/".join(parts[-2:]) if is_bitbucket else path
+    return plain_address(host.removeprefix("altssh."), path)
+
+
+def folder_identity(folder: str) -> str:
+    """What stays with a folder when it is moved or, where nothing does, its path."""
+    try:
+        stat = os.stat(folder)
+        if born := getattr(stat, "st_birthtime", 0):
+            return f"folder {stat.st_ino} {born}"
+        if sys.platform == "linux":
+            import fcntl
+
+            handle = os.open(folder, os.O_RDONLY)
+            try:
+                generation = fcntl.ioctl(handle, FS_IOC_GETVERSION, bytes(8))
+            finally:
+                os.close(handle)
+            if any(generation):
+                return f"folder {stat.st_ino} {generation.hex()}"
+    except OSError:
+        pass
+    return f"path {folder}"
+
+
+class Repository:
+    """The git, Mercurial or Jujutsu repository whose work tree is a folder."""
+
+    def __init__(self, folder: str, marker: str, home: str) -> None:
+        self.folder = folder
+        self.root = folder  # of the main work tree, if this is another
+        self.home = home
+        self.data = os.path.join(folder, marker)
+        if os.path.isfile(self.data):  # a worktree or a submodule
+            data = os.path.join(
+                folder, read_text(self.data).partition("gitdir:")[2].strip()
+            )
+            common = read_text(f"{data}/commondir").strip()
+            self.data = os.path.realpath(os.path.join(data, common))
+            is_in_work_tree = os.path.basename(self.data) == ".git"
+            self.root = os.path.dirname(self.data) if is_in_work_tree else self.data
+        configs = {".git": "config", ".hg": "hgrc", ".jj": "repo/store/git/config"}
+        self.config = read_text(f"{self.data}/{configs[marker]}")
+        self.remotes: dict[str, str] = {}
+        for section, remote, name, url in config_entries(self.config):
+            if (section, name) == ("remote", "url"):
+                self.remotes.setdefault(remote, url)
+            elif (section, name) == ("paths", "default"):
+                self.remotes["origin"] = url
+        self.born = 0  # in nanoseconds
+        self.identity = self.find_identity(f"{self.data}/{BIRTH_FILES[marker]}")
+
+    def find_identity(self, birth_file: str) -> str:
+        """Its time of birth outlasts a move to another disk, as an inode does not."""
+        try:
+            stat = os.stat(birth_file)
+        except OSError:
+            return folder_identity(self.data)
+        self.born = stat.st_mtime_ns
+        is_precise = self.born % 1_000_000_000
+        return (
+            f"clone {self.born}" if is_precise else f"clone {self.born} {stat.st_ino}"
+        )
+
+    def was_cloned(self) -> bool:
+        return "\tclone: " in read_text(f"{self.data}/logs/HEAD").partition("\n")[0]
+
+    def addresses(self, remote: str) -> list[str]:
+        """The spellings of a remote, with no account in them. The first is the best."""
+        url = self.remotes.get(remote)
+        if not url:
+            return []
+        xdg = os.environ.get("XDG_CONFIG_HOME") or f"{self.home}/.config"
+        configs = [read_text(f"{self.home}/.gitconfig"), read_text(f"{xdg}/git/config")]
+        spellings = []
+        for each in unique(
+            [expand_shorthand(url, "\n".join([*configs, self.config])), url]
+        ):
+            scheme, host, path = split_url(each)
+            if not host:
+                path = os.path.realpath(os.path.join(self.root, path))
+                spellings.append(path.removesuffix(".git").rstrip(os.sep))
+                continue
+            if scheme == "ssh":
+                spellings.append(
+                    common_address(scheme, real_host(host, self.home), path)
+                )
+            spellings += [common_address(scheme, host, path), plain_address(host, path)]
+        return unique(spellings)
+
+    def parent(self) -> Repository | None:
+        """The repository of which this is a submodule."""
+        above = find_repository(os.path.dirname(self.folder), self.home)
+        if not above or above.folder == self.folder:
+            return None
+        modules = config_entries(read_text(f"{above.folder}/.gitmodules"))
+        paths = [path for _, _, name, path in modules if name == "path"]
+        is_listed = any(
+            os.path.normpath(f"{above.folder}/{p}") == self.folder for p in paths
+        )
+        return above if is_listed else None
+
+
+def find_repository(folder: str, home: str) -> Repository | None:
+    """The one around a folder. One that holds the home folder is only its dotfiles."""
+    for each in ancestors(folder):
+        if is_within(home, each):
+            break
+        if os.path.isfile(f"{each}/.git/HEAD") or os.path.isfile(f"{each}/.git"):
+            return Repository(each, ".git", home)
+        for marker in (".hg", ".jj"):
+            if os.access(f"{each}/{marker}", os.F_OK):
+                return Repository(each, marker, home)
+    return None
+
+
+# == Projects ==
+# A project's log is named after its origin or, with none, its path. What else is known
+# of projects is a set of facts, appended to files of their own and synced like a log:
+#
+#     home    an address, clone or folder | a log | on     it writes or wrote there
+#     seen    a clone or folder | a path | its address     where it has been
+#     link    a log | another log | on                     the first also reads that
+#     name    a log | | a name
+#     ignore  an address, clone or path | | on
+#
+# The newest value of a fact holds, and an empty one withdraws it.
+
+FACTS = "projects"  # their folder
+FACT_KINDS = ("home", "seen", "link", "name", "ignore")
+ON = "on"
+NO_ADDRESS = "-"
+# Folders that hold things which have nothing to do with one another.
+CATCH_ALLS = ("tmp", "temp", "desktop", "documents", "downloads")
+
+
+def slug(name: str) -> str:
+    kept = [char if char in NAME_CHARACTERS else "-" for char in name.lower()]
+    words = "".join(kept).replace("-", " ").split()
+    return "-".join(words)[:40].strip("-") or "x"
+
+
+def short_name(log: str) -> str:
+    """A log's name without its prefix and its checksum."""
+    name = log.removeprefix(PROJECT)
+    stem, _, tag = name.rpartition("-")
+    return stem if stem and is_hex(tag, 8) else name
+
+
+def project_log(address: str, distinction: str = "") -> str:
+    """The log of an address or a path. Its checksum keeps namesakes apart."""
+    last_name = address.replace(os.sep, "/").rpartition("/")[2]
+    return f"{PROJECT}{slug(last_name)}-{checksum(address + distinction)}"
+
+
+def named_log(name: str) -> str:
+    """The log that a name given by hand makes, if no project has that name yet."""
+    stem = short_name(name.lower())
+    if slug(stem) == stem:
+        return PROJECT + name.lower()
+    return f"{PROJECT}{slug(name)}-{checksum(name)}"
+
+
+class Fact:
+    def __init__(
+        self, kind: str, subject: str, target: str = "", value: str = ON
+    ) -> None:
+        self.kind = kind
+        self.subject = subject
+        self.target = target
+        self.value = value
+
+    def fields(self) -> list[str]:
+        return [self.kind, self.subject, self.target, self.value]
+
+
+class Facts(View):
+    """Kept as one text, in which a few are found sooner than all are loaded."""
+
+    kind = "facts"
+    suffix = ".facts"
+    kept = ("text", "count")
+    worth_saving = 8
+
+    def reset(self) -> None:
+        self.text = ""
+        self.count = 0  # as a mark's
+
+    def catch_up(self) -> int:
+        rows = [
+            row for _, row in self.new_lines() if len(row) == 6 and is_number(row[4])
+        ]
+        self.text += "".join(["\n" + "\t".join(row) for row in rows])
+        self.count = max([self.count, *(int(count) for *_, count, _ in rows)])
+        return len(rows)
+
+    def find(self, kind: str, subject: str | None = None) -> list[Fact]:
+        """Those of a kind, and perhaps of one subject, with the newest last."""
+        start = f"\n{kind}\t" + ("" if subject is None else escape(subject) + "\t")
+        rows = []
+        for at in find_all(self.text, start):
+            end = self.text.find("\n", at + 1)
+            line = self.text[at + 1 : end if end > 0 else None]
+            *fields, count, fact_id = line.split("\t")
+            rows.append((int(count), fact_id, fields))
+        newest: dict[tuple[str, str], Fact] = {}
+        for _, _, fields in sorted(rows):
+            fact = Fact(*map(unescape, fields))
+            newest.pop((fact.subject, fact.target), None)
+            newest[fact.subject, fact.target] = fact
+        return list(newest.values())
+
+    def values(self, kind: str, subject: str) -> dict[str, str]:
+        return {fact.target: fact.value for fact in self.find(kind, subject)}
+
+    def add(self, facts: Sequence[Fact]) -> None:
+        """The caller holds the lock."""
+        log = writable_log(self.files.store, FACTS)
+        self.files = log.files
+        self.update()
+        rows = []
+        for count, fact in enumerate(facts, self.count + 1):
+            fields = [escape(clean(field)) for field in fact.fields()]
+            rows.append([*fields, str(count), new_key()[:12]])
+        log.write(self.kind, rows)
+        self.update()
+
+
+def aliases(store: Store) -> list[tuple[str, str]]:
+    """How the first release said that a repository with a log had gained a remote."""
+    names = [entry.removesuffix(".txt") for entry in store.entries if "=" in entry]
+    return [(by_address, log) for by_address, log, *_ in (n.split("=") for n in names)]
+
+
+class Project:
+    """The logs of a repository or a plain folder. The first is the one to write to."""
+
+    def __init__(self, facts: Facts, root: str, repository: Repository | None) -> None:
+        self.facts = facts
+        self.store = facts.files.store
+        self.root = root
+        self.repository = repository
+        self.addresses = repository.addresses("origin") if repository else []
+        self.identity = (
+            self.own_identity(repository) if repository else folder_identity(root)
+        )
+        self.left = {  # the logs that the user has unlinked
+            fact.target
+            for subject in (self.identity, *self.addresses)
+            for fact in facts.find("home", subject)
+            if not fact.value
+        }
+        self.withdrawn: list[Fact] = []
+        self.by_address = self.usable(self.logs_of_addresses())
+        self.inherited = (
+            [] if self.homes(self.identity) else self.usable(self.logs_of_path())
+        )
+        self.own = self.usable(self.homes(self.identity)) + self.inherited
+        self.logs = unique(self.by_address + self.own) or [self.new_log()]
+
+    def own_identity(self, repository: Repository) -> str:
+        """A copy keeps its original's time of birth, but is a clone of its own."""
+        as_a_copy = f"{repository.identity} {checksum(self.root)}"
+        paths = self.facts.values("seen", repository.identity)
+        if self.root in paths:
+            return repository.identity
+        originals = [find_repository(path, repository.home) for path in paths]
+        is_copy = any(
+            each and each.identity == repository.identity for each in originals
+        )
+        return as_a_copy if is_copy or self.homes(as_a_copy) else repository.identity
+
+    def homes(self, subject: str) -> list[str]:
+        """The newest first."""
+        facts = reversed(self.facts.find("home", subject))
+        return [fact.target for fact in facts if fact.value]
+
+    def usable(self, logs: list[str]) -> list[str]:
+        return [
+            log
+            for log in unique(logs)
+            if log in self.store.logs and log not in self.left
+        ]
+
+    def logs_of_addresses(self) -> list[str]:
+        named = [project_log(address) for address in self.addresses]
+        followed = [log for address in self.addresses for log in self.homes(address)]
+        aliased = sorted(log for alias, log in aliases(self.store) if alias in named)
+        return named + followed + aliased
+
+    def logs_of_path(self) -> list[str]:
+        """For one that is first met: what was noted here before, if by it."""
+        repository = self.repository
+        if repository and not repository.was_cloned():
+            as_a_folder = folder_identity(self.root)
+            if logs := self.homes(as_a_folder):
+                # A later repository here must not get them.
+                self.withdrawn = [Fact("home", as_a_folder, log, "") for log in logs]
+                return logs
+        log = project_log(self.root)
+        if log not in self.store.logs or self.is_claimed(log):
+            return []
+        files = LogFiles(self.store, log).readable.values()
+        last_write = max((file.stamp for file in files), default=0)
+        return [log] if not repository or repository.born <= last_write else []
+
+    def is_claimed(self, log: str) -> bool:
+        is_aliased = self.addresses and any(
+            log == each for _, each in aliases(self.store)
+        )
+        return bool(is_aliased) or f"\t{log}\t" in self.facts.text
+
+    def new_log(self) -> str:
+        name = project_log(self.addresses[0] if self.addresses else self.root)
+        if name in self.store.logs:  # it is another's, or was unlinked
+            return project_log(self.root, self.identity)
+        return name
+
+    def place(self) -> Fact:
+        address = self.addresses[0] if self.addresses else NO_ADDRESS
+        return Fact("seen", self.identity, self.root, address)
+
+    def move(self) -> str:
+        """What has changed since it was last seen."""
+        seen = self.facts.values("seen", self.identity)
+        if not seen or not self.own or seen.get(self.root) == self.place().value:
+            return ""
+        return "origin" if self.root in seen else "path"
+
+    def new_facts(self) -> list[Fact]:
+        """What to record, so that it and its clones find these logs again."""
+        logs = [log for log in self.logs if log in self.store.logs]
+        known = self.homes(self.identity)
+        facts = [
+            Fact("home", self.identity, log) for log in logs[::-1] if log not in known
+        ]
+        if logs and not self.facts.find("seen", self.identity):
+            facts.append(self.place())
+        if not self.addresses:
+            return facts + self.withdrawn
+        # An origin that has a log of its own is another project, unless the first.
+        seen = self.facts.values("seen", self.identity).values()
+        is_first_origin = all(address == NO_ADDRESS for address in seen)
+        shared = logs if is_first_origin or not self.by_address else self.by_address
+        address = self.addresses[0]
+        known = [project_log(address), *self.homes(address)]
+        facts += [
+            Fact("home", address, log) for log in shared[::-1] if log not in known
+        ]
+        return facts + self.withdrawn
+
+    def namesakes(self) -> list[str]:
+        """The logs that may well be its own: those of its other remotes or its name."""
+        remotes = self.repository.remotes if self.repository else {}
+        others = [name for name in remotes if name != "origin"]
+        logs = []
+        for name in others:
+            assert self.repository
+            for address in self.repository.addresses(name):
+                logs += [project_log(address), *self.homes(address)]
+        names = {short_name(self.logs[0]), short_name(project_log(self.root))}
+        logs += [log for log in self.store.logs[1:] if short_name(log) in names]
+        return self.usable(logs)
+
+
+class Projects:
+    """A store's logs as they are seen from a working folder, or from a given name."""
+
+    def __init__(
+        self,
+        store: Store,
+        cwd: str | None,
+        name: str = "",
+        say: Callable[..., str] = command_line,
+    ) -> None:
+        self.store = store
+        self.say = say  # spells a command for the caller
+        self.facts = Facts(LogFiles(store, FACTS))
+        self.home = os.path.realpath(store.home)
+        self.folder = working_folder(cwd)
+        self.titles: dict[str, str] = {}
+        self.project = None if name else self.project_of(self.folder)
+        self.current: list[str] = []  # the first is written to, and all are read
+        if self.project:
+            self.current = self.project.logs + self.logs_of_parents(self.project)
+        elif name and name.lower() != GLOBAL:
+            self.current = [self.find_or_make(name)]
+        self.current = self.with_links(self.current)
+        is_in_project = self.current and store.config["PROJECTS"]
+        self.here = self.current[0] if is_in_project else GLOBAL
+
+    def project_of(self, folder: str) -> Project | None:
+        is_root = folder == os.path.dirname(folder)
+        if folder == self.home or is_root or is_within(folder, self.store.folder):
+            return None
+        if repository := find_repository(folder, self.home):
+            return Project(self.facts, repository.root, repository)
+        for each in ancestors(folder):
+            is_catch_all = os.path.basename(each).lower() in CATCH_ALLS
+            if each != folder and (is_catch_all or is_within(self.home, each)):
+                break
+            if any(self.facts.values("home", folder_identity(each)).values()):
+                return Project(self.facts, each, None)
+        return Project(self.facts, folder, None)
+
+    def logs_of_parents(self, project: Project) -> list[str]:
+        """A submodule also reads the logs of the repositories that it is a part of."""
+        parent = project.repository and project.repository.parent()
+        if not parent:
+            return []
+        above = Project(self.facts, parent.root, parent)
+        return above.usable(above.logs) + self.logs_of_parents(above)
+
+    def with_links(self, logs: list[str]) -> list[str]:
+        """The user's word is the last, for a log that is read without a link too."""
+        links = {
+            log: value for own in logs[::-1] for log, value in self.links(own).items()
+        }
+        wanted = [log for log in logs[1:] + list(links) if links.get(log, ON)]
+        return unique(logs[:1] + [log for log in wanted if log in self.store.logs])
+
+    def links(self, log: str) -> dict[str, str]:
+        return self.facts.values("link", log)
+
+    def remember(self, *more: Fact) -> None:
+        """Record what was found out, once the project has a log. It can wait."""
+        if not self.project:
+            return
+        if self.here not in self.store.logs:
+            self.store.list_logs()
+        if facts := [*self.project.new_facts(), *more]:
+            try:
+                with self.store.lock(wait=0):
+                    self.facts.add(facts)
+            except (OSError, Busy):
+                pass
+
+    def ignore_subjects(self) -> list[str]:
+        """The names under which this folder itself is ignored."""
+        project = self.project_of(self.folder)
+        if project and project.repository:
+            return [project.root, project.identity, *project.addresses[:1]]
+        return [self.folder]
+
+    def ignored_as(self) -> list[str]:
+        """Those names, and those of the folders above it, that are ignored."""
+        ignored = {fact.subject for fact in self.facts.find("ignore") if fact.value}
+        if not ignored:
+            return []
+        subjects = unique([*self.ignore_subjects(), *ancestors(self.folder)])
+        return [subject for subject in subjects if subject in ignored]
+
+    def check_not_ignored(self) -> None:
+        if self.ignored_as():
+            raise MemoError(
+                "The user has told memo to ignore this folder, so nothing was saved. "
+                f"They can undo that with: {command_line('project', 'ignore', '--off')}"
+            )
+
+    def given_names(self) -> dict[str, str]:
+        return {
+            fact.subject: fact.value for fact in self.facts.find("name") if fact.value
+        }
+
+    def called(self, name: str) -> list[str]:
+        """A log still answers to its first name, if no other has that now."""
+        if name.lower() == GLOBAL:
+            return [GLOBAL]
+        logs, given, wanted = self.store.logs[1:], self.given_names(), slug(name)
+        exact = [
+            log for log in (PROJECT + name.lower(), named_log(name)) if log in logs
+        ]
+        if exact and exact[0] not in given:
+            return exact[:1]
+        now = [log for log in logs if given.get(log, short_name(log)) == wanted]
+        return now or exact[:1] or [log for log in logs if short_name(log) == wanted]
+
+    def find(self, name: str) -> str:
+        found = self.called(name)
+        if len(found) > 1:
+            choices = " or ".join(log.removeprefix(PROJECT) for log in found)
+            raise MemoError(f"Several projects are called {name}. Say {choices}.")
+        for log in self.current:  # it may have no notes yet
+            if log == named_log(name) or name == short_name(log):
+                found.append(log)
+        if not found:
+            hint = suggest(name, map(self.title, self.store.logs))
+            raise MemoError(
+                f"There is no project {cite(name)}.{hint} "
+                f"To list them: {self.say('project')}"
+            )
+        return found[0]
+
+    def find_or_make(self, name: str) -> str:
+        return self.find(name) if self.called(name) else named_log(name)
+
+    def title(self, log: str) -> str:
+        """The shortest name that means this log and no other."""
+        if log not in self.titles:
+            short = self.facts.values("name", log).get("") or short_name(log)
+            is_alone = self.called(short) in ([], [log])
+            self.titles[log] = short if is_alone else log.removeprefix(PROJECT)
+        return self.titles[log]
+
+    def prefix(self, log: str) -> str:
+        """How the ids of a log begin, when they say which log they are in."""
+        return "g" if log == GLOBAL else self.title(log) + ":"
+
+
+def working_folder(cwd: str | None) -> str:
+    try:
+        return os.path.realpath(cwd or os.getcwd())
+    except FileNotFoundError:  # it was deleted, but the shell still knows its name
+        return os.environ.get("PWD") or os.sep
+
+
 # == Calls ==
 # A Caller is who reads the replies. A Memory is what a program holds: a caller, a
 # memory folder and a working folder. A Call is one command on it, with all that it has
@@ -4024,9 +4558,10 @@ class Call:
         """The logs that a reading command sees, the nearest last."""
         if all_:
             return self.store.logs
-        if project:
-            return unique([GLOBAL, self.projects.find(project)])
-        return [GLOBAL, *reversed(self.projects.current)]
+        logs = self.projects.current
+        if project and [self.projects.find(project)] != logs[:1]:
+            logs = self.projects.with_links([self.projects.find(project)])
+        return unique([GLOBAL, *reversed(logs)])
 
     def open_logs(self, project: str = "", all_: bool = False) -> list[Log]:
         """From here on, if other projects were asked for, every id names its log."""
@@ -4190,7 +4725,7 @@ def find_span(call: Call, text: str, opener: Opener = open_log) -> Located:
             position = log.order.locate({given.anchor: start})[given.anchor]
             if position >= 0:
                 return log, position, position + 1
-        elif is_block(start, end) and end <= log.size:
+        elif end <= log.size:
             anchors = anchor_of(log, start, end), Tree(log).token(start, end)
             if given.anchor in anchors:
                 return log, start, end
@@ -4360,6 +4895,8 @@ def span_line(call: Call, tree: Tree, start: int, end: int, width: int) -> Line 
         if not note or not note.stored or note.has_expired():
             return None
         return note_line(call, note, width)
+    if is_block(start, end) and tree.state(start, end) == EMPTY:
+        return None
     summary = tree.summary(start, end)
     if summary:
         text, days = summary.text, summary.days
@@ -4435,6 +4972,16 @@ def show(line: Line) -> str:
         unit = "correction" if line["kind"] == "summary" else "char"
         text += f" [+{plural(line['more'], unit)}]"
     return text if text.isprintable() else clean(text).replace("\n", "\n  | ")
+
+
+def fate_of(call: Call, note: Note) -> str:
+    """What became of a note that has no text."""
+    for name in note.log.marks.moved.get(note.key, []):
+        if name in call.store.logs:
+            log, key = Log(call.store, name), moved_key(note.key, name)
+            if (position := log.order.locate({key: log.size})[key]) >= 0:
+                return f"moved to #{position_id(call, log, position)}"
+    return "erased"
 
 
 def echo(call: Call, note: Note) -> str:
@@ -4666,6 +5213,8 @@ def doubt_about(call: Call, given: Id) -> Doubt | None:
     known = meanings_known(call, given, log.name)
     if not known and is_note:
         known += filter(None, [first_saved(log, start)])
+    elif not known:
+        return doubt_about_ends(call, given, log)
     is_here = end <= log.size
     now = anchor_of(log, start, end)
     others = [meaning for meaning in known if meaning != (log.name, now)]
@@ -4684,6 +5233,21 @@ def doubt_about(call: Call, given: Id) -> Doubt | None:
     elif anchor_of(old, start, end) == anchor:
         then = old, start, end
     return Doubt(then, (log, start, end) if is_here else None)
+
+
+def doubt_about_ends(call: Call, given: Id, log: Log) -> Doubt | None:
+    """A range that was never shown was made from its first and last notes' ids."""
+    start, end = given.span()
+    prefix = f"{given.project}:" if given.project else ""
+    first, last = (doubt_about(call, Id(f"{prefix}{at}")) for at in (start, end - 1))
+    if not first and not last:
+        return None
+    then = None
+    if first and last and first.then and last.then:
+        (old, old_start, _), (_, _, old_end) = first.then, last.then
+        if old_end - old_start == end - start and old.name == last.then[0].name:
+            then = old, old_start, old_end
+    return Doubt(then, (log, start, end) if end <= log.size else None)
 
 
 def describe_choice(
@@ -4821,10 +5385,10 @@ class Command:
 
     def run(self, memory: Memory, *arguments: object, **keywords: object) -> Reply:
         with Call(memory, NEEDS_NO_MEMORY not in self.traits) as call:
-            if not keywords.get("dry_run"):
-                call.projects.save_alias()
             reply = self.function(call, *arguments, **keywords)
             remember_shown(call, reply)
+            if not keywords.get("dry_run"):
+                call.projects.remember()
         return reply
 
     def parse(self, words: Sequence[str]) -> tuple[list[object], Json]:
@@ -4858,18 +5422,22 @@ class Command:
     def arguments(self, words: list[str]) -> list[object]:
         arguments: list[object] = []
         usage = f"Put quotes around a text of several words. Usage: {self.usage()}"
-        for each in self.parameters():
-            if each.is_option or (not words and not each.is_required):
+        plain = [each for each in self.parameters() if not each.is_option]
+        for number, each in enumerate(plain, 1):
+            if not words and not each.is_required:
                 continue
-            if not words or (each.is_pairs and len(words) % 2):
+            count = len(words) - sum(later.is_required for later in plain[number:])
+            if count < 1 or (each.is_pairs and count % 2):
                 raise MemoError(f"Something is missing. {usage}")
+            if not each.is_repeated and each.word not in SENTENCES:
+                count = 1
+            taken, words = words[:count], words[count:]
             if each.is_pairs:
-                return [*arguments, list(zip(words[::2], words[1::2]))]
-            if each.is_repeated:
-                return [*arguments, words]
-            if each.word in SENTENCES:
-                return [*arguments, " ".join(words)]
-            arguments.append(each.read(words.pop(0)))
+                arguments.append(list(zip(taken[::2], taken[1::2])))
+            else:
+                arguments.append(
+                    taken if each.is_repeated else each.read(" ".join(taken))
+                )
         if words:
             raise MemoError(f"Too many arguments. {usage}")
         return arguments
@@ -4937,7 +5505,7 @@ before you go on.
 '<regex>'`, or `{memo} zoom ID` to open a summary or a shortened note.
 """
 PROMPT_BYTES = 1677
-GIT_PATHS = ("global/**", "project-*/**", "/config", "/format.txt")
+GIT_PATHS = ("global/**", "project-*/**", "projects/**", "/config", "/format.txt")
 
 LAUNCHER = """\
 #!/bin/sh
@@ -5153,7 +5721,7 @@ def nap_lines(call: Call, tree: Tree, block: Span) -> list[str]:
     width = 2 * call.config["ENTRY_CHARS"]
     lines = []
     for half in halves(*block):
-        if is_block(*half) and tree.state(*half) != FRESH:
+        if is_block(*half) and tree.is_due(*half):
             lines.append(f"#{span_id(call, tree.log, *half)} {ABOVE}")
         elif (line := span_line(call, tree, *half, width)) and "expires" not in line:
             if "replaced_by" in line:
@@ -5207,14 +5775,16 @@ def writable_groups(
     chosen = set()
 
     def is_ready(start: int, end: int) -> bool:
-        if (start, end) in chosen or end > log.size or tree.state(start, end) == FRESH:
+        if (start, end) in chosen or end > log.size or not tree.is_due(start, end):
             return False
         if leases and leases.is_leased(tree, (start, end)):
             return False
         if end - start == LEAF:
             is_recent = log.size - end < RECENT_NOTES
             return not (is_recent and any(log.order.gaps(start, end)))
-        return all(h in chosen or tree.state(*h) == FRESH for h in halves(start, end))
+        return all(
+            half in chosen or not tree.is_due(*half) for half in halves(start, end)
+        )
 
     def by_urgency() -> Iterator[Span]:
         yield from first
@@ -5311,6 +5881,22 @@ def days_of_block(tree: Tree, start: int, end: int) -> list[str]:
     return [day for summary in summaries if summary for day in summary.days]
 
 
+def forget_summaries(tree: Tree, block: Span) -> list[Summary]:
+    """Drop a block's summary and those above it. The caller holds the lock."""
+    start, end = block
+    above = [
+        each for each in tree.blocks_over(start) if each[0] <= start and each[1] >= end
+    ]
+    dropped = [summary for each in above if (summary := tree.summary(*each))]
+    if dropped:
+        holds_secret = any(summary.text != summary.stored for summary in dropped)
+        key = tree.log.order.keys_sum(start, end)
+        value = DESTROY if holds_secret else ""
+        tree.log.mark([Mark("forget", key, start, value, end - start)])
+        tree.update()
+    return dropped
+
+
 class SummaryWriter:
     """Saves summaries, and gathers what to say of them. The caller holds the lock."""
 
@@ -5333,7 +5919,13 @@ class SummaryWriter:
         name = span_id(call, log, start, end)
         removed = Removed()
         text = one_line(admit_words(text, "summary", removed))
-        if tree.state(*block) == FRESH:
+        # An answer to a request gives way to one that came first. Anything else is
+        # meant to overwrite it.
+        old = None if tree.is_due(*block) else tree.summary(*block)
+        has_token = Id(given).anchor == tree.token(*block)
+        was_asked = has_token or self.requests.token(tree, block)
+        if not tree.is_due(*block) and (was_asked or not old or old.stored == text):
+            self.requests.drop(tree, block)
             self.messages.append(f"#{name} already has a summary, which was kept.")
             return
         width = call.config["ENTRY_CHARS"]
@@ -5346,10 +5938,13 @@ class SummaryWriter:
         asked_as = self.requests.token(tree, block) or token
         if token not in (Id(given).anchor, asked_as):
             raise changed_block(call, name)
-        if end - start > LEAF and any(tree.state(*h) != FRESH for h in halves(*block)):
+        if end - start > LEAF and any(tree.is_due(*half) for half in halves(*block)):
             raise MemoError(
                 f"The halves of {name} need their summaries first: {call.say('nap')}"
             )
+        if old:
+            self.messages.append(f"It overwrites: {inert(old.text)}")
+            forget_summaries(tree, block)
         tree.add([(block, text, days_of_block(tree, start, end))])
         self.requests.drop(tree, block)
         self.saved.append("#" + name)
@@ -5432,18 +6027,11 @@ def forget(call: Call, id: str) -> Reply:
     with call.store.lock():
         check_ids(call, [id], lambda ids: call.say("forget", *ids))
         log, start, end = find_block(call, id, writable_log)
-        tree = Tree(log)
-        above = [b for b in tree.blocks_over(start) if b[1] - b[0] >= end - start]
-        dropped = [summary for block in above if (summary := tree.summary(*block))]
-        if not dropped:
+        if not (dropped := forget_summaries(Tree(log), (start, end))):
             raise MemoError(
                 f"#{span_id(call, log, start, end)} has no summary to forget. "
                 f"See what is due: {call.say('nap')}"
             )
-        holds_secret = any(summary.text != summary.stored for summary in dropped)
-        key = log.order.keys_sum(start, end)
-        value = DESTROY if holds_secret else ""
-        log.mark([Mark("forget", key, start, value, end - start)])
         log = writable_log(call.store, log.name)
         reply = ask_naps(call, [Tree(log)], call.room(), [(start, end)])
     names = ["#" + span_id(call, log, *summary.block) for summary in dropped]
@@ -5613,6 +6201,7 @@ def note(
         options += option_words(pin=pin, expires=expires)
         return call.say("note", *options, *as_argument(text))
 
+    call.projects.check_not_ignored()
     removed = Removed()
     text = admit_words(text, "note", removed)
     new = NewNote(local_time(), new_key(), text, call.origin())
@@ -5635,6 +6224,8 @@ def note(
         replaced = [old for old in replaced if old.key != saved.key]
         name = note_id(call, saved)
         messages = [f"{'Saved' if is_new else 'Already noted'} as #{name}."]
+        if log.name not in call.store.logs:
+            messages.append(f"It starts the log of the project {call.title(log)}.")
         messages += mark_new_note(call, saved, replaced, pin)
         reply = naps_after_change(call, log, [n.position for n in (saved, *replaced)])
     announce_write(call.store)
@@ -5670,9 +6261,15 @@ def set_pin(call: Call, verb: str, text: str) -> Reply:
     return {"id": name, "messages": [f"{done} {echo(call, note)}"]}
 
 
-@command("ID", example="12")
-def pin(call: Call, id: str) -> Reply:
-    """Keep a note in every wake, word for word."""
+@command("[ID]", *SCOPE, example="12")
+def pin(call: Call, id: str = "", *, project: str = "", all_: bool = False) -> Reply:
+    """Keep a note in every wake, word for word. With no id, list the pins."""
+    if id == "":
+        logs = call.open_logs(project, all_)
+        lines = [note_line(call, note) for log in logs for note in log.pinned()]
+        return {"lines": lines, "messages": [] if lines else ["There are no pins."]}
+    if project or all_:
+        raise MemoError("An id says which log it is in, as in g12 or NAME:12.")
     return set_pin(call, "pin", id)
 
 
@@ -5716,21 +6313,26 @@ def restore(call: Call, id: str) -> Reply:
 # text, on each machine. `pass` marks keep it from being captured or derived again.
 
 
+PREVIEW_LINES = 20
+NOT_YET = "Nothing was erased. This cannot be undone; to do it, run:"
+
+
 class Erasable:
     """A note or a turn that is to be erased. It may be damaged, or erased already."""
 
-    def __init__(self, call: Call, log: Log, item: Note | Turn) -> None:
+    def __init__(self, log: Log, item: Note | Turn) -> None:
         self.log = log
         self.item = item
-        prefix = call.projects.prefix(log.name)
-        if isinstance(item, Note):
-            self.line = note_line(call, item, ECHO_WIDTH)
-            self.id = f"{prefix}{item.position}@{item.key}"
-            self.tombstone = item.mark("erase", "note")
-        else:
-            self.line = turn_line(call, log, item, ECHO_WIDTH)
-            self.id = turn_id(prefix, item.key)
-            self.tombstone = Mark("erase", item.key, value="turn")
+
+    def line(self, call: Call) -> Line:
+        if isinstance(self.item, Note):
+            return note_line(call, self.item, ECHO_WIDTH)
+        return turn_line(call, self.log, self.item, ECHO_WIDTH)
+
+    def tombstone(self) -> Mark:
+        if isinstance(self.item, Note):
+            return self.item.mark("erase", "note")
+        return Mark("erase", self.item.key, value="turn")
 
 
 def damaged_note(log: Log, position: int) -> Note | None:
@@ -5743,112 +6345,180 @@ def damaged_note(log: Log, position: int) -> Note | None:
     return None
 
 
-def find_erasable(call: Call, text: str) -> Erasable:
+def notes_named(call: Call, text: str, opener: Opener = open_log) -> list[Note]:
+    """The note of an id, or those of a range that are here. One may be damaged."""
+    log, start, end = find_span(call, text, opener)
+    positions = range(start, min(end, log.size))
+    found = [
+        log.note(position) or damaged_note(log, position) for position in positions
+    ]
+    return list(filter(None, found)) or [note_in(call, log, start, start + 1)]
+
+
+def find_erasables(call: Call, text: str, conversation: bool) -> list[Erasable]:
     if Id(text).is_turn:
         turns, turn = find_turn(call, Id(text), or_erased=True)
-        return Erasable(call, turns.log, turn)
-    log, start, end = find_span(call, text)
-    note = (log.note(start) or damaged_note(log, start)) if end - start == 1 else None
-    return Erasable(call, log, note or note_in(call, log, start, end))
+        talk = turns.conversation(turn.session) if conversation else []
+        return [Erasable(turns.log, each) for each in talk or [turn]]
+    if conversation:
+        raise MemoError(
+            "--conversation takes the id of one of its turns, which `search` or "
+            "`timeline` shows."
+        )
+    notes = notes_named(call, text)
+    log = notes[0].log
+    if len(notes) == 1 and notes[0].key in log.marks.moved:
+        raise MemoError(
+            f"#{Id(text).name} was {fate_of(call, notes[0])}. Name that one."
+        )
+    return [Erasable(log, n) for n in notes if n.key not in log.marks.moved]
 
 
-def fingerprints(targets: Iterable[Erasable]) -> set[str]:
-    turns = [each.item for each in targets if isinstance(each.item, Turn)]
-    texts = [
-        (turn, text) for turn in turns for text in (turn.stored, turn.text) if text
-    ]
-    return {turn.fingerprint(text) for turn, text in texts}
+def fingerprints(items: Iterable[Note | Turn]) -> set[str]:
+    turns = [item for item in items if isinstance(item, Turn) and item.stored]
+    return {
+        turn.fingerprint(text) for turn in turns for text in (turn.stored, turn.text)
+    }
 
 
-def made_from(call: Call, targets: list[Erasable]) -> Iterator[Erasable]:
+def by_log(targets: Iterable[Erasable]) -> dict[str, list[Erasable]]:
+    groups: dict[str, list[Erasable]] = {}
+    for each in targets:
+        groups.setdefault(each.log.name, []).append(each)
+    return groups
+
+
+def made_from(targets: list[Erasable]) -> Iterator[Erasable]:
     """What goes with turns: their copies in forks, and the notes derived from those."""
-    prints = fingerprints(targets)
-    logs = {each.log.name: each.log for each in targets if isinstance(each.item, Turn)}
-    for log in logs.values():
+    for group in by_log(targets).values():
+        log = group[0].log
+        if not (prints := fingerprints(each.item for each in group)):
+            continue
         sessions = set()
         for turn in Turns(log):
             if turn.fingerprint(turn.stored) in prints:
                 sessions.add(fit_attribute("session", turn.session))
-                yield Erasable(call, log, turn)
-        for note in log.notes(log.order.positions_with(b"\tderived=")):
-            session = note.attributes.get("session")
-            if "derived" in note.attributes and session in sessions:
-                yield Erasable(call, log, note)
+                yield Erasable(log, turn)
+        for note in derived_notes(log):
+            if note.attributes.get("session") in sessions:
+                yield Erasable(log, note)
 
 
-def keys_to_bar(call: Call, target: Erasable) -> set[str]:
-    """The keys that keep a text from being captured, or derived, again."""
-    item = target.item
-    session = item.session if isinstance(item, Turn) else item.attributes.get("session")
-    if not session:
-        return set()
-    keys = {session_key(session), *fingerprints([target])}
-    if isinstance(item, Turn):
-        keys.add(session_key(session, "erased from"))
-    for name in unique([target.log.name, call.here]):
-        talk = Turns(Log(call.store, name)).conversation(session)
-        said = [turn for turn in talk if turn.role != "tool"]
-        keys.update(turn.opening_key() for turn in said[:2])  # the first may be erased
+def keys_to_bar(call: Call, log: Log, items: list[Note | Turn]) -> set[str]:
+    """The keys that keep some texts from being captured, or derived, again."""
+    spoken = {item.session for item in items if isinstance(item, Turn)} - {""}
+    noted = {
+        item.attributes.get("session", "") for item in items if isinstance(item, Note)
+    }
+    sessions = spoken | noted - {""}
+    keys = fingerprints(items) | set(map(session_key, sessions))
+    keys.update(session_key(session, "erased from") for session in spoken)
+    if sessions:
+        for turns in (Turns(Log(call.store, name)) for name in {log.name, call.here}):
+            for session in sessions:
+                said = [
+                    turn for turn in turns.conversation(session) if turn.role != "tool"
+                ]
+                # The first may have been erased.
+                keys.update(turn.opening_key() for turn in said[:2])
     return keys
 
 
-def destroy(call: Call, targets: list[Erasable], all_files: bool) -> list[str]:
-    """Erase, and return whatever the user should know."""
+def bar(log: Log, keys: set[str]) -> list[Mark]:
+    return [Mark("pass", key, value="turn") for key in sorted(keys - log.marks.barred)]
+
+
+def destroy(
+    call: Call, log: Log, group: list[Erasable], marks: list[Mark], all_files: bool
+) -> list[str]:
+    """Erase items of a log, with some more marks. Returns what the user should know."""
     store = call.store
-    by_log: dict[str, list[Erasable]] = {}
-    for each in targets:
-        by_log.setdefault(each.log.name, []).append(each)
     messages = []
-    for group in by_log.values():
-        for function in BEFORE_ERASURE.load_and_list(store):
-            messages += function(call, group[0].log, group)
-    barred = {key for each in targets for key in keys_to_bar(call, each)}
+    for function in BEFORE_ERASURE.load_and_list(store):
+        messages += function(call, log, group)
     with store.lock():
-        for name in unique([*by_log, GLOBAL]):  # a fork may be captured in any project
-            log = writable_log(store, name)
-            new = sorted(barred - log.marks.barred)
-            marks = [Mark("pass", key, value="turn") for key in new]
-            log.mark(marks + [each.tombstone for each in by_log.get(name, [])])
-            log = writable_log(store, name)
-            if all_files and name in by_log:
-                for file in log.files.readable.values():
-                    purge(log, file)
+        writable_log(store, log.name).mark(marks + [each.tombstone() for each in group])
+        log = writable_log(store, log.name)
+        if all_files:
+            for file in log.files.readable.values():
+                purge(log, file)
     return messages
 
 
-@command("ID...", "[--yes]", "[--all-files]", example="12")
-def erase(
-    call: Call, ids: Sequence[str], *, yes: bool = False, all_files: bool = False
-) -> Reply:
-    """Destroy the text of notes or turns. Without --yes, only show them.
+def after_erasing(again_for_all_files: str) -> list[str]:
+    closing = [
+        "memo cannot reach git history, a sync service's old versions, backups, "
+        "exports or agents' transcripts."
+    ]
+    if again_for_all_files:
+        closing += [
+            "Other machines blank their files when they next run memo after a sync.",
+            f"For one that is gone for good: {again_for_all_files}",
+        ]
+    return closing
 
-    Each machine blanks its own files. --all-files also blanks those of machines that
-    are gone for good.
+
+def preview(call: Call, targets: list[Erasable]) -> Reply:
+    """Their lines or, as text, the first few and the last."""
+    if len(targets) <= PREVIEW_LINES or not call.caller.reads_text:
+        return {"lines": [each.line(call) for each in targets], "closing": []}
+    shown = [*targets[: PREVIEW_LINES - 1], targets[-1]]
+    count = f"Those are {len(shown)} of {len(targets):,}."
+    return {"lines": [each.line(call) for each in shown], "closing": [count]}
+
+
+def firm_id(call: Call, text: str) -> str:
+    if Id(text).is_turn:
+        turns, turn = find_turn(call, Id(text), or_erased=True)
+        return turn_id(call.projects.prefix(turns.log.name), turn.key)
+    log, start, end = find_span(call, text)
+    return lasting_id(call, log, start, min(end, log.size))
+
+
+@command("ID...", "[--conversation]", "[--yes]", "[--all-files]", example="12 40-47")
+def erase(
+    call: Call,
+    ids: Sequence[str],
+    *,
+    conversation: bool = False,
+    yes: bool = False,
+    all_files: bool = False,
+) -> Reply:
+    """Destroy the text of notes, ranges of notes or turns. Without --yes, show them.
+
+    --conversation takes all the turns of each turn's conversation. Each machine blanks
+    its own files, and --all-files also blanks those of machines that are gone for good.
     """
 
     def spell(ids: list[str], yes: bool = yes, all_files: bool = all_files) -> str:
-        return command_line("erase", *ids, *option_words(yes=yes, all_files=all_files))
+        options = option_words(conversation=conversation, yes=yes, all_files=all_files)
+        return command_line("erase", *ids, *options)
 
-    check_ids(call, id_list(ids), spell)
-    targets = [find_erasable(call, text) for text in id_list(ids)]
-    by_id = {each.id: each for each in [*targets, *made_from(call, targets)]}
-    lines = [each.line for each in by_id.values()]
+    ids = id_list(ids)
+    check_ids(call, ids, spell)
+    firm_ids = [firm_id(call, text) for text in ids]
+    targets = [
+        each for text in ids for each in find_erasables(call, text, conversation)
+    ]
+    targets += list(made_from(targets))
+    targets = list({(each.log.name, each.item.key): each for each in targets}.values())
+    reply = preview(call, targets)
     if not yes:
-        again = spell(list(by_id), yes=True)
-        warning = f"Nothing was erased. This cannot be undone; to do it, run: {again}"
-        return {"lines": lines, "closing": [warning]}
-    closing = destroy(call, list(by_id.values()), all_files)
-    closing.append(
-        "memo cannot reach git history, a sync service's old versions, backups, "
-        "exports or agents' transcripts."
+        reply["closing"].append(f"{NOT_YET} {spell(firm_ids, yes=True)}")
+        return reply
+    for group in by_log(targets).values():
+        log = group[0].log
+        barred = keys_to_bar(call, log, [each.item for each in group])
+        with call.store.lock():  # a fork may be captured in any project
+            everywhere = writable_log(call.store, GLOBAL)
+            everywhere.mark(bar(everywhere, barred))
+        marks = bar(log, barred) if log.name != GLOBAL else []
+        reply["closing"] += destroy(call, log, group, marks, all_files)
+    reply["messages"] = ["Erased, with the summaries made from it:"]
+    reply["closing"] += after_erasing(
+        "" if all_files else spell(firm_ids, all_files=True)
     )
-    if not all_files:
-        closing += [
-            "Other machines blank their files when they next run memo after a sync.",
-            f"For one that is gone for good: {spell(list(by_id), all_files=True)}",
-        ]
-    messages = ["Erased, with the summaries made from it:"]
-    return {"messages": messages, "lines": lines, "closing": closing}
+    return reply
 
 
 # == Wake ==
@@ -5857,6 +6527,7 @@ def erase(
 
 NARROWEST = 40  # characters; a shorter line says nothing
 SHORTEST_LINE = 20  # bytes
+MOST_NAMESAKES = 2
 LEAST_WAKE_BYTES = 200
 NAP_LINES = 100  # at most, in the request that ends a wake
 LEFT_OUT_BYTES = 80  # for the message that says what did not fit
@@ -5966,6 +6637,33 @@ class Wake:
         return reply
 
 
+def news_of_project(call: Call, logs: Sequence[Log]) -> list[str]:
+    """That the memory has followed its folder, or that it may be under another name."""
+    projects = call.projects
+    project = projects.project
+    if projects.ignored_as():
+        return ["The user has told memo to ignore this folder. Take no notes here."]
+    if not project or call.names_logs:
+        return []
+    if change := project.move():
+        projects.remember(project.place())
+        title = projects.title(project.own[0])
+        undo = call.say("project", "unlink", title)
+        return [
+            f"This folder's {change} has changed, and its memory, {title}, has "
+            f"followed. If it is now another project: {undo}"
+        ]
+    if sum(log.size for log in logs if log.name in project.logs) >= LEAF:
+        return []  # it has a memory of its own by now
+    decided = {*projects.current, *projects.links(project.logs[0])}
+    likely = [name for name in project.namesakes() if name not in decided]
+    return [
+        f"The log {title} may be this project's. If the user says so, run: "
+        f"{call.say('project', 'link', title)}"
+        for title in map(projects.title, likely[:MOST_NAMESAKES])
+    ]
+
+
 def whole_wake(call: Call, logs: Sequence[Log], room: int) -> Reply:
     """A wake in one reply of so many bytes."""
     follow_erasures(call.store, logs)
@@ -5973,12 +6671,14 @@ def whole_wake(call: Call, logs: Sequence[Log], room: int) -> Reply:
     reply = wake.ending((room - size_as_text(wake.top)) // 3)
     lines = wake.fit(room - size_of(render(reply)))
     messages = warnings_about(call, logs)  # only now, as reading may have met damage
-    reply["messages"] = []
     if not messages and not any(log.size for log in logs):
-        reply["messages"] = ["The memory is empty so far."]
-    elif messages and size_of("\n".join(messages)) < room // 2:
+        messages = ["The memory is empty so far."]
+    messages += news_of_project(call, logs)
+    reply["messages"] = []
+    if messages and size_of("\n".join(messages)) < room // 2:
         reply["messages"] = messages
         lines = wake.fit(room - size_of(render(reply)))
+
     reply["lines"] = lines
     reply["messages"] += wake.left_out
     return reply
@@ -6041,7 +6741,9 @@ def wake_part(
         has_lines_for_naps = most_lines - len(page) >= NAP_LINES
         reply = wake.ending(room - size_as_text(page) if has_lines_for_naps else 0)
     reply["lines"] = page
-    reply["messages"] = warnings_about(call, logs) if part == 1 else []
+    reply["messages"] = []
+    if part == 1:
+        reply["messages"] = warnings_about(call, logs) + news_of_project(call, logs)
     return reply
 
 
@@ -6102,7 +6804,7 @@ def conversation_of(call: Call, note: Note) -> str:
 def zoom_note(call: Call, note: Note) -> Reply:
     name = note_id(call, note)
     if not note.stored:
-        return {"lines": [], "messages": [f"#{name} was erased."]}
+        return {"lines": [], "messages": [f"#{name} was {fate_of(call, note)}."]}
     lines = [note_line(call, note)]
     origin = {k: v for k, v in note.attributes.items() if k in ("agent", "session")}
     lines[0]["origin"] = origin
@@ -6179,8 +6881,6 @@ def zoom(
         end = min(end, log.size)
         reply = zoom_span(call, log, (start, end), depth, context)
         name = lasting_id(call, log, start, end)
-        if end - start > 1:  # a range that is no block can have no anchor
-            name = name.partition("@")[0]
     options = option_words(depth=depth, context=context)
     return in_parts(call, reply, skip, ["zoom", name, *options])
 
@@ -6454,6 +7154,15 @@ def recall(
 FIRST_COMMANDS = ("wake", "note", "nap", "search", "recall", "zoom")
 
 
+# What people type that is no command, and what does the job.
+OTHER_WORDS = {
+    "list ls show": "To list the notes: {0} recall . (and the projects: {0} project)",
+    "edit update change": "To correct a note: {0} note 'the new text' --replaces ID",
+    "delete rm remove del": "To destroy a note's text: {0} erase ID",
+    "add save remember": "To record a note: {0} note 'the text'",
+}
+
+
 class Shell(Caller):
     """Whoever runs the command: a person at a terminal, a script or an agent."""
 
@@ -6530,6 +7239,11 @@ def overview() -> str:
 def find_command(name: str) -> Command:
     if name not in COMMANDS:
         load_later_parts()
+    for words, cure in OTHER_WORDS.items():
+        if name in words.split():
+            raise MemoError(
+                f"There is no command {name}. {cure.format(command_line())}"
+            )
     if name not in COMMANDS:
         raise MemoError(
             f"There is no command {cite(name)}.{suggest(name, COMMANDS)} "
@@ -6610,6 +7324,285 @@ def main() -> None:
 
 
 # ==== Part two: search and upkeep ====
+# == Curate ==
+# Putting notes and projects in order. All of it is appended, and so holds through sync.
+
+PLACES_SHOWN = 4  # of one project
+
+
+def notes_to_move(call: Call, text: str) -> list[Note]:
+    """Of a range, the notes that are current. A single one must be."""
+    notes = notes_named(call, text, writable_log)
+    current = [note for note in notes if note.is_current() and note.time]
+    if len(notes) == 1 and not current:
+        (note,) = notes
+        cause = (
+            "was replaced or has expired"
+            if note.stored
+            else f"was {fate_of(call, note)}"
+        )
+        raise MemoError(f"#{note_id(call, note)} {cause}. Nothing was moved.")
+    for note in current:
+        if note.missing_text_at is not None:
+            name = note_id(call, note)
+            raise MemoError(
+                f"The rest of #{name} has not been synced yet. Nothing was moved."
+            )
+    return current
+
+
+def copy_to(log: Log, notes: list[Note]) -> list[Note]:
+    """If a crash left the copies behind, they are not made again."""
+    keys = [moved_key(note.key, log.name) for note in notes]
+    positions = log.order.locate(dict.fromkeys(keys, log.size))
+    new: list[NewNote] = []
+    for key, note in zip(keys, notes):
+        if positions[key] < 0:
+            positions[key] = log.size + len(new)
+            attributes = {n: v for n, v in note.attributes.items() if n != "replaces"}
+            new.append(NewNote(note.time, key, note.text, attributes))
+    if new:
+        log.add(new, imported=True)
+    return [copy for key in keys if (copy := log.note(positions[key]))]
+
+
+@command("ID...", "DESTINATION", example="12 13 global")
+def move(call: Call, ids: Sequence[str], destination: str) -> Reply:
+    """Move notes to the global log or to a project's, with their dates and pins."""
+    store = call.store
+    name = call.projects.find(destination)
+    with store.lock():
+        ids = id_list(ids)
+        check_ids(call, ids, lambda ids: call.say("move", *ids, destination))
+        named = [note for text in ids for note in notes_to_move(call, text)]
+        notes = list(
+            {(n.log.name, n.key): n for n in named if n.log.name != name}.values()
+        )
+        if not notes:
+            raise MemoError(f"None of those is a current note outside {destination}.")
+        messages = []
+        call.names_logs = True
+        for note, copy in zip(notes, copy_to(writable_log(store, name), notes)):
+            messages.append(f"Moved #{note_id(call, note)} to {echo(call, copy)}")
+            messages += mark_new_note(call, copy, [], note.is_pinned())
+        for source in unique(note.log.name for note in notes):
+            leaving = [note for note in notes if note.log.name == source]
+            log = writable_log(store, source)
+            marks = bar(log, keys_to_bar(call, log, list(leaving)))
+            log.mark(marks + [note.mark("erase", MOVED + name) for note in leaving])
+            writable_log(store, source)
+    if len(messages) > PREVIEW_LINES:
+        messages[PREVIEW_LINES:] = [f"That is {plural(len(notes), 'note')} in all."]
+    return {"added": len(notes), "messages": messages}
+
+
+def live_counts(log: Log) -> tuple[int, int]:
+    """How many notes and turns a log has that were not erased."""
+    turns = Turns(log)
+    erased_turns = sum(map(turns.has, log.marks.erased - log.marks.positions.keys()))
+    return log.size - len(log.marks.erased_positions()), turns.size - erased_turns
+
+
+def last_use(log: Log) -> str:
+    turns = Turns(log)
+    note = log.note(log.size - 1) if log.size else None
+    turn = turns.get(turns.size - 1) if turns.size else None
+    return max([item.time for item in (note, turn) if item], key=instant, default="")
+
+
+def places_seen(facts: Facts) -> dict[str, list[str]]:
+    """By log: the addresses and paths of its project, the newest first."""
+    homes: dict[str, list[str]] = {}
+    for fact in facts.find("home"):
+        if fact.value:
+            homes.setdefault(fact.subject, []).append(fact.target)
+    places: dict[str, list[str]] = {}
+    for seen in reversed(facts.find("seen")):
+        for log in homes.get(seen.subject, []):
+            places.setdefault(log, []).extend([seen.value, seen.target])
+    return {
+        log: [p for p in unique(found) if p != NO_ADDRESS]
+        for log, found in places.items()
+    }
+
+
+def list_projects(call: Call) -> Reply:
+    projects = call.projects
+    projects.remember()
+    places = places_seen(projects.facts)
+    rows = []
+    listed: list[Json] = []
+    for name in unique([*call.store.logs, call.here]):
+        log = open_log(call.store, name)
+        notes, turns = live_counts(log)
+        if not (notes or turns or name in (GLOBAL, call.here)):
+            continue
+        title, used = call.title(log), last_use(log)
+        links = [
+            projects.title(other) for other, on in projects.links(name).items() if on
+        ]
+        listed.append({"name": title, "here": name == call.here, "notes": notes})
+        listed[-1] |= {"turns": turns, "last_used": used, "links": links}
+        listed[-1]["seen"] = places.get(name, [])
+        facts = [plural(notes, "note"), plural(turns, "turn")]
+        if used:
+            facts.append(f"last used {day_of(used)}")
+        if links:
+            facts.append(f"also reads {' and '.join(links)}")
+        rows.append(
+            f"{title}{' (here)' if name == call.here else ''}: {', '.join(facts)}"
+        )
+        rows += [
+            "  " + inert(one_line(place))
+            for place in places.get(name, [])[:PLACES_SHOWN]
+        ]
+    if projects.ignored_as():
+        rows.append("This folder is ignored.")
+    return {"projects": listed, "messages": rows}
+
+
+def record(call: Call, *facts: Fact) -> None:
+    with call.store.lock():
+        call.projects.facts.add(facts)
+
+
+def own_log(call: Call) -> str:
+    if not call.projects.current:
+        raise MemoError("This folder is no project. Run that in the project's folder.")
+    return call.projects.current[0]
+
+
+def find_project(call: Call, name: str) -> str:
+    if (log := call.projects.find(name)) == GLOBAL:
+        raise MemoError("The global log is no project. Every folder reads it.")
+    return log
+
+
+def link_project(call: Call, name: str) -> Reply:
+    here, other = own_log(call), find_project(call, name)
+    if other == here:
+        raise MemoError(f"{name} is this folder's own log.")
+    make_folder(f"{call.store.folder}/{here}")  # so that the link follows the project
+    record(call, Fact("link", here, other))
+    title = call.projects.title(other)
+    return {
+        "messages": [f"This project now also reads {title}. New notes stay its own."]
+    }
+
+
+def unlink_project(call: Call, name: str) -> Reply:
+    """A log that only followed the folder here is left too, and a new one is begun."""
+    here, other = own_log(call), find_project(call, name)
+    project = call.projects.project
+    facts = [Fact("link", here, other, "")] if other != here else []
+    if project and other in project.logs:
+        is_its_own = other in map(project_log, project.addresses or [project.root])
+        if not is_its_own or other != here:
+            subjects = [project.identity, *project.addresses[:1]]
+            facts += [Fact("home", subject, other, "") for subject in subjects]
+    if not facts:
+        raise MemoError(f"{name} is this folder's own log, and is not linked.")
+    record(call, *facts)
+    call.projects.project = None  # what was found out about it no longer holds
+    return {"messages": [f"This project no longer reads {call.projects.title(other)}."]}
+
+
+def rename_project(call: Call, old: str, new: str) -> Reply:
+    log = find_project(call, old)
+    if slug(new) != new.lower() or new.lower() == GLOBAL or short_name(new) != new:
+        raise MemoError(
+            "A name is up to 40 letters, digits, - and _, and is not `global`."
+        )
+    others = [each for each in call.projects.called(new) if each != log]
+    if (
+        any(call.projects.title(each) == slug(new) for each in others)
+        or len(others) > 1
+    ):
+        raise MemoError(f"Another project is called {new}. Nothing was changed.")
+    make_folder(f"{call.store.folder}/{log}")
+    record(call, Fact("name", log, value=slug(new)))
+    return {"messages": [f"Renamed {old} to {slug(new)}."]}
+
+
+def erase_project(call: Call, name: str, yes: bool, all_files: bool) -> Reply:
+    log = open_log(call.store, find_project(call, name))
+    notes = (log.note(at) or damaged_note(log, at) for at in range(log.size))
+    items: list[Note | Turn] = [note for note in notes if note and note.stored]
+    targets = [Erasable(log, item) for item in [*items, *Turns(log)]]
+    what = (
+        f"{plural(len(items), 'note')} and {plural(len(targets) - len(items), 'turn')}"
+    )
+    what += f" of {call.title(log)}, with their summaries"
+    words = ["project", "erase", log.name.removeprefix(PROJECT), "--yes"]
+    if not yes:
+        call.names_logs = True
+        reply = preview(call, targets)
+        reply["messages"] = [f"This would destroy {what}:"]
+        again = command_line(*words, *option_words(all_files=all_files))
+        reply["closing"].append(f"{NOT_YET} {again}")
+        return reply
+    # This mark has each other machine erase what it wrote and has not synced yet.
+    clear = Mark("clear", new_key(), value=utc_time())
+    closing = destroy(call, log, targets, [clear], all_files)
+    closing += after_erasing("" if all_files else command_line(*words, "--all-files"))
+    return {"messages": [f"Erased {what}."], "closing": closing}
+
+
+def ignore_folder(call: Call, off: bool) -> Reply:
+    projects = call.projects
+    subjects = projects.ignore_subjects()
+    if not off:
+        if not projects.project_of(projects.folder):
+            raise MemoError("This folder is no project. Run that in the one to ignore.")
+        record(call, *[Fact("ignore", subject) for subject in subjects])
+        what = f"Nothing from {subjects[0]} will be noted, captured or backfilled."
+        return {"messages": [what, "What is stored already stays."]}
+    if above := [each for each in projects.ignored_as() if each not in subjects]:
+        raise MemoError(f"It is {above[0]} that is ignored. Run that there.")
+    record(
+        call, *[Fact("ignore", subject, value="") for subject in projects.ignored_as()]
+    )
+    return {"messages": [f"{subjects[0]} is not ignored."]}
+
+
+@command(
+    "[ACTION]", "[NAME]...", "[--yes]", "[--all-files]", "[--off]", example="link shop"
+)
+def project(
+    call: Call,
+    action: str = "list",
+    names: Sequence[str] = (),
+    *,
+    yes: bool = False,
+    all_files: bool = False,
+    off: bool = False,
+) -> Reply:
+    """List the projects, or link, rename, erase or ignore one.
+
+    link NAME           this project also reads that one's log
+    unlink NAME         it stops
+    rename OLD NEW
+    erase NAME [--yes]  destroy its notes, summaries and turns, after a preview
+    ignore [--off]      nothing from this folder is noted, captured or backfilled
+    """
+    names = [names] if isinstance(names, str) else names
+    if action == "list" and not names:
+        return list_projects(call)
+    if action == "link" and len(names) == 1:
+        return link_project(call, *names)
+    if action == "unlink" and len(names) == 1:
+        return unlink_project(call, *names)
+    if action == "rename" and len(names) == 2:
+        return rename_project(call, *names)
+    if action == "erase" and len(names) == 1:
+        return erase_project(call, names[0], yes, all_files)
+    if action == "ignore" and not names:
+        return ignore_folder(call, off)
+    raise MemoError(
+        f"That is not a project command. See: {command_line('project', '--help')}"
+    )
+
+
 # == Dates ==
 # One grammar serves the dates in files, in options and in questions. A day is its
 # ordinal number, and a period is its first and its last day.
@@ -8277,13 +9270,33 @@ def erasure_rows(log: Log) -> Iterator[Json]:
         yield {"kind": "erased", "text": "", "turns": turns, "passed": barred}
 
 
+def fact_rows(facts: list[Fact], log: str) -> Iterator[Json]:
+    """What is known of a log's project. What is ignored goes with the global log."""
+    subjects = {
+        log,
+        *(fact.subject for fact in facts if (fact.kind, fact.target) == ("home", log)),
+    }
+    own = [
+        fact.fields()
+        for fact in facts
+        if (log == GLOBAL if fact.kind == "ignore" else fact.subject in subjects)
+        and (fact.kind != "home" or fact.target == log)
+    ]
+    if own:
+        yield {"kind": "project", "text": "", "facts": own}
+
+
 def all_rows(projects: Projects, logs: Iterable[Log]) -> Iterator[Json]:
     # A log that began under a path goes by the remote that other machines know.
-    unused = [pair for pair in projects.aliases() if pair[0] not in projects.store.logs]
+    unused = [
+        pair for pair in aliases(projects.store) if pair[0] not in projects.store.logs
+    ]
     names = {by_path: by_url for by_url, by_path in reversed(unused)}
+    facts = [fact for kind in FACT_KINDS for fact in projects.facts.find(kind)]
     for log in logs:
         project = names.get(log.name, log.name).removeprefix(PROJECT)
-        for rows in (erasure_rows(log), note_rows(log), turn_rows(log)):
+        about = fact_rows(facts, log.name)
+        for rows in (erasure_rows(log), note_rows(log), turn_rows(log), about):
             for row in rows:
                 row["project"] = project
                 yield row
@@ -8813,8 +9826,9 @@ def export(
     """Write out the memory as JSON lines, an HTML page or a Markdown vault."""
     names = [call.projects.find(project)] if project else call.store.logs
     logs = [open_log(call.store, name) for name in names]
-    logs = [log for log in logs if log.files.readable]
     kind = format_.lower()
+    if kind != "jsonl":
+        logs = [log for log in logs if log.files.readable]
     has_path = path not in ("", "-")
     if kind not in ("jsonl", "html", "markdown"):
         raise MemoError("--format is jsonl, html or markdown.")
@@ -9300,6 +10314,7 @@ class Stage:
         self.removed = self.writer.removed
         self.count = 0
         self.logs: dict[str, list[Mark]] = {}  # each that has rows, and its tombstones
+        self.facts: list[Fact] = []
         self.carried: set[str] = set()  # every name that some note's standing has
         self.database = sqlite3.connect("")
         self.database.execute(
@@ -9331,6 +10346,10 @@ class Stage:
         if not self.is_fixed and "project" in row and (name := label(row, "project")):
             log = self.call.projects.find_or_make(name)
         kind = row.get("kind")
+        if kind == "project":
+            if not self.is_fixed:
+                self.facts += facts_in(row)
+            return
         if kind == "erased":
             self.logs.setdefault(log, []).extend(tombstones_in(row))
             return
@@ -9405,6 +10424,14 @@ class Stage:
                 turns.append(Turn([*(labels[name] for name in TURN_LABELS), text]))
                 turns[-1].other_keys = labels["other_keys"]
             yield turns
+
+
+def facts_in(row: Json) -> Iterator[Fact]:
+    listed = row["facts"] if isinstance(row.get("facts"), list) else [None]
+    for fields in listed:
+        if not isinstance(fields, list) or list(map(type, fields)) != [str] * 4:
+            raise MemoError('"facts" is not as `export` writes it.')
+        yield Fact(*fields)
 
 
 def tombstones_in(row: Json) -> Iterator[Mark]:
@@ -9529,6 +10556,11 @@ def write_stage(stage: Stage) -> Reply:
         for each in imports:
             each.run()
     stage.database.close()
+    known = call.projects.facts
+    if new := [
+        f for f in stage.facts if f.target not in known.values(f.kind, f.subject)
+    ]:
+        record(call, *new)
     call.store.list_logs()
     notes = sum(each.notes for each in imports)
     turns = stage.writer.total()
@@ -9590,6 +10622,8 @@ def import_(
     """Bring in a file of notes or turns, or an OptMem or memo folder."""
     if global_ and project:
         raise MemoError("Give --global or --project, not both. Nothing was imported.")
+    if not global_ and not project:
+        call.projects.check_not_ignored()
     log = GLOBAL if global_ or os.path.isdir(path) else call.here
     if project:
         is_here = project == call.projects.title(call.here)
@@ -9611,12 +10645,14 @@ def import_(
 def keep(memory: Memory, turns: Iterable[Mapping[str, Any]]) -> Reply:
     """Store turns: `session`, `role`, `text`, and maybe `turn`, `time`, `speaker`."""
     with Call(memory) as call:
+        call.projects.check_not_ignored()
         writer = TurnWriter(call.store)
         made = []
         for row in turns:
             when = moment(row["time"]) if row.get("time") else ""
             made.append(make_turn(row, when, writer.removed))
         writer.add(call.here, made)
+        call.projects.remember()
         announce_write(call.store)
     kept = f"Kept {plural(writer.total(), 'turn')}."
     return {"added": writer.total(), "messages": [kept, *writer.messages()]}
@@ -9907,7 +10943,7 @@ def doctor(call: Call, *, repair: bool = False) -> Reply:
     if instant(put_back) > time.time() - SECONDS["d"]:
         report.messages.append(f"{day_of(put_back)}: {PUT_BACK}")
     can_mend = False
-    for name in store.logs:
+    for name in [*store.logs, FACTS]:
         if repair:
             repair_log(store, name, report)
         can_mend |= check_log(call, name, report)
@@ -9923,7 +10959,8 @@ def doctor(call: Call, *, repair: bool = False) -> Reply:
 
 def log_status(call: Call, log: Log) -> tuple[Json, str]:
     """What a log holds, as data and as text."""
-    counts = {"note": log.size, "turn": Turns(log).size, "pin": len(log.pinned())}
+    notes, turns = live_counts(log)
+    counts = {"note": notes, "turn": turns, "pin": len(log.pinned())}
     due = Tree(log).backlog()
     data = {"name": call.title(log), "here": log.name == call.here, "due": due}
     data |= {noun + "s": count for noun, count in counts.items()}
@@ -12063,6 +13100,7 @@ class Host:
     name = ""
     session_variable = ""  # holds the conversation's id in its shell
     marker_variable = ""  # or, failing that, is merely set there
+    project_variable = ""  # holds the project's folder, for the servers that it starts
     distrusts_printed_paths = False
     config_place = ("", "")
     config_folder = ""  # within that place
@@ -12135,6 +13173,7 @@ class Host:
 class Claude(Host):
     name = "claude"
     session_variable = "CLAUDE_CODE_SESSION_ID"
+    project_variable = "CLAUDE_PROJECT_DIR"
     config_place = ("CLAUDE_CONFIG_DIR", ".claude")
     transcripts = "projects/*/*.jsonl"
 
@@ -12225,6 +13264,7 @@ class Codex(Host):
 class Gemini(Host):
     name = "gemini"
     marker_variable = "GEMINI_CLI"
+    project_variable = "GEMINI_PROJECT_DIR"
     # It withdraws its permission from any path that a command's output has spelled.
     distrusts_printed_paths = True
     config_place = ("GEMINI_CLI_HOME", "")
@@ -12487,16 +13527,20 @@ def key_without_transcript(turn: Turn) -> str:
     return content_key(turn.agent, turn.session, turn.role, turn.stored)
 
 
-def log_of_folder(call: Call, folder: str) -> str:
-    """The log of a past conversation's folder. One that is gone stays apart."""
-    if not folder:
-        return GLOBAL
-    cwd = os.path.realpath(call.memory.cwd or os.getcwd())
-    is_here = os.path.realpath(folder) == cwd
-    projects = Projects(call.store, folder, call.memory.project if is_here else "")
-    if not os.path.isdir(folder) and not projects.current and call.config["PROJECTS"]:
-        return project_log(folder)
-    return projects.here
+def former_log(projects: Projects, began: str) -> str:
+    """The log of what stood at a folder's path before, if it was there at some time."""
+    project = projects.project
+    if not project:
+        return ""
+    repository = project.repository
+    is_gone = not os.path.isdir(project.root)
+    if not is_gone and (not repository or instant(began) * 1e9 >= repository.born):
+        return ""
+    for seen in reversed(projects.facts.find("seen")):
+        if seen.subject != project.identity and is_within(projects.folder, seen.target):
+            if is_gone or seen.target == project.root:
+                return "".join(project.homes(seen.subject)[:1])
+    return project_log(project.root) if is_gone else ""
 
 
 class Capture:
@@ -12508,7 +13552,8 @@ class Capture:
         self.writer = TurnWriter(call.store, dry_run)
         self.only_session = ""  # for a hook
         self.since = 0  # a day
-        self.logs_by_folder: dict[str, str] = {}
+        self.projects: dict[str, Projects] = {}  # by folder
+        self.ignored = 0  # turns
 
     def make_turn(
         self, session: str, said: tuple[str, str, str], when: str
@@ -12545,24 +13590,44 @@ class Capture:
                     made = [self.make_turn(session, each, when) for each in said]
                     yield from filter(None, made)
 
-    def log_of(self, folder: str, first: Turn) -> str:
-        """A conversation stays in the log that has it, as folders move and vanish."""
+    def projects_at(self, folder: str) -> Projects:
         call = self.call
+        is_hooks_own = self.only_session and (
+            call.memory.project or not os.path.isdir(folder)
+        )
+        if is_hooks_own or (
+            folder and os.path.realpath(folder) == call.projects.folder
+        ):
+            return call.projects
+        if folder not in self.projects:  # with no folder, it is nobody's but the host's
+            name = "" if folder else f"{self.host.name}-unknown-folder"
+            self.projects[folder] = Projects(call.store, folder or os.sep, name)
+        return self.projects[folder]
+
+    def log_of(self, projects: Projects, first: Turn) -> str:
+        """A conversation stays in the log that has it, as folders move and vanish."""
         if self.only_session:
-            is_known = call.memory.project or not os.path.isdir(folder)
-            return call.here if is_known else log_of_folder(call, folder)
-        for name in call.store.logs:
+            return projects.here
+        for name in self.call.store.logs:
             turns = self.writer.turns_of(name)
             keys = [first.key, *first.other_keys]
             if any(map(turns.has, keys)) or first.key in turns.log.marks.erased:
                 return name
-        if folder not in self.logs_by_folder:
-            self.logs_by_folder[folder] = log_of_folder(call, folder)
-        return self.logs_by_folder[folder]
+        if projects.here == GLOBAL:
+            return GLOBAL
+        return former_log(projects, first.time) or projects.here
 
     def store(self, folder: str, turns: list[Turn]) -> None:
-        if turns:
-            self.writer.add(self.log_of(folder, turns[0]), turns)
+        if not turns:
+            return
+        projects = self.projects_at(folder)
+        if projects.ignored_as():
+            self.ignored += len(turns)
+            return
+        name = self.log_of(projects, turns[0])
+        self.writer.add(name, turns)
+        if name == projects.here and os.path.isdir(folder) and not self.writer.dry_run:
+            projects.remember()
 
     def read(self, path: str) -> None:
         store = self.call.store
@@ -12573,6 +13638,7 @@ class Capture:
         if transcript.offset > os.path.getsize(path):
             transcript = Transcript(path)
         transcript.only_session = self.only_session
+        ignored_before = self.ignored
         batch: list[Turn] = []
         folder = ""
         size = 0
@@ -12585,7 +13651,9 @@ class Capture:
             folder = str(transcript.cwd or "")
             size += len(turn.stored) + ROW_OVERHEAD
         self.store(folder, batch)
-        if transcript.offset and not self.writer.dry_run and not self.since:
+        # A hook passes what was ignored for good. `backfill` may be asked for it later.
+        is_done = self.only_session or self.ignored == ignored_before
+        if transcript.offset and is_done and not self.writer.dry_run and not self.since:
             save_cache(cache, transcript.place())
 
 
@@ -12622,6 +13690,10 @@ def backfill(call: Call, host: str, *, since: str = "", dry_run: bool = False) -
     messages = [f"{verb} {turns} from {transcripts} in {folder} to {store.folder}."]
     messages += [f"  {call.projects.title(name)}: {n:,}" for name, n in added.items()]
     messages += writer.messages()
+    if capture.ignored:
+        messages.append(
+            f"Left out {plural(capture.ignored, 'turn')} from ignored folders."
+        )
     return {"added": writer.total(), "messages": messages, "problems": problems}
 
 
@@ -12757,6 +13829,8 @@ class Session:
         elif self.last_time and time.time() - self.last_time > CLOCK_GAP:
             parts.append(self.clock())
         self.last_time = time.time()
+        if self.call.projects.ignored_as():
+            return "\n".join(parts)
         self.call.announce_session(AGENTS[self.host.name], self.id)
         self.keep_prompt(text)
         stamp = self.notes_stamp()
@@ -12829,7 +13903,7 @@ class Session:
         capture.only_session = self.id
         if os.path.isfile(self.transcript):
             capture.read(self.transcript)
-        else:
+        elif not self.call.projects.ignored_as():
             self.capture_payload(capture)
         try_to_remove(self.prompt_path)
         announce_write(self.store)
@@ -12876,6 +13950,7 @@ def answer_hook(memory: Memory, host: Host, payload: Answer, wakes: bool) -> str
         session = Session(call, host, payload)
         if event == "end":
             session.end()
+        call.projects.remember()
         if event not in ("start", "prompt"):
             return ""
         text = session.start() if event == "start" else session.prompt(wakes)
@@ -13485,6 +14560,11 @@ INSTRUCTIONS = (
     "When a reply asks for a nap, answer it with the nap tool. Use the search, recall, "
     "zoom and timeline tools to find old memories. Subagents leave the memory alone."
 )
+NAME_THE_PROJECT = (
+    "No folder is open, so give `project` in every call that is about one project or "
+    "client. Without it, a note goes to the global log, which every project reads."
+)
+ROOTS_SECONDS = 5.0
 MEANINGS = {
     "text": "One fact, clear on its own.",
     "global": "It holds in every project, not just this one.",
@@ -13492,6 +14572,7 @@ MEANINGS = {
     "replaces": "The id of the note that this corrects, or several with commas.",
     "expires": "For something passing: 12h, 7d...",
     "id": "An id as memo printed it.",
+    "project": "A project's name or absolute folder, if it is not the current one.",
     "all": "Include the other projects.",
     "when": "yesterday, last week, 2026-06-01, or a range.",
     "context": "How many neighbours to add on each side.",
@@ -13505,6 +14586,19 @@ class RpcError(Exception):
         self.error = {"code": code, "message": message}
 
 
+def in_project(memory: Memory, project: str) -> Memory:
+    """The same memory, as seen from a folder or from a project's name."""
+    import copy
+
+    memory = copy.copy(memory)
+    folder = os.path.expanduser(project)
+    if os.path.isabs(folder):
+        memory.cwd, memory.project = folder, ""
+    else:
+        memory.project = project
+    return memory
+
+
 class Tool:
     """A command that is fit for an agent, with JSON in place of a command line."""
 
@@ -13512,6 +14606,8 @@ class Tool:
         self.row = row
         parameters = row.parameters()
         self.parameters = {p.name: p for p in parameters if p.word not in SHELL_ONLY}
+        self.has_own_project = "project" in self.parameters
+        self.parameters["project"] = Parameter("[--project NAME]")
 
     def property(self, parameter: Parameter) -> Json:
         schema: Json = {"type": "integer" if parameter.is_number else "string"}
@@ -13593,7 +14689,12 @@ class Tool:
         return arguments
 
     def run(self, memory: Memory, arguments: object) -> str:
-        text = render(self.row.run(memory, **self.keywords(arguments)))
+        keywords = self.keywords(arguments)
+        if project := keywords.pop("project", ""):
+            memory = in_project(memory, project)
+            if self.has_own_project and memory.project:
+                keywords["project"] = project
+        text = render(self.row.run(memory, **keywords))
         if size_of(text) <= MCP_BYTES:
             return text
         return cut(text, MCP_BYTES - 100) + "\nThere is more than one reply can hold."
@@ -13626,9 +14727,74 @@ class ToolCaller(Caller):
 
 
 class Server:
-    def __init__(self, memory: Memory) -> None:
-        self.memory = Memory(memory.folder, cwd=memory.cwd, home=memory.home)
+    def __init__(self, memory: Memory, send: Callable[[object], None]) -> None:
+        from queue import SimpleQueue
+
+        variables = [host.project_variable for host in HOSTS.values()]
+        self.start_folder = next(
+            filter(None, map(os.environ.get, variables)), memory.cwd
+        )
+        self.memory = Memory(memory.folder, cwd=self.start_folder, home=memory.home)
         self.memory.caller = ToolCaller()
+        self.send = send
+        self.lines: SimpleQueue[bytes] = SimpleQueue()  # an empty one ends them
+        self.postponed: list[bytes] = []
+        self.has_roots = False  # whether the client tells which folders are open
+        self.roots_are_known = False
+
+    def serve(self) -> None:
+        def listen() -> None:
+            while line := sys.stdin.buffer.readline(LINE_BYTES):
+                self.lines.put(line)
+            self.lines.put(b"")
+
+        Task(listen, seconds=0)
+        while line := self.postponed.pop(0) if self.postponed else self.lines.get():
+            if line.strip() and (answer := self.answer_line(line)):
+                self.send(answer)
+
+    def ask(self, method: str) -> Answer:
+        """The client's answer to a request. Whatever comes before it has to wait."""
+        from queue import Empty
+
+        request_id = new_key()
+        self.send({"jsonrpc": "2.0", "id": request_id, "method": method})
+        deadline = time.monotonic() + ROOTS_SECONDS
+        while b"" not in self.postponed:
+            try:
+                line = self.lines.get(timeout=max(0, deadline - time.monotonic()))
+            except Empty:
+                break
+            if request_id.encode() in line:
+                return parse_answer(line).get("result")
+            self.postponed.append(line)
+        return Answer(None)
+
+    def follow_roots(self) -> None:
+        """Of several open folders: the one that the server started in, or the first."""
+        from urllib.parse import urlsplit
+        from urllib.request import url2pathname
+
+        self.roots_are_known = True
+        uris = [
+            urlsplit(root.get("uri").text())
+            for root in self.ask("roots/list").get("roots")
+        ]
+        folders = [url2pathname(uri.path) for uri in uris if uri.scheme == "file"]
+        start = working_folder(self.start_folder)
+        around = [
+            folder for folder in folders if is_within(start, os.path.realpath(folder))
+        ]
+        self.memory.cwd = folders[0] if folders and not around else self.start_folder
+
+    def instructions(self) -> str:
+        is_placeless = self.start_folder is None and not self.has_roots
+        if is_placeless and working_folder(None) in (
+            os.sep,
+            os.path.realpath(self.memory.home),
+        ):
+            return f"{INSTRUCTIONS} {NAME_THE_PROJECT}"
+        return INSTRUCTIONS
 
     def initialize(self, params: Answer) -> Json:
         caller = self.memory.caller
@@ -13636,18 +14802,21 @@ class Server:
         for name, agent in AGENTS.items():
             if client.startswith(name) and not caller.session:
                 caller.agent = agent
+        self.has_roots = params.get("capabilities").get("roots").value is not None
         version = params.get("protocolVersion").text()
         return {
             "protocolVersion": version if version in PROTOCOLS else PROTOCOLS[-1],
             "capabilities": {"tools": {}},
             "serverInfo": {"name": "memo", "version": __version__},
-            "instructions": INSTRUCTIONS,
+            "instructions": self.instructions(),
         }
 
     def call_tool(self, params: Answer) -> Json:
         if not (tool := tools().get(params.get("name").text())):
             raise RpcError(INVALID_PARAMETERS, f"The tools are {', '.join(tools())}.")
         try:
+            if self.has_roots and not self.roots_are_known:
+                self.follow_roots()
             text = tool.run(self.memory, params.get("arguments").value or {})
             failed = False
         except Exception as error:  # the server goes on, whatever became of one call
@@ -13672,6 +14841,8 @@ class Server:
     def answer(self, message: object) -> Json | None:
         """Nothing, for a notification or for an answer."""
         if isinstance(message, dict):
+            if message.get("method") == "notifications/roots/list_changed":
+                self.roots_are_known = False
             if "id" not in message or "result" in message or "error" in message:
                 return None
         envelope = {"jsonrpc": "2.0", "id": Answer(message).get("id").value}
@@ -13694,10 +14865,11 @@ class Server:
 @command(traits=[NEEDS_NO_MEMORY])
 def mcp(call: Call) -> Reply:
     """Serve the memory as MCP tools on standard input and output."""
-    server = Server(call.memory)
-    while line := sys.stdin.buffer.readline(LINE_BYTES):
-        if line.strip() and (answer := server.answer_line(line)):
-            call.caller.write(f"{to_json(answer)}\n".encode(errors="replace"))
+
+    def send(message: object) -> None:
+        call.caller.write(f"{to_json(message)}\n".encode(errors="replace"))
+
+    Server(call.memory, send).serve()
     return {}
 
 
