@@ -261,7 +261,7 @@ def run(bench):
         texts, questions = haystack(prose, sets, count)
         questions = questions[:: 1 + len(questions) // 250]
         folder = write_optmem(bench.folder(), texts)
-        peer = OptMem(bench, folder) if bench.offline else None
+        peer = OptMem(bench, folder) if bench.options.optmem else None
         database = storage(home, folder, texts)
         os.sync()  # or the first flush would pay for the import's pages
         recall(home, peer)

@@ -76,9 +76,8 @@ class Bench:
         )
         self.launcher = Path(env["HOME"], ".memo", "memo")
         self.watch = Stopwatch(self.python, work)
-        self.offline = (
-            Stopwatch(self.python, work, unshare("--net")) if options.optmem else None
-        )
+        peers = options.optmem or options.deja
+        self.offline = Stopwatch(self.python, work, unshare("--net")) if peers else None
 
     def folder(self):
         return Path(tempfile.mkdtemp(dir=self.work))

@@ -52,7 +52,7 @@ def run(bench):
     ours = costs(Home(bench))
     theirs = (
         costs(OptMem(bench, write_optmem(bench.folder(), [])))
-        if bench.offline
+        if bench.options.optmem
         else [None] * 4
     )
     table(

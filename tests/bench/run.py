@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import Bench
 
-PARTS = ("quality", "naps", "commands", "shapes")
+PARTS = ("quality", "naps", "commands", "shapes", "transcripts")
 
 
 def read_options():
@@ -23,6 +23,12 @@ def read_options():
         type=os.path.abspath,
         metavar="PATH",
         help="OptMem's script, to run beside memo with no network",
+    )
+    add(
+        "--deja",
+        type=os.path.abspath,
+        metavar="PATH",
+        help="deja-vu's program, to run beside memo with no network",
     )
     add(
         "--data",
@@ -42,7 +48,7 @@ def read_options():
         nargs="+",
         default=["1000,100000,1000000"],
         metavar="N",
-        help="shapes scale down below 100000",
+        help="shapes and transcripts scale down below 100000",
     )
     add(
         "--only",

@@ -40,7 +40,7 @@ class Shapes:
         texts = [note["text"] for note in self.prose.notes(1000)]
         self.peer = (
             partial(OptMem(bench, write_optmem(bench.folder(), texts)), "wake")
-            if bench.offline
+            if bench.options.optmem
             else None
         )
 
