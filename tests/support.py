@@ -14,7 +14,7 @@ SAMPLES = ROOT / "tests" / "samples"
 
 
 class Machine:
-    """A home folder with a memory, and a working folder that is no repository.
+    """A home folder with a memory. Commands run there, and so in the global log.
 
     `launcher` comes from the fixture of that name, so that memo is compiled only once.
     """
@@ -23,7 +23,7 @@ class Machine:
         self.home, self.launcher = Path(home), launcher
         self.memory = Path(memory or self.home / ".memo" / "memory")
         self.state = self.home / ".memo" / "state"
-        self.cwd = self.home / "work"
+        self.cwd = self.home
         self.cwd.mkdir(parents=True, exist_ok=True)
         self.env = {
             "HOME": str(self.home),

@@ -4,7 +4,8 @@
 
 Each history is checked against a model. Every text starts with a name of its own, such
 as `<12>`, and a summary lists the names that it was shown. So the model is a few sets
-of names, and grep tells which of them have reached a machine.
+of names, and grep tells which of them have reached a machine. Each machine works in its
+home folder and in clones of two repositories.
 """
 
 import json
@@ -26,7 +27,7 @@ if __name__ == "__main__":
 
 import memo
 
-STEPS = 16
+STEPS = 20
 ACTIONS = {
     "note": 6,
     "import_": 5,
@@ -37,7 +38,19 @@ ACTIONS = {
     "erase": 3,
     "talk": 1,
     "search": 1,
+    "move": 4,
+    "erase_range": 1,
+    "erase_project": 1,
+    "overwrite": 2,
+    "link": 2,
+    "rename": 1,
 }
+PLACES = {"global": 5, "shop": 4, "blog": 1}
+LOGS = {
+    place: place if place == "global" else memo.project_log(f"example.com/{place}")
+    for place in PLACES
+}
+FOLDERS = [*LOGS.values(), "projects"]
 SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
@@ -49,48 +62,87 @@ def name_of(row):
     return row["text"].partition(" ")[0]
 
 
-def read_files(folder):
-    """The contents and the modification time of each file in a folder."""
+def place_of(row):
+    return row["project"].partition("-")[0]
+
+
+def place_in(id):
+    """Every name that a project is given begins with its first."""
+    return id[:4] if ":" in id else "global"
+
+
+def prefix_of(row):
+    return "g" if row["project"] == "global" else row["project"] + ":"
+
+
+def read_files(memory):
+    """The contents and the modification time of each file of a log, and of facts."""
     files = {}
-    for name in sorted(os.listdir(folder)):
-        with open(f"{folder}/{name}", "rb", buffering=0) as file:
-            files[name] = (file.read(), os.fstat(file.fileno()).st_mtime_ns)
+    for folder in FOLDERS:
+        if os.path.isdir(f"{memory}/{folder}"):
+            for name in sorted(os.listdir(f"{memory}/{folder}")):
+                with open(f"{memory}/{folder}/{name}", "rb", buffering=0) as file:
+                    stamp = os.fstat(file.fileno()).st_mtime_ns
+                    files[f"{folder}/{name}"] = (file.read(), stamp)
     return files
+
+
+def make_clone(folder, born):
+    """By hand, so that the seed decides its time of birth."""
+    git = folder / ".git"
+    git.mkdir(parents=True)
+    (git / "HEAD").touch()
+    url = f"https://example.com/{folder.name}"
+    (git / "config").write_text(f'[remote "origin"]\nurl = {url}\n')
+    (git / "description").touch()
+    os.utime(git / "description", ns=(born, born))
+    return folder
 
 
 class Machine:
     def __init__(self, home, tag, skew):
         self.name, self.home, self.skew = home.name, home, skew
-        self.memory = memo.Memory(f"{home}/memory", cwd=str(home), home=str(home))
+        self.folder = f"{home}/memory"
+        self.at = {}  # by place, the memory as seen from there
+        for n, place in enumerate(PLACES):
+            cwd = make_clone(home / place, int(tag, 16) * 10 + n) if n else home
+            self.at[place] = memo.Memory(self.folder, cwd=str(cwd), home=str(home))
+        self.memory = self.at["global"]
         self.store = memo.Store(self.memory.folder, self.memory.home)
         self.tag, self.family = tag, tag
-        self.folder = f"{home}/memory/global"
         self.files = {}
+        # Each is a set of places and names.
         self.wrote = set()  # acknowledged here, so never to be missing here
         self.erased = set()  # known here to be erased, so never to be shown again
         self.rows = []
-        os.makedirs(self.folder)
         memo.init(self.memory)
-        Path(home, "memory", "config").write_text("WAKE_LINES = 14\n")
+        Path(home, "memory", "config").write_text("WAKE_LINES = 20\n")
 
     def receive(self, name, data, stamp):
+        os.makedirs(os.path.dirname(f"{self.folder}/{name}"), exist_ok=True)
         with open(f"{self.folder}/{name}", "wb", buffering=0) as file:
             file.write(data)
             os.utime(file.fileno(), ns=(stamp, stamp))
         self.files[name] = (data, stamp)
 
-    def arrived(self, *kinds):
-        """The whole lines in this machine's folder."""
+    def arrived(self, place, *kinds):
+        """The whole lines in this machine's folder for one log."""
+        starts = tuple(f"{LOGS[place]}/{kind}" for kind in kinds)
         data = [
-            data for name, (data, _) in self.files.items() if name.startswith(kinds)
+            data for name, (data, _) in self.files.items() if name.startswith(starts)
         ]
         return b"".join(each[: each.rfind(b"\n") + 1] for each in data).decode()
+
+    def project(self, place):
+        """What `project` says of the one that it is run in."""
+        listed = memo.project(self.at[place])["projects"]
+        return next(each for each in listed if each["here"])
 
     def answers(self):
         chunks = []
         self.memory.caller.has_output = True
         self.memory.caller.write = chunks.append
-        lines = memo.wake(self.memory)["lines"]
+        lines = memo.wake(self.memory, all_=True)["lines"]
         memo.export(self.memory)
         rows = [json.loads(line) for line in b"".join(chunks).splitlines()]
         turns = sorted((row for row in rows if row["kind"] == "turn"), key=name_of)
@@ -113,7 +165,16 @@ class History:
         self.machines = []
         self.texts = {}  # by name, all that was ever acknowledged
         self.batches = []  # imported files, which another machine may import too
-        self.erased = {}  # by name, the key on its tombstone
+        self.places = {}  # by name, where it was written
+        self.skews = {}  # by name, that of its writer's clock
+        self.keys = {}  # by place and name
+        self.erased = set()
+        self.moved = {}  # by name, where to
+        self.cleared = Counter()  # by place, how often the project was erased
+        self.in_doubt = set()  # what erasing a project may take, unseen, or leave
+        self.doomed = set()  # of those, what it must take unless that is moved away
+        self.linked, self.unlinked = set(), set()  # the places that read the other
+        self.titles = {"shop": [], "blog": []}
         self.replaced, self.pinned, self.unpinned = set(), set(), set()
         self.versions = {}  # by file, all that it ever held
         self.authors = {}  # by file, who wrote it
@@ -170,14 +231,25 @@ class History:
 
     # What an agent does
 
-    def new_text(self, machine):
+    def some_place(self):
+        return self.random.choices(list(PLACES), PLACES.values())[0]
+
+    def acknowledge(self, machine, place, names):
+        """What a machine writes before it hears of a project's erasure may go too."""
+        machine.wrote |= {(place, name) for name in names}
+        heard = re.findall(r"(?m)^clear\t\d+\t(\w+)", machine.arrived(place, "marks"))
+        if len(set(heard)) < self.cleared[place]:
+            self.in_doubt.update(names)
+
+    def new_text(self, machine, place):
         name = f"<{len(self.texts)}>"
         self.texts[name] = (
             f"{name} fact"
             + " and so on" * self.random.choice([0, 0, 0, 0, 40])
             + f" {name}"
         )
-        machine.wrote.add(name)
+        self.places[name], self.skews[name] = place, machine.skew
+        self.acknowledge(machine, place, [name])
         return self.texts[name]
 
     def pick(self, machine, suits):
@@ -186,41 +258,55 @@ class History:
         row = self.random.choice(rows) if rows else None
         return row and (
             row,
-            f"{row['id']}@{row['key']}"
+            f"{prefix_of(row)}{row['id']}@{row['key']}"
             if row["kind"] == "note"
-            else "t" + row["key"][:12],
+            else memo.turn_id(prefix_of(row), row["key"]),
         )
 
-    def note(self, machine, **options):
-        reply = memo.note(machine.memory, text := self.new_text(machine), **options)
-        self.tell(machine, "note", text.split()[0], options or "", "as", reply["id"])
+    def pick_summary(self, machine):
+        """The row that ends a block, the block's id, and its summary."""
+        if picked := self.pick(machine, lambda row: "summaries" in row):
+            row = picked[0]
+            summary, last = self.random.choice(row["summaries"]), int(row["id"])
+            block = f"{prefix_of(row)}{last + 1 - summary['notes']}-{last}"
+            return row, block, summary
 
-    def import_(self, machine):
-        if not self.batches or self.random.random() < 0.6:
-            self.batches.append(
-                [self.new_text(machine) for _ in range(self.random.randint(2, 9))]
-            )
-            texts = self.batches[-1]
+    def note(self, machine, place=None, **options):
+        place = place or self.some_place()
+        text = self.new_text(machine, place)
+        reply = memo.note(machine.at[place], text, **options)
+        self.tell(
+            machine, "note", text.split()[0], options or "", "as", place, reply["id"]
+        )
+
+    def import_(self, machine, place=None):
+        if place or not self.batches or self.random.random() < 0.6:
+            place = place or self.some_place()
+            count = self.random.randint(2, 9)
+            texts = [self.new_text(machine, place) for _ in range(count)]
+            self.batches.append((place, texts))
         else:
-            texts = self.random.choice(self.batches)
+            place, texts = self.random.choice(self.batches)
         path = self.folder / "import.txt"
         path.write_text("".join(f"2026-06-01 {text}\n" for text in texts))
-        there = set(names_in(machine.arrived("notes")))
-        memo.import_(machine.memory, str(path))
-        machine.wrote |= {text.split()[0] for text in texts} - there
-        self.tell(machine, "import", *[text.split()[0] for text in texts])
+        there = set(names_in(machine.arrived(place, "notes")))
+        memo.import_(machine.at[place], str(path))
+        names = [text.split()[0] for text in texts]
+        self.acknowledge(machine, place, set(names) - there)
+        self.tell(machine, "import", place, *names)
 
     def talk(self, machine):
-        text = self.new_text(machine)
+        text = self.new_text(machine, place := self.some_place())
         memo.keep(
-            machine.memory,
+            machine.at[place],
             [{"session": "s", "turn": text.split()[0], "role": "user", "text": text}],
         )
-        self.tell(machine, "talk", text.split()[0])
+        self.tell(machine, "talk", place, text.split()[0])
 
-    def nap(self, machine):
+    def nap(self, machine, place=None):
+        memory = machine.at[place or self.some_place()]
         summaries, written = [], {}
-        for due in memo.nap(machine.memory)["due"]:
+        for due in memo.nap(memory)["due"]:
             names = []
             for line in due["lines"]:
                 names += written.get(line.split()[0], names_in(line))
@@ -234,7 +320,7 @@ class History:
             if interrupted:
                 self.sync(machine)
             try:
-                memo.nap(machine.memory, summaries)
+                memo.nap(memory, summaries)
             except memo.MemoError as error:
                 assert interrupted or "Shorten" in str(error), error
 
@@ -242,7 +328,7 @@ class History:
         if picked := self.pick(
             machine, lambda row: row["kind"] == "note" and "replaced_by" not in row
         ):
-            self.note(machine, replaces=picked[1])
+            self.note(machine, place_of(picked[0]), replaces=picked[1])
             self.replaced.add(name_of(picked[0]))
 
     def pin(self, machine):
@@ -259,24 +345,117 @@ class History:
                 self.tell(machine, "unpin" if "pinned" in row else "pin", name_of(row))
 
     def forget(self, machine):
-        if picked := self.pick(machine, lambda row: "summaries" in row):
-            last, size = (
-                int(picked[0]["id"]),
-                self.random.choice(picked[0]["summaries"])["notes"],
-            )
-            memo.forget(machine.memory, block := f"{last + 1 - size}-{last}")
-            self.tell(machine, "forget", block)
+        if picked := self.pick_summary(machine):
+            if self.by_plain_id(memo.forget, machine, picked[1]):
+                self.tell(machine, "forget", picked[1])
+
+    def by_plain_id(self, command, machine, *arguments, **options):
+        """The reply, or None if a sync has since changed what the id stands for."""
+        try:
+            return command(machine.memory, *arguments, **options)
+        except memo.MemoError as error:
+            excuses = "nothing was changed|need their summaries first|has changed"
+            assert re.search(excuses, str(error)), error
+
+    def overwrite(self, machine):
+        if picked := self.pick_summary(machine):
+            _, block, summary = picked
+            text = f"{len(self.story)}: {''.join(names_in(summary['text']))}"
+            reply = self.by_plain_id(memo.nap, machine, [(block, text)])
+            if reply and "was kept" not in str(reply["messages"]):
+                self.tell(machine, "overwrite", block)
+                assert text in str(machine.answers()), f"{block} was not overwritten"
 
     def erase(self, machine):
         if picked := self.pick(machine, lambda row: True):
             row, id = picked
             memo.erase(machine.memory, [id], yes=True)
-            self.erased[name_of(row)] = row["key"]
-            self.tell(machine, "erase", name_of(row))
+            self.erased.add(name_of(row))
+            self.tell(machine, "erase", place_of(row), name_of(row))
+
+    def erase_range(self, machine):
+        if picked := self.pick(machine, lambda row: row["kind"] == "note"):
+            first = picked[0]
+            start, size = int(first["id"]), self.random.choice([2, 3, 8])
+            start -= start % 8 if size == 8 else 0
+            rows = [
+                row
+                for row in machine.rows
+                if (row["kind"], row["project"]) == ("note", first["project"])
+                and start <= int(row["id"]) < start + size
+            ]
+            span = f"{prefix_of(first)}{start}-{rows[-1]['id']}"
+            if int(rows[-1]["id"]) > start and self.by_plain_id(
+                memo.erase, machine, [span], yes=True
+            ):
+                names = [name_of(row) for row in rows if row["text"]]
+                self.erased.update(names)
+                self.tell(machine, "erase range", span, *names)
+
+    def erase_project(self, machine):
+        """What another machine has not synced goes too, unless its clock is ahead."""
+        if picked := self.pick(machine, lambda row: place_of(row) != "global"):
+            place, project = place_of(picked[0]), picked[0]["project"]
+            memo.project(machine.memory, "erase", [project], yes=True)
+            self.cleared[place] += 1
+            self.erased.update(
+                name_of(row)
+                for row in machine.rows
+                if row["text"] and place_of(row) == place
+            )
+            for name, written_in in self.places.items():
+                if place in (written_in, self.moved.get(name)):
+                    self.in_doubt.add(name)
+                    if name not in self.moved and self.skews[name] <= machine.skew:
+                        self.doomed.add(name)
+            self.tell(machine, "erase project", place)
+
+    def move(self, machine):
+        """A note moves once, though several machines may each move it there."""
+        if picked := self.pick(
+            machine,
+            lambda row: (
+                row["kind"] == "note"
+                and "replaced_by" not in row
+                and place_of(row) == self.places[name_of(row)]
+            ),
+        ):
+            (row, id), name = picked, name_of(picked[0])
+            others = [place for place in PLACES if place != place_of(row)]
+            place = self.moved.get(name) or self.random.choice(others)
+            try:
+                memo.move(machine.at[place], [id], LOGS[place].removeprefix("project-"))
+            except memo.MemoError as error:
+                assert re.search("not been synced|was replaced", str(error)), error
+                return
+            self.moved[name] = place
+            self.acknowledge(machine, place, [name])
+            if "pinned" not in row:  # a pin that has not arrived stays behind
+                self.unpinned.add(name)
+            self.tell(machine, "move", name, "to", place)
+
+    def link(self, machine):
+        place, other = self.random.sample(list(self.titles), 2)
+        if not os.path.isdir(f"{machine.folder}/{LOGS[other]}"):
+            return
+        action = "unlink" if machine.project(place)["links"] else "link"
+        memo.project(machine.at[place], action, [LOGS[other].removeprefix("project-")])
+        assert bool(machine.project(place)["links"]) == (action == "link")
+        (self.linked if action == "link" else self.unlinked).add(place)
+        self.tell(machine, action, place, other)
+
+    def rename(self, machine):
+        place = self.random.choice(list(self.titles))
+        old, new = LOGS[place].removeprefix("project-"), f"{place}{len(self.story)}"
+        memo.project(machine.at[place], "rename", [old, new])
+        assert machine.project(place)["name"] == new
+        self.titles[place].append(new)
+        self.tell(machine, "rename", place, new)
 
     def search(self, machine):
-        for hit in memo.search(machine.memory, "fact", limit=50)["hits"]:
-            assert name_of(hit) not in machine.erased, (
+        hits = memo.search(machine.memory, "fact", limit=50, all_=True)["hits"]
+        for hit in hits:
+            assert (place_in(hit["id"]), name_of(hit)) not in machine.erased, (
                 f"search found {name_of(hit)}, which was erased"
             )
         self.tell(machine, "search")
@@ -350,39 +529,55 @@ class History:
 
     def check(self, machine, thorough=True):
         self.skew = machine.skew
-        tombstones = [
-            line
-            for line in machine.arrived("marks").splitlines()
-            if line.startswith("erase")
-        ]
-        machine.erased |= {
-            name
-            for name, key in self.erased.items()
-            if any(key in line for line in tombstones)
-        }
+        for place in PLACES:
+            marks = machine.arrived(place, "marks").splitlines()
+            tombstones = "".join(line for line in marks if line.startswith("erase"))
+            machine.erased |= {
+                item
+                for item, key in self.keys.items()
+                if item[0] == place and key in tombstones
+            }
         bare = thorough and machine.bare_answers()
-        lines, machine.rows = answers = machine.answers()
-        if bare and bare != answers and machine.erased != self.erased.keys():
-            bare = (
-                machine.bare_answers()
-            )  # ahead of its tombstone, a note may be blank in only some of its copies
+        answers = machine.answers()
+        # Ahead of its tombstone, a note may be blank in only some of its copies. And
+        # some tombstones are written only when a machine comes upon another's.
+        is_behind = self.erased - {name for _, name in machine.erased}
+        if bare and bare != answers and (is_behind or self.moved or self.cleared):
+            answers, bare = machine.answers(), machine.bare_answers()
         assert not bare or bare == answers, (
             "the answers differ without caches and upkeep"
         )
+        lines, machine.rows = answers
+        for place in PLACES:
+            self.check_log(
+                machine,
+                place,
+                [line for line in lines if place_in(line["id"]) == place],
+                [row for row in machine.rows if place_of(row) == place],
+            )
+        return answers
 
-        shown = [name_of(row) for row in machine.rows if row["text"]]
+    def check_log(self, machine, place, lines, rows):
+        self.keys |= {(place, name_of(row)): row["key"] for row in rows if row["text"]}
+        shown = [name_of(row) for row in rows if row["text"]]
         assert len(shown) == len(set(shown)), (
             f"doubled: {Counter(shown).most_common(1)}"
         )
-        owed = machine.wrote | set(names_in(machine.arrived("notes", "turns")))
-        assert not (lost := owed - set(shown) - self.erased.keys()), f"lost: {lost}"
-        assert not (back := machine.erased & set(names_in(str(answers)))), (
+        gone = self.erased | self.in_doubt
+        gone |= {name for name, to in self.moved.items() if to != place}
+        owed = {name for there, name in machine.wrote if there == place}
+        owed |= set(names_in(machine.arrived(place, "notes", "turns")))
+        assert not (lost := owed - set(shown) - gone), f"lost: {lost}"
+        erased = {name for there, name in machine.erased if there == place}
+        assert not (back := erased & set(names_in(str((lines, rows))))), (
             f"erased, yet shown: {back}"
         )
 
-        notes = {int(row["id"]): row for row in machine.rows if row["kind"] == "note"}
+        notes = {int(row["id"]): row for row in rows if row["kind"] == "note"}
         summaries = [
-            (line["id"], line["text"]) for line in lines if line["kind"] == "summary"
+            (line["id"].rpartition(":")[2].lstrip("g"), line["text"])
+            for line in lines
+            if line["kind"] == "summary"
         ]
         for at, row in notes.items():
             summaries += [
@@ -396,16 +591,16 @@ class History:
                 for at in range(lo, last + 1)
                 if at in notes and notes[at]["text"]
             ]
-            about, excused = set(names_in(text)), self.replaced | self.erased.keys()
-            assert about - self.erased.keys() <= set(beneath) <= about | excused, (
-                f"{block} {text} is over {beneath}"
+            about = set(names_in(text))
+            assert about - gone <= set(beneath) <= about | self.replaced | gone, (
+                f"{place} {block} {text} is over {beneath}"
             )
-        return answers
 
     def share_a_past(self):
         first = self.machines[0]
-        for action in (self.import_, self.import_, self.note, self.nap):
-            action(first)
+        for place in ("global", "shop"):
+            for action in (self.import_, self.import_, self.note, self.nap):
+                action(first, place)
         self.note_writes(first)
         self.check(first, thorough=False)
         for machine in self.machines[1:]:
@@ -458,7 +653,8 @@ class History:
             news = {}
             for machine in self.machines:
                 self.skew = machine.skew
-                memo.nap(machine.memory)
+                for memory in machine.at.values():
+                    memo.nap(memory)
                 news.update(
                     {name: machine.files[name] for name in self.note_writes(machine)}
                 )
@@ -473,27 +669,43 @@ class History:
         assert all(answers == first for answers in others), (
             "the same folder gives different answers"
         )
-        rows = {name_of(row): row for row in first[1] if row["text"]}
+        shown = [row for row in first[1] if row["text"]]
+        rows = {name_of(row): row for row in shown}
+        assert len(rows) == len(shown), "a moved note is in two logs"
+        erased = self.erased | self.doomed - self.moved.keys()
+        erased |= self.in_doubt - rows.keys()
         kept = {
-            name: text for name, text in self.texts.items() if name not in self.erased
+            name: (self.moved.get(name, self.places[name]), text)
+            for name, text in self.texts.items()
+            if name not in erased
         }
-        assert {name: row["text"] for name, row in rows.items()} == kept, (
-            "the texts are not those acknowledged"
+        found = {name: (place_of(row), row["text"]) for name, row in rows.items()}
+        assert found == kept, (
+            f"the texts are not those acknowledged: {found.items() ^ kept.items()}"
         )
+        stayed = rows.keys() - self.moved.keys()
         assert {
-            name for name in rows if "replaced_by" in rows[name]
-        } == self.replaced & rows.keys()
+            name for name in stayed if "replaced_by" in rows[name]
+        } == self.replaced & stayed
         for name in self.pinned & rows.keys() - self.unpinned - self.replaced:
             assert rows[name].get("pinned"), f"{name} lost its pin"
+        for place, titles in self.titles.items():
+            project, *others = [machine.project(place) for machine in self.machines]
+            assert all(other == project for other in others), (
+                f"the facts differ: {project}, {others}"
+            )
+            assert project["name"] in (titles or [place])
+            if place not in self.unlinked:
+                assert bool(project["links"]) == (place in self.linked)
         assert not (problems := memo.doctor(self.machines[0].memory)["problems"]), (
             problems
         )
-        for machine in self.machines if self.erased else ():
+        for machine in self.machines if erased else ():
             for folder, _, files in os.walk(machine.home):
                 for name, data in (
                     (name, Path(folder, name).read_bytes()) for name in files
                 ):
-                    left = [erased for erased in self.erased if erased.encode() in data]
+                    left = [each for each in erased if each.encode() in data]
                     assert not left, f"{left} is still in {folder}/{name}"
 
     def play(self):

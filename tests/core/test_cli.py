@@ -167,9 +167,9 @@ def test_closed_streams_and_a_deleted_folder(m):
     program = shlex.quote(m.launcher)
     assert m.shell(f"{program} note unheard >&-").returncode == 0
     assert "memo failed" not in m.shell(f"{program} note - <&-").stderr
-    assert (
-        "unheard" in m.shell(f"/bin/rmdir ../work && {program} wake", cwd=m.cwd).stdout
-    )
+    (work := m.home / "work").mkdir()
+    done = m.shell(f"/bin/rmdir ../work && {program} wake", cwd=work)
+    assert "unheard" in done.stdout
 
 
 def test_invalid_utf8_is_refused(m):

@@ -254,8 +254,9 @@ def test_it_is_masked_in_what_a_hook_gives(leaky, event):
 
 @pytest.mark.parametrize("kind", ["jsonl", "html", "markdown"])
 def test_it_is_masked_in_every_export(leaky, kind):
-    leaky("export", "--format", kind, "out")
-    paths = [path for path in leaky.cwd.rglob("*") if path.is_file()]
+    (folder := leaky.home / "exports").mkdir()
+    leaky("export", "--format", kind, folder / "out")
+    paths = [path for path in folder.rglob("*") if path.is_file()]
     assert_masked("".join(path.read_text("utf-8") for path in paths))
 
 

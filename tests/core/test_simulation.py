@@ -7,9 +7,7 @@ import pytest
 import simulation
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(100), 8649]
-)  # 8649: a note lengthens one of two twin imports
+@pytest.mark.parametrize("seed", range(100))
 def test_history(seed):
     simulation.play(seed)
 

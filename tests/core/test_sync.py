@@ -592,9 +592,8 @@ def test_git_merges_settings_changed_on_both_machines(a, b):
 def test_the_folder_grows_linearly(m, tmp_path, writers):
     sizes = []
     for n in range(120):
-        memory = memo.Memory(
-            str(m.memory), cwd=str(m.cwd), home=str(tmp_path / f"home{n % writers}")
-        )
+        home = str(tmp_path / f"home{n % writers}")
+        memory = memo.Memory(str(m.memory), cwd=home, home=home)
         assert memo.note(memory, f"note {n}")["id"] == str(n)
         if n % 40 == 39:
             sizes.append(sum(map(len, files(m).values())))

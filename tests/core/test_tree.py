@@ -189,10 +189,11 @@ def test_good_summaries_are_saved_beside_a_bad_one(m):
     assert m.pay_naps() == 0
 
 
-def test_the_first_summary_stays(m):
+def test_the_first_answer_to_a_request_stays(m):
     m.fill(16)
+    block = m.json("nap")["due"][0]["id"]
     m("nap", "0-7", "first")
-    assert "already" in m("nap", "0-7", "second")
+    assert "already" in m("nap", block, "second")
     assert m.json("zoom", "0-15")["lines"][0]["text"] == "first"
 
 

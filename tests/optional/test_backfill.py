@@ -159,7 +159,7 @@ def test_the_callers_project_does_not_take_in_other_conversations(m):
     (plant(m, "gemini", m.cwd).parent.parent / ".project_root").unlink()
     m("backfill", "claude", cwd=blog, env={"MEMO_PROJECT": "diary"})
     m("backfill", "gemini", cwd=blog)
-    assert projects(m) == {"shop", "global"}
+    assert projects(m) == {"shop", "gemini-unknown-folder"}
 
 
 def test_a_memory_made_afresh_is_filled_again(m):

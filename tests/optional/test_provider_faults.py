@@ -277,6 +277,8 @@ def test_a_plugin_gets_its_arguments_and_environment(m):
 @pytest.mark.parametrize("command", ["plugin", "../bin/plugin"])
 def test_a_plugin_runs_where_it_was_added_and_never_in_a_repository(m, command):
     shop = m.repository("code/shop")
+    m.cwd = m.home / "work"
+    m.cwd.mkdir()
     runs = recorder(m.home / "bin/plugin", ANSWER)
     namesakes = [recorder(shop / "plugin"), recorder(shop.parent / "bin/plugin")]
     m.env["PATH"] = f"{m.home / 'bin'}:{m.env['PATH']}"

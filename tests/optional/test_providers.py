@@ -210,7 +210,7 @@ def test_each_provider_gets_only_the_projects_and_turns_chosen_for_it(m, start):
     )
     m("provider", "push")
     assert narrow.held() == ["in shop"]
-    assert sorted(wide.held()) == ["a turn", "in blog", "in shop", "in work"]
+    assert sorted(wide.held()) == ["a turn", "in blog", "in home", "in shop"]
     narrow.requests.clear()
     wide.requests.clear()
     assert found(m, "shop", cwd=blog) == []

@@ -51,8 +51,9 @@ def found(m, word, *options):
 
 def exported(m, kind):
     """The files of an export that have all of WORDS."""
-    m("export", "--format", kind, "out")
-    paths = [path for path in m.cwd.rglob("*") if path.is_file()]
+    (folder := m.home / "exports").mkdir()
+    m("export", "--format", kind, folder / "out")
+    paths = [path for path in folder.rglob("*") if path.is_file()]
     texts = [path.read_text("utf-8") for path in paths]
     return [text for text in texts if len(order(text)) == len(WORDS)]
 
