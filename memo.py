@@ -53,7 +53,9 @@ Part two: search and upkeep
     Timeline    timeline
     Export      a log as rows, and as an Obsidian vault
     Page        a log as one HTML page; export
-    Formats     the files that people bring, as rows
+    Reading     where an import has come to, and what it leaves out
+    Prose       Markdown and plain text as notes
+    Formats     the files that people bring, one class each
     Import      import, keep
     Repair      finding and mending damage in a file
     Health      doctor, status
@@ -66,6 +68,7 @@ Part three: the optional commands
     Routing     asking them in a search
     Providers   provider
     Hosts       the coding agents, one class each
+    Memories    what other programs have remembered, as formats
     Capture     from transcripts to turns; backfill
     Hooks       hook
     Delegate    delegate
@@ -96,11 +99,13 @@ if TYPE_CHECKING:
     import sqlite3
     from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from typing import (
+        IO,
         Any,
         BinaryIO,
         Concatenate,
         ParamSpec,
         Protocol,
+        TextIO,
         TypedDict,
         TypeVar,
     )
@@ -333,10 +338,12 @@ NUMBERED = 2  # hunter2, 482113
 JUMBLED = 3  # Tr0ub4dor, p@ss!1
 RANDOM = 4  # as a program makes them
 
-KEY_PREFIXES = """sk- sk_live_ sk_test_ rk_live_ rk_test_ whsec_ ghp_ gho_ ghu_ ghs_
+KEY_PREFIXES = tuple(
+    """sk- sk_live_ sk_test_ rk_live_ rk_test_ whsec_ ghp_ gho_ ghu_ ghs_
     ghr_ github_pat_ glpat- xoxa- xoxb- xoxp- xoxr- xoxs- xapp- AKIA ASIA AIza ya29.
     GOCSPX- hf_ npm_ pypi- SG. gsk_ xai- m0- dop_v1_ shpat_ lin_api_ hvs. eyJ
     AGE-SECRET-KEY- hooks.slack.com/services/ discord.com/api/webhooks/""".split()
+)
 
 # The words that announce a secret, and the shortest stems that find them all.
 PASSWORD_NAMES = tuple("password passwd passwort passphrase identified".split())
@@ -1514,8 +1521,8 @@ NARROW_RECALL = Seam("narrow a recall")
 # What comes closest to some words that no note holds.
 NEAR_MISSES: Seam[Callable[[Call, list[Log], str], list[Line]]] = Seam("near misses")
 
-# How a later command would help with the "prompt", a "sandbox" or a "backlog": a
-# sentence, and the words of the command that it ends in.
+# How a later command would help with the "prompt", a "sandbox", a "backlog" or
+# "transcripts": a sentence, and the words of the command that it ends in.
 ADVICE: dict[str, tuple[str, list[str]]] = {}
 
 
@@ -2732,7 +2739,14 @@ class Marks(View):
 # there, and its whole text in a `long` file. Writing needs the store's lock.
 
 # The attributes of a note, and the most bytes that each may take in its record.
-ATTRIBUTES = {"agent": 20, "session": 100, "expires": 20, "replaces": 16, "derived": 16}
+ATTRIBUTES = {
+    "agent": 20,
+    "session": 100,
+    "expires": 20,
+    "replaces": 16,
+    "derived": 16,
+    "src": 8,  # a checksum of the name of the file that it was imported from
+}
 
 
 def fit_attribute(name: str, value: str) -> str:
@@ -3429,17 +3443,31 @@ def complete_erasures(log: Log) -> None:
     if log.marks.barred:
         marks += [note.mark("erase", "note") for note in derived_from_erased(log)]
     log.mark(marks)
-    if not log.marks.moved:
-        return
-    erased = {
-        m.key for m in log.marks.read_all() if (m.kind, m.value) == ("erase", "note")
-    }
-    for key in erased & log.marks.moved.keys():  # one machine moved it, one erased it
-        for name in set(log.marks.moved[key]).intersection(log.store.logs):
-            other = writable_log(log.store, name)
-            if moved_key(key, name) not in other.marks.erased:
-                other.mark([Mark("erase", moved_key(key, name), value="note")])
-                writable_log(log.store, name)
+    if log.marks.moved:
+        follow_moves(log)
+
+
+def erased_outright(log: Log) -> set[str]:
+    marks = log.marks.read_all()
+    return {mark.key for mark in marks if (mark.kind, mark.value) == ("erase", "note")}
+
+
+def follow_moves(log: Log) -> None:
+    """One machine may have moved a note while another erased or replaced it."""
+    erased = erased_outright(log)
+    for key, names in log.marks.moved.items():
+        if key not in erased and log.marks.positions[key] not in log.marks.replaced:
+            continue
+        for name in set(names).intersection(log.store.logs):
+            other, copy = Log(log.store, name), moved_key(key, name)
+            if key in erased and copy not in erased_outright(other):
+                mark = Mark("erase", copy, value="note")
+            elif key not in erased and copy not in other.marks.positions:
+                mark = Mark("replace", copy, value=copy)
+            else:
+                continue
+            other.mark([mark])
+            writable_log(log.store, name)
 
 
 def derived_notes(log: Log) -> Iterator[Note]:
@@ -3618,12 +3646,21 @@ class Turn:
         return bool(is_same_place) and all(part in other.stored for part in kept)
 
 
+def is_plain_id(text: str) -> bool:
+    """Whether a label is one that need not be searched for secrets."""
+    is_name = text.isascii() and text.replace("-", "").replace("_", "").isalnum()
+    return is_name and not text.startswith(KEY_PREFIXES)
+
+
 def label(row: Mapping[str, Any], name: str, size: int = LABEL_BYTES) -> str:
     """A short field that came from outside."""
-    value = row.get(name)
+    if (value := row.get(name)) is None:
+        return ""
+    if isinstance(value, str) and len(value) <= size and is_plain_id(value):
+        return value
     if isinstance(value, (dict, list)) or size_of(str(value)) > size:
         raise MemoError(f'"{name}" should be text of at most {size} bytes.')
-    return "" if value is None else one_line(admit(str(value), name, Removed()))
+    return one_line(admit(str(value), name, Removed()))
 
 
 def make_turn(
@@ -3744,6 +3781,10 @@ class Turns(View):
     def find(self, start_of_key: str) -> Turn | None:
         at = self.keys.find(bytes.fromhex(start_of_key))
         return self.get(at // 8) if at >= 0 and not at % 8 else None
+
+    def has_conversation(self, session: str) -> bool:
+        numbers = find_cells(self.sessions, bytes.fromhex(checksum(session)))
+        return any(turn.session == session for turn in self.some(numbers))
 
     def conversation(self, session: str) -> list[Turn]:
         numbers = find_cells(self.sessions, bytes.fromhex(checksum(session)))
@@ -4192,10 +4233,10 @@ class Project:
 
     def own_identity(self, repository: Repository) -> str:
         """A copy keeps its original's time of birth, but is a clone of its own."""
-        as_a_copy = f"{repository.identity} {checksum(self.root)}"
         paths = self.facts.values("seen", repository.identity)
-        if self.root in paths:
+        if self.root in paths or not paths or not os.path.exists(repository.data):
             return repository.identity
+        as_a_copy = f"{repository.identity} {os.stat(repository.data).st_ino}"
         originals = [find_repository(path, repository.home) for path in paths]
         is_copy = any(
             each and each.identity == repository.identity for each in originals
@@ -4257,7 +4298,7 @@ class Project:
         seen = self.facts.values("seen", self.identity)
         if not seen or not self.own or seen.get(self.root) == self.place().value:
             return ""
-        return "origin" if self.root in seen else "path"
+        return "origin" if seen.get(self.root) else "path"
 
     def new_facts(self) -> list[Fact]:
         """What to record, so that it and its clones find these logs again."""
@@ -4266,13 +4307,15 @@ class Project:
         facts = [
             Fact("home", self.identity, log) for log in logs[::-1] if log not in known
         ]
-        if logs and not self.facts.find("seen", self.identity):
+        seen = self.facts.values("seen", self.identity)
+        if logs and not seen:
             facts.append(self.place())
+        elif logs and self.root not in seen:  # `wake` has yet to say that it moved
+            facts.append(Fact("seen", self.identity, self.root, ""))
         if not self.addresses:
             return facts + self.withdrawn
         # An origin that has a log of its own is another project, unless the first.
-        seen = self.facts.values("seen", self.identity).values()
-        is_first_origin = all(address == NO_ADDRESS for address in seen)
+        is_first_origin = all(address in (NO_ADDRESS, "") for address in seen.values())
         shared = logs if is_first_origin or not self.by_address else self.by_address
         address = self.addresses[0]
         known = [project_log(address), *self.homes(address)]
@@ -4307,7 +4350,10 @@ class Projects:
     ) -> None:
         self.store = store
         self.say = say  # spells a command for the caller
-        self.facts = Facts(LogFiles(store, FACTS))
+        files = LogFiles(store, FACTS)
+        self.facts = Facts(
+            open_log(store, FACTS).files if files.changed_by_others else files
+        )
         self.home = os.path.realpath(store.home)
         self.folder = working_folder(cwd)
         self.titles: dict[str, str] = {}
@@ -4372,14 +4418,17 @@ class Projects:
         project = self.project_of(self.folder)
         if project and project.repository:
             return [project.root, project.identity, *project.addresses[:1]]
-        return [self.folder]
+        return [self.folder, folder_identity(self.folder)]
 
     def ignored_as(self) -> list[str]:
         """Those names, and those of the folders above it, that are ignored."""
         ignored = {fact.subject for fact in self.facts.find("ignore") if fact.value}
         if not ignored:
             return []
-        subjects = unique([*self.ignore_subjects(), *ancestors(self.folder)])
+        above = list(ancestors(self.folder))
+        subjects = unique(
+            [*self.ignore_subjects(), *above, *map(folder_identity, above)]
+        )
         return [subject for subject in subjects if subject in ignored]
 
     def check_not_ignored(self) -> None:
@@ -7421,7 +7470,7 @@ def places_seen(facts: Facts) -> dict[str, list[str]]:
         for log in homes.get(seen.subject, []):
             places.setdefault(log, []).extend([seen.value, seen.target])
     return {
-        log: [p for p in unique(found) if p != NO_ADDRESS]
+        log: [p for p in unique(found) if p not in (NO_ADDRESS, "")]
         for log, found in places.items()
     }
 
@@ -7755,6 +7804,13 @@ def moments(value: object) -> tuple[str, str]:
     return day_first, month_first
 
 
+def is_moment(text: str) -> bool:
+    try:
+        return any(moments(text)) and not text.strip().isdigit()
+    except MemoError:
+        return False
+
+
 def moment(value: object) -> str:
     found = set(moments(value)) - {""}
     if len(found) > 1:
@@ -7889,7 +7945,9 @@ ENDINGS = tuple("ness ship ful ion at er ly e y i".split())  # if four letters r
 WEAK_ENDINGS = tuple("ment ent ant anc enc ous ity ic al iv iz is or".split())  # five
 UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "IDEOGRAPHIC", "THAI")
 LONGEST_TERM = 64
-LEXICON_TOKENS = 100_000
+LEXICON_TOKENS = 200_000
+SIGNS = b"!\"#$%&'()*+,./:;<=>?@[\\]^`{|}~"
+NO_SIGNS = bytes.maketrans(SIGNS, b" " * len(SIGNS))
 
 
 def strip_ending(word: str, endings: tuple[str, ...], keep: int) -> str:
@@ -7959,23 +8017,28 @@ def without_accents(token: str) -> str:
     return normalize("NFC", "".join(bare))
 
 
+def with_parts(name: str) -> list[str]:
+    pieces = name.replace("-", "_").split("_")
+    parts = [part for piece in pieces for part in split_camel_case(piece) if part]
+    return [*parts, "".join(parts)] if len(parts) > 1 else parts
+
+
 def words_in(token: str) -> list[str]:
     """A token's words: an identifier's parts and its whole, or pairs of characters."""
     if token.isascii() and token.isalnum() and token[1:].islower():
         return [token]
+    if token.isascii() and token.isprintable():
+        return with_parts(token)
     from itertools import groupby
 
     words: list[str] = []
-    bare = token if token.isascii() else without_accents(token)
-    for kind, chars in groupby(bare, character_kind):
+    for kind, chars in groupby(without_accents(token), character_kind):
         run = "".join(chars)
         if kind == "unspaced":
             words += [run[at : at + 2] for at in range(len(run) - 1)]
             words += filter(str.isalpha, run)
         elif kind:
-            pieces = run.replace("-", "_").split("_")
-            parts = [p for piece in pieces for p in split_camel_case(piece) if p]
-            words += [*parts, "".join(parts)] if len(parts) > 1 else parts
+            words += with_parts(run)
     return words
 
 
@@ -7991,12 +8054,17 @@ class Lexicon(dict[str, str]):
         if len(self) > LEXICON_TOKENS:
             self.clear()
         words = [word.casefold()[:LONGEST_TERM] for word in words_in(token)]
-        bases = [self.bases.get(w, w) for w in words if w not in self.stop_words]
-        self[token] = "".join([stem(base) + " " for base in bases])
-        return self[token]
+        if words != [token] and token.isascii():  # its words may have been met
+            terms = "".join(map(self.__getitem__, words))
+        else:
+            bases = [self.bases.get(w, w) for w in words if w not in self.stop_words]
+            terms = "".join([stem(base) + " " for base in bases])
+        self[token] = terms
+        return terms
 
     def terms(self, text: str) -> str:
-        return "".join(map(self.__getitem__, text.split()))
+        tokens = text.encode(errors="replace").translate(NO_SIGNS).decode().split()
+        return "".join(map(self.__getitem__, tokens))
 
     def term_set(self, text: str) -> set[str]:
         return set(self.terms(text).split())
@@ -8504,16 +8572,18 @@ class Words(Index):
         return None
 
 
-def build_caches(call: Call, log: Log) -> None:
-    Tree(log)
-    indexes: list[Index] = [Words(log, Lexicon(), call.caller.progress)]
-    if log.size > SCAN_LIMIT:
-        indexes.append(Trigrams(log, call.caller.progress))
-    for index in indexes:
-        try:
-            rebuilding_if_damaged([index], index.catch_up)
-        except NoIndex:
-            pass
+def build_caches(call: Call, logs: Iterable[Log]) -> None:
+    lexicon = Lexicon()
+    for log in logs:
+        Tree(log)
+        indexes: list[Index] = [Words(log, lexicon, call.caller.progress)]
+        if log.size > SCAN_LIMIT:
+            indexes.append(Trigrams(log, call.caller.progress))
+        for index in indexes:
+            try:
+                rebuilding_if_damaged([index], index.catch_up)
+            except NoIndex:
+                pass
 
 
 def index_after_erasure(log: Log, dropped_caches: list[str]) -> None:
@@ -9088,8 +9158,7 @@ NEAR_MISSES.add(near_misses)
 def index(call: Call, *, project: str = "", all_: bool = False) -> Reply:
     """Bring the search caches up to date now. Searching does it too, when it must."""
     logs = call.open_logs(project, all_)
-    for log in logs:
-        build_caches(call, log)
+    build_caches(call, logs)
     return {"messages": [f"Indexed {plural(sum(log.size for log in logs), 'note')}."]}
 
 
@@ -9857,28 +9926,22 @@ def export(
     return {"messages": [f"Wrote {path}.", *warnings_about(call, logs)]}
 
 
-# == Formats ==
-# Whatever people bring, as rows: a time, a text, and perhaps more. A format is a class
-# that says which first entry it knows a file by, and reads the file from there.
+# == Reading ==
+# What an import is reading just now, and what it leaves out. Every word of a source
+# ends up in a row, or is named in the reply.
 
 LINE_BYTES = 16 * MEBIBYTE
-MOST_TITLE_LINES = 20
+PIECE_CHARS = NOTE_BYTES // 5  # so many fit in a note, with what they stand under
 COLUMNS = {
     **dict.fromkeys("time date timestamp created_at created when".split(), "time"),
     **dict.fromkeys("text note content memory".split(), "text"),
     "session_id": "session",
 }
-BULLET = r"(?:[-*+•]|\d{1,3}[.)])[ \t]+"
-VERSION_NUMBER = r"(?: \d\.\d\d? | \d\d\.\d ) \.\d\d (?!\d)"
-DATED_LINE = rf"""(?: \#\w+ [ ] )? [\[(*_]* (?! {VERSION_NUMBER} ) ({MOMENT}) [\])*_]*
-    (?: :\*\* | (?![ ]:\S) [ \t]* [:,;|\t] | [ ]+ [-–—]+ (?=[ ]) | (?=[ ]|$) )"""
-RULE = "-=*_,;| \t"  # all that a ruled line or an empty row is made of
-OPTMEM_NOTE_BYTES = 320
-OPTMEM_SUMMARY_BYTES = 288
+NOTE_COLUMNS = ("time", "project", "pinned", "expires", "agent", "session")
 
 
 def column_name(name: object) -> str:
-    name = str(name).strip().lower().replace(" ", "_")
+    name = str(name).strip("* ").lower().replace(" ", "_")
     return COLUMNS.get(name, name)
 
 
@@ -9886,144 +9949,108 @@ def as_typed(line: str) -> str:
     return clean(line).replace("\xa0", " ").strip()
 
 
-class TextFile:
-    """A file's lines, and how many have been read."""
+def as_text(data: IO[bytes]) -> TextIO:
+    from io import TextIOWrapper
 
-    def __init__(self, read_line: Callable[[int], str], removed: Removed) -> None:
-        import re
+    return TextIOWrapper(data, encoding="utf-8-sig", errors="surrogateescape")
 
-        self.read_line = read_line
-        self.removed = removed
+
+class Reading:
+    """The file and the line that an import has come to, and where its rows belong."""
+
+    def __init__(self, call: Call, log: str) -> None:
+        self.call = call
+        self.default_log = log
+        self.log = log  # empty, for a folder that is ignored
+        self.removed = Removed()
+        self.path = ""
+        self.names_files = False  # whether there are several
         self.number = 0
-        self.title: list[str] = []  # the lines above its first entry
-        self.dated = re.compile(DATED_LINE, re.I | re.X).match
-        self.bullet = re.compile(BULLET).match
+        self.source = ""  # what the notes of this file have in common
+        self.left_out: dict[str, None] = {}
+        self.projects: dict[str, Projects] = {}  # by folder
 
-    def lines(self) -> Iterator[str]:
-        while line := self.read_line(LINE_BYTES):
+    def begin(self, path: str) -> None:
+        """A file in a repository is the same file in every clone."""
+        self.path = path
+        self.number = 0
+        self.source = ""
+        if path != "-" and os.path.isfile(path):
+            real, home = os.path.realpath(path), self.call.projects.home
+            repository = find_repository(os.path.dirname(real), home)
+            root = repository.folder if repository else home
+            origin = repository.addresses("origin")[:1] if repository else ["~"]
+            name = real.removeprefix(root).replace(os.sep, "/")
+            self.source = checksum("".join(origin or [root]) + name)
+
+    def open(self, path: str) -> TextIO:
+        self.begin(path)
+        return as_text(open(os.dup(0) if path == "-" else path, "rb"))
+
+    def checked(self, text: str) -> str:
+        if "\0" in text or text.encode(errors="ignore").decode() != text:
+            raise MemoError("This is not UTF-8 text. Save the file as UTF-8.")
+        return text
+
+    def lines(self, stream: TextIO) -> Iterator[str]:
+        while line := stream.readline(LINE_BYTES):
             self.number += 1
             if len(line) >= LINE_BYTES:
                 raise MemoError(f"A line holds at most {LINE_BYTES >> 20} MiB.")
-            if "\0" in line or line.encode(errors="ignore").decode() != line:
-                raise MemoError("This is not UTF-8 text. Save the file as UTF-8.")
-            yield line.lstrip("\ufeff")
+            yield self.checked(line).lstrip("\ufeff")
 
-    def title_texts(self) -> list[str]:
-        return [text for text in map(as_typed, self.title) if text.strip(RULE)]
+    def place(self, line: int) -> str:
+        if not line:
+            return self.path
+        return f"{self.path}, line {line}" if self.names_files else f"Line {line}"
 
-    def rows(self) -> Iterator[Json]:
-        from itertools import chain
+    def leave_out(self, what: str, text: str = "", line: int = 0) -> None:
+        words = shorten(masked(drop_private(clean(text))[0]), ECHO_WIDTH)
+        quoted = f": {inert(words)}" if words else "."
+        self.left_out[f"{self.place(line)}: left out {what}{quoted}"] = None
 
-        lines = self.lines()
-        for line in lines:
-            text = as_typed(line)
-            for format_ in FILE_FORMATS:
-                if (reader := format_(self)).begins_with(text):
-                    yield from reader.rows(chain([line], lines))
-                    return
-            self.title.append(line)
-            is_markdown = self.bullet(text) or self.dated(text.lstrip("# "))
-            if is_markdown or len(self.title) > MOST_TITLE_LINES:
-                break
-        start, self.title = self.title, []
-        yield from Prose(self).read(chain(start, lines), 1)
+    def log_of(self, folder: str) -> str:
+        if folder not in self.projects:
+            self.projects[folder] = Projects(self.call.store, folder)
+        return "" if self.projects[folder].ignored_as() else self.projects[folder].here
 
-
-class Format:
-    def __init__(self, file: TextFile) -> None:
-        self.file = file
-
-    def begins_with(self, text: str) -> bool:
-        raise NotImplementedError
-
-    def rows(self, lines: Iterator[str]) -> Iterator[Json]:
-        raise NotImplementedError
-
-
-class JsonFormat(Format):
-    """One object to a line, or a list of objects."""
-
-    def begins_with(self, text: str) -> bool:
-        may_follow = {"{": "\"}'", "[": "{]"}
-        return text[:1] in may_follow and text[1:].lstrip()[:1] in may_follow[text[0]]
-
-    def rows(self, lines: Iterator[str]) -> Iterator[Json]:
-        first = next(lines)
-        if not first.lstrip().startswith("[") and first.strip() != "{":
-            yield self.row(self.parse(first))
-            yield from (self.row(self.parse(line)) for line in lines if line.strip())
+    def pieces(self, text: str, size: int = PIECE_CHARS) -> Iterator[str]:
+        """A text that is too long to keep as one, cut between lines."""
+        if len(text) <= size:
+            yield text
             return
-        parts = [first]
-        size = 0
-        for line in lines:
-            parts.append(line)
-            size += len(line)
-            if size > LINE_BYTES:
-                raise MemoError(
-                    f"A JSON list holds at most {LINE_BYTES >> 20} MiB. "
-                    "Write one object a line instead."
-                )
-        values = self.parse("".join(parts))
-        yield from map(self.row, values if isinstance(values, list) else [values])
+        text = admit(text, "text", self.removed, UNLIMITED)  # no cut may hide a secret
+        start = 0
+        while start < len(text):
+            end = text.rfind("\n", start, start + size) + 1
+            if len(text) - start <= size or not end:
+                end = text.find("\n", start + size) + 1 or len(text)
+            yield text[start:end].rstrip("\n")
+            start = end
 
-    def parse(self, text: str) -> Any:
-        try:
-            return from_json(text)
-        except ValueError as error:
-            raise MemoError(f"This is not valid JSON: {error}.") from None
-
-    def row(self, value: object) -> Json:
-        if not isinstance(value, dict):
-            example = '{"time": "2026-06-01", "text": "..."}'
-            raise MemoError(f"Each entry is an object such as {example}.")
-        return {column_name(name): cell for name, cell in value.items()} | value
-
-
-class Table(Format):
-    """CSV, TSV or a Markdown table: with a header, or with a quoted date first."""
-
-    separator = ","
-    names: list[str] | None = None
-
-    def begins_with(self, text: str) -> bool:
-        file = self.file
-        if text.startswith('"'):
-            cell, _, rest = text[1:].partition('"')
-            if rest and file.dated(cell):
-                self.separator, self.names = rest[0], ["time", "text"]
-                return True
-        is_prose = text.startswith("#") or text.endswith(".")
-        if is_prose or file.bullet(text) or file.dated(text.lstrip('"')):
-            return False
-        for self.separator in filter(text.__contains__, ",;\t|"):
-            cells = [cell.strip(' "') for cell in text.split(self.separator)]
-            are_names = all(len(cell.split()) <= 3 for cell in cells)
-            if are_names and "text" in map(column_name, cells):
-                return True
-        return False
-
-    def rows(self, lines: Iterator[str]) -> Iterator[Json]:
-        import csv
-
-        csv.field_size_limit(LINE_BYTES)
-        mark = self.separator
-        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
-        try:
-            for cells in reader:
-                if not "".join(cells).strip(" \t-:"):
-                    continue
-                if self.names in (None, header := list(map(column_name, cells))):
-                    self.names = header
-                    continue
-                if "".join(cells[len(self.names or []) :]).strip():
-                    raise MemoError(
-                        "This row has more cells than the header. "
-                        f"Put quotes around text that holds a {mark!r}."
-                    )
-                named = zip(self.names or [], map(str.strip, cells))
-                yield {"text": ""} | {name: cell for name, cell in named if cell}
-        except csv.Error as error:
-            raise MemoError(f"This is not a valid table: {error}.") from None
+    def entry(self, cells: Sequence[tuple[str, Any]], known: Sequence[str]) -> Json:
+        """Named cells as a row. A cell that memo has no field for joins the text."""
+        row = {column_name(name): value for name, value in reversed(cells)}
+        role = str(row.get("role")).lower()
+        if "role" in known and OTHER_ROLE_NAMES.get(role, role) in ROLES:
+            for name in row.keys() - {*TURN_LABELS, "text", "kind", "project"}:
+                self.leave_out("a field of its turns", name)
+            return {**row, "kind": "turn"}
+        row = {}
+        rest = []
+        for name, value in cells:
+            column = column_name(name)
+            if column in known and column not in (*row, "role"):
+                row[column] = value
+            elif value not in (None, "", [], {}) and (name, value) != ("kind", "note"):
+                text = value if isinstance(value, str) else to_json(value)
+                rest.append((name.strip(), text))
+        is_alone = len(rest) == 1 and column_name(rest[0][0]) == "text"
+        row["text"] = "; ".join(
+            text if is_alone or name.lower() in ("", "text") else f"{name}: {text}"
+            for name, text in rest
+        )
+        return row
 
 
 def public_lines(lines: Iterable[str], removed: Removed) -> Iterator[str]:
@@ -10052,115 +10079,786 @@ def public_lines(lines: Iterable[str], removed: Removed) -> Iterator[str]:
         yield from release()
 
 
-class Prose(Format):
-    """One note for each dated line, bullet or paragraph."""
+# == Prose ==
+# Markdown and plain text as notes. A note must be clear on its own, so it carries the
+# headings that it stands under, and the sentence that leads into its list.
 
-    def __init__(self, file: TextFile) -> None:
-        super().__init__(file)
-        self.needs_dates = False  # whether a plain line must have one
-        self.row: Json = {}  # the note that further lines may still join
-        self.day = ""  # from the headings above
-        self.topic = ""
-        self.is_markdown = False  # whether lines may be wrapped
-        self.until = ""  # what ends the front matter, comment or code that is open
+BULLET = r"(?:[-*+•]|\d{1,3}[.)])[ \t]+"
+FENCE = rf"(?:{BULLET})?(`{{3,}}(?!.*`)|~{{3,}})"
+TABLE_RULE = r"(?=.*\|)(?=.*-)[-:| \t]+$"
+VERSION_NUMBER = r"(?: \d\.\d\d? | \d\d\.\d ) \.\d\d (?!\d)"
+DATED_LINE = rf"""(?: \#\w+ [ ] )? [\[(*_]* (?! {VERSION_NUMBER} ) ({MOMENT}) [\])*_]*
+    (?: :\*\* | (?![ ]:\S) [ \t]* [:,;|\t] | [ ]+ [-–—]+ (?=[ ]) | (?=[ ]|$) )"""
+RULE = "-=*_,;| \t"  # all that a ruled line or an empty row is made of
+SENTENCE_ENDS = tuple(".!?。")
+MOST_FRONT_LINES = 200
+LONGEST_LEAD = 200  # characters of a heading or a lead-in that each note repeats
+SHORT_LEAD = 80  # a paragraph of so many leads in as a whole
+BOLD_LEVEL = 7  # a line in bold serves as the least of headings
+SCOPE_FIELDS = ("globs", "paths", "applyto")  # the files that a rule is for
+# A title that is made of these says nothing about the notes under it.
+IDLE_WORDS = """agent agents auto claude diary gemini guidelines index instructions
+    journal log md memories memory my notes project readme rules the""".split()
 
-    def begins_with(self, text: str) -> bool:
-        """Whether this is a dated line with only a title above it."""
-        texts = self.file.title_texts()
-        sentences = sum(each.endswith(".") for each in texts)
-        has_heading = any(each.startswith("#") for each in texts)
-        is_title = sentences < 2 and not (sentences and has_heading)
-        return is_title and bool(self.file.dated(text))
 
-    def rows(self, lines: Iterator[str]) -> Iterator[Json]:
-        self.needs_dates = True
-        return self.read(lines, self.file.number)
+def front_matter(lines: Iterator[str]) -> tuple[dict[str, str], int, Iterator[str]]:
+    """The fields at the top of a file, the lines that they took, and the other lines.
 
-    def read(self, lines: Iterable[str], first: int) -> Iterator[Json]:
-        for number, line in enumerate(public_lines(lines, self.file.removed), first):
+    Nested fields count as plain ones, and a list is joined with commas.
+    """
+    from itertools import chain, islice
+
+    start = list(islice(lines, 1))
+    fields: dict[str, str] = {}
+    name = ""
+    if start and as_typed(start[0]) == "---":
+        for line in islice(lines, MOST_FRONT_LINES):
+            start.append(line)
             text = as_typed(line)
-            is_field = text.partition(":")[0].replace("-", "_").isidentifier()
-            if number == 2 and self.until == "---" and not is_field:
-                self.until = ""  # that was a ruled line, not front matter
-            if not self.encloses(line, text, number) and not self.joins(line, text):
-                if self.row:
-                    yield self.row
-                self.row = self.begin(text, number)
-        if self.row:
-            yield self.row
+            if text == "---" and fields:
+                return fields, len(start), lines
+            word, colon, value = text.partition(":")
+            is_field = bool(colon) and word.replace("-", "_").isidentifier()
+            is_wrapped = line[:1].isspace() and name not in ("", "metadata")
+            if is_field and not is_wrapped and word.lower() not in fields:
+                name = word.lower()
+                fields[name] = value.strip().lstrip("|>").strip("\"' ")
+            elif name:
+                gap = ", " if text.startswith("- ") else " "
+                more = text.removeprefix("- ").strip("\"'")
+                fields[name] = (fields[name] + gap + more).strip(", ")
+            else:
+                break
+    return {}, 0, chain(start, lines)
 
-    def encloses(self, line: str, text: str, number: int) -> bool:
-        """Front matter and comments are passed over. Code joins the note before it."""
-        if self.until:
-            kind, closes = self.until, text.endswith(self.until)
-        elif text.startswith(("```", "<!--")) or (text == "---" and number == 1):
-            kind = "-->" if text[0] == "<" else text[:3]
-            closes = len(text) > 6 and kind in text[3:]
-        else:
-            return False
-        self.until = "" if closes else kind
-        if kind == "```":
-            self.row = self.row or {"time": self.day, "text": "", "line": number}
-            self.row["text"] += "\n" + line.rstrip()
-        return True
 
-    def joins(self, line: str, text: str) -> bool:
-        """An indented or wrapped line joins the note before it."""
-        if not self.row or not text.strip(RULE) or text[0] == "#":
-            return False
-        bullet = self.file.bullet(text)
-        if self.file.dated(text[bullet.end() :] if bullet else text):
-            return False
-        may_wrap = self.is_markdown and not self.needs_dates
-        is_wrapped = may_wrap and text[0].islower() and self.row["text"][-1:] != "."
-        if line[0] not in " \t" and not is_wrapped:
-            return False
-        self.row["text"] += "\n" + line.rstrip() if bullet else " " + text
-        return True
+def without_marks(text: str) -> str:
+    return text.strip("*_ ")
 
-    def enter_heading(self, text: str) -> None:
+
+def is_idle(title: str) -> bool:
+    words = "".join(char if char.isalnum() else " " for char in title.lower()).split()
+    return all(word in IDLE_WORDS for word in words)
+
+
+def opening_words(text: str) -> str:
+    return " ".join(text.split()[:3])
+
+
+def table_cells(line: str) -> list[str]:
+    import re
+
+    cells = re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
+    return [cell.strip().replace("\\|", "|") for cell in cells]
+
+
+class Passage:
+    """A paragraph, an item of a list, or a heading. Further lines may join it."""
+
+    def __init__(self, text: str, line: int, day: str = "") -> None:
+        self.parts = [text]
+        self.line = line
+        self.day = day
+        self.indent = 0
+        self.number = ""  # in a numbered list
+        self.is_item = False
+        self.has_code = False
+        self.level = 0  # of a heading
+        self.is_told = False  # whether some note has carried this heading
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts).strip()
+
+    def ends_in(self, *signs: str) -> bool:
+        return without_marks(self.parts[-1]).endswith(signs)
+
+
+class Prose:
+    """In plain text each line is a note, until a heading or a bullet shows Markdown."""
+
+    def __init__(self, reading: Reading, is_markdown: bool) -> None:
+        import re
+
+        self.reading = reading
+        self.is_markdown = is_markdown
+        self.dated_line = re.compile(DATED_LINE, re.I | re.X).match
+        self.bullet = re.compile(BULLET).match
+        self.opens_fence = re.compile(FENCE).match
+        self.is_table_rule = re.compile(TABLE_RULE).match
+        self.scope = ""  # from the front matter
+        self.day = ""  # from there, or from a line that is only a date
+        self.headings: list[Passage] = []
+        self.lead: Passage | None = None
+        self.passage: Passage | None = None
+        self.columns: list[str] = []  # of the table that is open
+        self.fence = ""  # of the code that is open
+        self.comment: list[str] = []  # the lines of the comment that is open
+        self.has_comments = True
+        self.follows_gap = True
+        self.prompt_openings: list[str] = []  # while memo's own prompt goes on
+        self.line = 0
+        self.rows: list[Json] = []
+
+    def read(self, lines: Iterable[str], before: int = 0) -> Iterator[Json]:
+        for self.line, line in enumerate(lines, before + 1):
+            self.take(line)
+            yield from self.rows
+            self.rows.clear()
+        if unclosed := self.comment:  # so it was no comment
+            self.comment, self.has_comments = [], False
+            yield from self.read(unclosed, self.line - len(unclosed))
+        self.close_headings(0)
+        yield from self.rows
+        self.rows.clear()
+
+    def take_fields(self, fields: dict[str, str]) -> None:
+        scopes = [fields.pop(name, "").strip("[]") for name in SCOPE_FIELDS]
+        if any(scopes) and fields.get("alwaysapply") != "true":
+            self.scope = "For " + ", ".join(filter(None, scopes)).replace('"', "")
+        elif any(scopes):
+            fields["globs"] = " ".join(scopes)
+        if self.dated(fields.get("date", ""))[0]:
+            self.day, fields["date"] = self.dated(fields["date"])
+        if description := fields.pop("description", ""):
+            self.add(Passage(description, 1))
+        if rest := [f"{name}: {value}" for name, value in fields.items() if value]:
+            self.reading.leave_out("front matter", "; ".join(rest), 1)
+
+    def dated(self, text: str) -> tuple[str, str]:
+        """The date that a text begins with, if any, and the text without it."""
+        date = self.dated_line(text)
+        if not date:
+            return "", text
+        if self.is_markdown and not is_moment(date[1]):
+            return "", text
+        before, after = text[: date.start(1)], text[date.end(1) : date.end()]
+        if sum(map(before.count, "[(*_")) != sum(map(after.count, "])*_")):
+            return date[1], text  # it is a part of a link, or of words in bold
+        words = text[date.end() :].strip()
+        is_quoted = len(words) > 1 and words[0] == words[-1] == '"'
+        if is_quoted and text[-len(words) - 1] in ",;\t":  # as a spreadsheet's cell
+            words = words[1:-1].replace('""', '"')
+        return date[1], words
+
+    def take(self, line: str) -> None:
+        text = as_typed(line)
+        passage = self.passage
+        if self.fence and passage:
+            passage.parts.append("\n" + line.rstrip())
+            if text.startswith(self.fence) and not text.strip(self.fence[0]):
+                self.fence = ""
+        elif self.comment or (self.has_comments and text.startswith("<!--")):
+            self.take_comment(line)
+        elif not text:
+            self.columns = []
+        elif fence := self.opens_fence(text):
+            self.fence = fence[1]
+            self.passage = passage = passage or Passage("", self.line)
+            passage.parts.append("\n" + line.rstrip())
+            passage.has_code = True
+        elif self.columns and "|" in text and not self.bullet(text):
+            self.take_table_row(text)
+        elif not self.begins_table(line) and not self.begins_section(line, text):
+            self.columns = []
+            self.take_words(line, text)
+        self.follows_gap = not text
+
+    def take_comment(self, line: str) -> None:
+        self.comment.append(line)
+        if "-->" in line:
+            inside, _, rest = "".join(self.comment).partition("-->")
+            first_line = self.line - len(self.comment) + 1
+            self.comment = []
+            if inside := inside.partition("<!--")[2].strip():
+                self.reading.leave_out("a comment", inside, first_line)
+            more, self.has_comments = self.has_comments, False
+            self.take(rest.lstrip() or "\n")
+            self.has_comments = more
+
+    def begins_table(self, line: str) -> bool:
+        """Whether this is the rule under a header. A table in an item is part of it."""
+        passage = self.passage
+        if not passage or "|" not in passage.parts[-1] or self.follows_gap:
+            return False
+        if not self.is_table_rule(line.strip()) or self.is_inside(passage, line):
+            return False
+        header = passage.parts.pop()
+        if passage.parts:
+            self.close(leads_in=True)
+        self.columns = table_cells(header)
+        self.passage = Passage(header, self.line - 1)  # a note, if no row follows
         self.is_markdown = True
-        if date := self.file.dated(text.lstrip("# ")):
-            self.day = date[1]
-        elif not text.startswith("###"):
-            self.day = ""
-        self.topic = text.strip("#: ") if text.startswith("##") and not date else ""
+        return True
 
-    def begin(self, text: str, number: int) -> Json:
-        """The note that a line begins, if any."""
-        if text[:1] == "#" and text.lstrip("#")[:1] == " ":
-            self.enter_heading(text)
-            return {}
-        bullet = None if text[:4].isdigit() else self.file.bullet(text)
+    def take_table_row(self, text: str) -> None:
+        from itertools import zip_longest
+
+        cells = list(zip_longest(self.columns, table_cells(text), fillvalue=""))
+        columns = {column_name(name): cell for name, cell in reversed(cells)}
+        known = ["time"] if is_moment(columns.get("time", "")) else []
+        if "session" in columns and "text" in columns:
+            known.append("role")
+        row = self.reading.entry(cells, known)
+        if "role" in row:
+            self.rows.append(row)
+        elif row["text"].strip(RULE):
+            self.add(Passage(row["text"], self.line, row.get("time", "")))
+        self.passage = None
+
+    def begins_section(self, line: str, text: str) -> bool:
+        """Take a heading, a line in bold or a ruled line."""
+        passage = self.passage
+        if passage and self.is_inside(passage, line):
+            return False
+        level = len(text) - len(text.lstrip("#"))
+        is_bold = text[:2] == text[-2:] == "**" and text.count("**") == 2
+        is_cut_off = not passage or passage.is_item or self.follows_gap
+        if level and text[level : level + 1] in " \t":
+            self.enter_heading(text.strip("# \t"), level)
+        elif is_bold and is_cut_off and not text[:-2].endswith(SENTENCE_ENDS):
+            self.enter_heading(without_marks(text), BOLD_LEVEL)
+        elif text.strip(RULE):
+            return False
+        elif passage and not is_cut_off and self.underlines(passage, text):
+            self.passage = None
+            self.enter_heading(passage.text, 1 if "=" in text else 2)
+        else:
+            self.close_headings(BOLD_LEVEL)
+        return True
+
+    def underlines(self, passage: Passage, rule: str) -> bool:
+        is_plain = len(passage.parts) == 1 and not passage.day
+        is_rule = len(rule) > 2 and not rule.strip("-=")
+        return is_plain and is_rule and not passage.ends_in(*SENTENCE_ENDS)
+
+    def enter_heading(self, text: str, level: int) -> None:
+        self.close_headings(level)
+        self.is_markdown = True
+        day, words = self.dated(text)
+        if level == 1 and words and is_idle(words):
+            self.reading.leave_out("the title", words, self.line)
+            words = ""
+        heading = Passage(self.brief(words.rstrip(": ")), self.line, day)
+        heading.level = level
+        self.headings.append(heading)
+
+    def close_headings(self, level: int) -> None:
+        """A heading with nothing under it is a note of its own."""
+        self.close()
+        self.lead = None
+        self.prompt_openings = []
+        while self.headings and self.headings[-1].level >= level:
+            heading = self.headings.pop()
+            if not heading.is_told and heading.text:
+                self.add(heading)
+            elif not heading.is_told and heading.day:
+                self.reading.leave_out("an empty day", heading.day, heading.line)
+
+    def brief(self, text: str) -> str:
+        """What is too long to repeat is said once in full."""
+        if len(text) > LONGEST_LEAD:
+            self.add(Passage(text, self.line))
+            return "…" + text[-LONGEST_LEAD:].partition(" ")[2]
+        return text
+
+    def is_inside(self, passage: Passage, line: str) -> bool:
+        return passage.is_item and len(line) - len(line.lstrip()) > passage.indent + 1
+
+    def joins(self, passage: Passage, line: str, text: str) -> bool:
+        """Whether a line that has no bullet goes on with a passage."""
+        is_complete = self.follows_gap or passage.ends_in(":", *SENTENCE_ENDS)
+        if self.dated(text)[0] and (passage.day or is_complete or not self.is_markdown):
+            return False
+        if len(line) - len(line.lstrip()) > passage.indent:
+            return True
+        if passage.is_item:
+            if without_marks(text).endswith(":") or text.startswith("|"):
+                return False
+        elif passage.ends_in(":") and self.follows_gap and not text.startswith("|"):
+            return not without_marks(text).endswith(":")
+        return self.is_markdown and not self.follows_gap and not passage.has_code
+
+    def take_words(self, line: str, text: str) -> None:
+        passage = self.passage
+        bullet = self.bullet(text)
+        if bullet and self.dated_line(text):  # such as 1. June 2026
+            bullet = None
+        if passage and (bullet or text[0] == "|") and self.is_inside(passage, line):
+            passage.parts.append("\n" + line.rstrip())
+        elif passage and not bullet and self.joins(passage, line, text):
+            is_wrapped = not self.follows_gap and not passage.has_code
+            passage.parts.append(" " + text if is_wrapped else "\n" + line.rstrip())
+        else:
+            self.begin(line, text, bullet[0] if bullet else "")
+
+    def begin(self, line: str, text: str, bullet: str) -> None:
         self.is_markdown |= bool(bullet)
-        text = text[bullet.end() :] if bullet else text
-        date = self.file.dated(text)
-        words = text[date.end() :].strip() if date else text
-        if not words.strip(RULE):
-            self.day = date[1] if date else self.day
-            return {}
-        if date:
-            is_quoted = len(words) > 1 and words[0] == words[-1] == '"'
-            if is_quoted and text[-len(words) - 1] in ",;\t":  # as a spreadsheet's cell
-                words = words[1:-1].replace('""', '"')
-            return {"time": date[1], "text": words, "line": number}
-        if not bullet:
-            self.check_undated(text)
-        if not is_placeholder(words) and self.topic.lower() not in words.lower():
-            words = f"{self.topic}: {words}"
-        return {"time": self.day, "text": words, "line": number}
+        day, words = self.dated(text.removeprefix(bullet))
+        if not day and not self.is_markdown and words[:4].isdigit():
+            if words[4:5] in ("-", "/") and words[5:6].isdigit():
+                moment(words.split()[0])  # says what is wrong with it
+        goes_on_with_lines = not self.is_markdown and not self.follows_gap
+        is_listed = bool(bullet) or text[0] == "|" or goes_on_with_lines
+        self.close(leads_in=is_listed)
+        if not is_listed:
+            self.lead = None
+        if day and not words.strip(RULE):
+            self.enter_heading(day, BOLD_LEVEL)
+            return
+        self.passage = Passage(words, self.line, day)
+        self.passage.is_item = bool(bullet)
+        self.passage.indent = len(line) - len(line.lstrip())
+        self.passage.number = bullet.strip() + " " if bullet[:1].isdigit() else ""
 
-    def check_undated(self, text: str) -> None:
-        if text[:4].isdigit() and text[4:5] in ("-", "/") and text[5:6].isdigit():
-            moment(text.split()[0])  # says what is wrong with it
-        if self.needs_dates and not self.day:
-            raise MemoError(
-                "This line has no date, but others have. "
-                "Begin it with one, like 2026-06-01, or a dash."
-            )
+    def close(self, leads_in: bool = False) -> None:
+        passage, self.passage = self.passage, None
+        if not passage or self.is_memos_prompt(passage):
+            return
+        if is_placeholder(passage.text):
+            self.reading.leave_out("a placeholder", passage.text, passage.line)
+        elif leads_in and (sentence := self.lead_in(passage)):
+            self.lead = None
+            if rest := passage.text.removesuffix(sentence):
+                self.add(Passage(rest, passage.line, passage.day))
+            self.lead = Passage(self.brief(sentence), passage.line, passage.day)
+        else:
+            self.add(passage)
+
+    def lead_in(self, passage: Passage) -> str:
+        """The end of a paragraph, if it leads into the list that follows."""
+        import re
+
+        if passage.is_item or passage.has_code:
+            return ""
+        sentence = passage.text
+        if len(sentence) > SHORT_LEAD:
+            sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z*`])", sentence)[-1]
+        if passage.ends_in(":", "："):
+            return sentence
+        points_on = re.search(r"(?i)\b(these|following|below)\b", sentence)
+        is_open = bool(points_on) or not passage.ends_in(*SENTENCE_ENDS)
+        return sentence if is_open and self.is_markdown and not passage.day else ""
+
+    def is_memos_prompt(self, passage: Passage) -> bool:
+        """It is known by its first sentence, and each item by its first words."""
+        if passage.text.startswith("You have a permanent memory, shared with"):
+            items = [*PROMPT.split("\n- ")[1:], "Always spell `memo`"]
+            self.prompt_openings = list(map(opening_words, items))
+            self.reading.leave_out("memo's own prompt", line=passage.line)
+            for heading in self.headings[-1:]:
+                heading.is_told |= heading.text == "Memory"
+            return True
+        is_after_it = bool(self.prompt_openings)
+        return is_after_it and opening_words(passage.text) in self.prompt_openings
+
+    def add(self, passage: Passage) -> None:
+        above = [*self.headings, *filter(None, [self.lead])]
+        days = [self.day, *(each.day for each in [*above, passage])]
+        path = [self.scope, *(heading.text for heading in self.headings)]
+        prefix = " > ".join(filter(None, path)) + ": " if any(path) else ""
+        if self.lead:
+            is_closed = self.lead.ends_in(":", "：", *SENTENCE_ENDS)
+            prefix += self.lead.text + (" " if is_closed else ": ")
+        prefix += passage.number if prefix else ""
+        for each in above:
+            each.is_told = True
+        day = next(filter(None, reversed(days)), "")
+        for piece in self.reading.pieces(passage.text):
+            row = {"time": day, "text": prefix + piece, "line": passage.line}
+            if prefix:  # as the first release would have noted it
+                row["formerly"] = [piece, f"{path[-1]}: {piece}"]
+            self.rows.append(row)
 
 
-FILE_FORMATS: list[type[Format]] = [JsonFormat, Table, Prose]
+# == Formats ==
+# Whatever people bring, as rows: a time, a text, and perhaps more. Each format is one
+# class. The name of a file or folder says which it has, unless `--format` does.
+
+MOST_TITLE_LINES = 20
+JSON_CHUNK = MEBIBYTE
+JSON_ENTRY_CHARS = 64 * MEBIBYTE
+MOST_FILES = 100_000  # in a folder
+TRANSCRIPT_FIELDS = ("sessionId", "leafUuid", "messageId", "payload", "cwd", "parentId")
+TOPIC_KINDS = ("user", "feedback", "project", "reference")
+OPTMEM_NOTE_BYTES = 320
+OPTMEM_SUMMARY_BYTES = 288
+
+FORMATS: dict[str, Format] = {}
+# By the fields that an object has: the rows that another program means by it.
+JSON_SHAPES: dict[tuple[str, ...], Callable[[Reading, Json], Iterator[Json]]] = {}
+
+
+class Format:
+    """Of those that know a path, the one that is defined last reads it."""
+
+    name = ""
+    endings: tuple[str, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        FORMATS[cls.name] = cls()
+
+    def knows(self, path: str) -> bool:
+        return path.lower().endswith(self.endings) and not os.path.isdir(path)
+
+    def rows(self, reading: Reading, path: str) -> Iterator[Json]:
+        with reading.open(path) as stream:
+            yield from self.read(reading, stream)
+
+    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
+        raise NotImplementedError
+
+
+def format_of(path: str, name: str = "") -> Format:
+    if name and name not in FORMATS:
+        raise MemoError(f"--format is one of {', '.join(FORMATS)}.")
+    known = [each for each in FORMATS.values() if each.knows(path)]
+    return FORMATS[name] if name else (known or [FORMATS["text"]])[-1]
+
+
+def topic_note(reading: Reading, fields: dict[str, str], body: str) -> Iterator[Json]:
+    """A file that says it is one memory, as Claude Code writes them."""
+    row: Json = {"line": 1, "session": fields.pop("originsessionid", "")}
+    if reading.source:
+        row["written"] = local_time(os.path.getmtime(reading.path))
+    description = fields.pop("description")
+    rest = "; ".join(f"{name}: {value}" for name, value in fields.items() if value)
+    for piece in reading.pieces(f"{body.strip()}\n({rest})"):
+        yield {**row, "text": f"{description}\n{piece.strip()}"}
+
+
+def markdown_rows(
+    reading: Reading, lines: Iterator[str], is_markdown: bool = True, title: str = ""
+) -> Iterator[Json]:
+    fields, count, lines = front_matter(public_lines(lines, reading.removed))
+    if fields.get("type") in TOPIC_KINDS and fields.get("description"):
+        yield from topic_note(reading, fields, "".join(lines))
+        return
+    prose = Prose(reading, is_markdown or bool(fields))
+    prose.take_fields(fields)
+    if not is_idle(title):
+        prose.enter_heading(title, 1)
+        prose.headings[-1].is_told = True
+    yield from prose.read(lines, count)
+
+
+class Markdown(Format):
+    name = "markdown"
+    endings = (".md", ".markdown", ".mdx", ".mdc")
+
+    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
+        return markdown_rows(reading, reading.lines(stream))
+
+
+def csv_rows(reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
+    import csv
+    from itertools import chain, islice
+
+    csv.field_size_limit(LINE_BYTES)
+    start = list(islice(lines, 2 * MOST_TITLE_LINES))
+    mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
+    header_at, names = header_of(list(csv.reader(start, delimiter=mark)))
+    lines = chain(start, lines)
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+    try:
+        for number, cells in enumerate(reader):
+            reading.number = reader.line_num
+            cells = [cell.strip() for cell in cells]
+            if not "".join(cells).strip(" \t-:") or cells == names:
+                continue
+            if number < header_at:
+                reading.leave_out("the title", " ".join(cells), reader.line_num)
+            elif "".join(cells[len(names) :]):
+                raise MemoError(
+                    "This row has more cells than the header. "
+                    f"Put quotes around text that holds a {mark!r}."
+                )
+            else:
+                named = [(name, cell) for name, cell in zip(names, cells) if cell]
+                yield reading.entry(named, [*NOTE_COLUMNS, "role"])
+            reading.number = max(len(start), reader.line_num)
+    except csv.Error as error:
+        reading.number = reader.line_num
+        raise MemoError(f"This is not a valid table: {error}.") from None
+
+
+def fit_of_separator(lines: list[str], mark: str) -> tuple[bool, int]:
+    """Whether it gives a known header, and how many rows of one width it gives."""
+    import csv
+    from collections import Counter
+
+    rows = [cells for cells in csv.reader(lines, delimiter=mark) if len(cells) > 1]
+    widths = Counter(map(len, rows))
+    has_header = any("text" in map(column_name, cells) for cells in rows)
+    return has_header, max(widths.values(), default=0)
+
+
+def header_of(rows: list[list[str]]) -> tuple[int, list[str]]:
+    """Where a table begins, and its columns' names. It may have no header."""
+    rows = [[cell.strip() for cell in cells] for cells in rows]
+    filled = [sum(map(bool, cells)) for cells in rows]
+    for least in (2, 1):  # a title may be called Notes, but has one cell
+        for number, cells in enumerate(rows):
+            if "text" in map(column_name, cells) and filled[number] >= least:
+                return number, cells
+    for number, cells in enumerate(rows):
+        if filled[number] > 1 and any(map(is_moment, cells)):
+            return number, ["time" if is_moment(cell) else "" for cell in cells]
+        if filled[number] > 1:
+            return number, cells
+    return 0, [""]
+
+
+class Csv(Format):
+    name = "csv"
+    endings = (".csv", ".tsv")
+
+    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
+        return csv_rows(reading, reading.lines(stream))
+
+
+def not_json(error: ValueError) -> MemoError:
+    return MemoError(f"This is not valid JSON: {getattr(error, 'msg', error)}.")
+
+
+class JsonList:
+    """The entries of a list, or objects in a row, however large the file is."""
+
+    def __init__(self, reading: Reading, start: str, stream: TextIO) -> None:
+        import json
+        import re
+
+        self.reading = reading
+        self.stream = stream
+        self.decode = json.JSONDecoder().raw_decode
+        self.next_sign = re.compile(r"\S|\Z").search
+        self.text = start
+        self.at = 0
+
+    def read_more(self) -> bool:
+        rest = self.text[self.at :]
+        if len(rest) > JSON_ENTRY_CHARS:
+            raise MemoError(f"An entry holds at most {JSON_ENTRY_CHARS >> 20} MiB.")
+        more = self.reading.checked(self.stream.read(max(JSON_CHUNK, len(rest))))
+        self.text, self.at = rest + more, 0
+        return bool(more)
+
+    def go_to(self, at: int) -> None:
+        self.reading.number += self.text.count("\n", self.at, at)
+        self.at = at
+
+    def peek(self) -> str:
+        while (sign := self.next_sign(self.text, self.at)) and not sign[0]:
+            if not self.read_more():
+                return ""
+        self.go_to(sign.start() if sign else self.at)
+        return self.text[self.at]
+
+    def passes(self, sign: str) -> bool:
+        is_there = self.peek() == sign
+        self.at += is_there
+        return is_there
+
+    def value(self) -> tuple[object, int]:
+        import json
+
+        while True:
+            try:
+                return self.decode(self.text, self.at)
+            except json.JSONDecodeError as error:
+                fault = error.pos - self.at
+                may_be_cut = self.text.find("\n", error.pos) < 0
+                if not may_be_cut or not self.read_more():
+                    self.go_to(self.at + len(self.text[self.at :][:fault].rstrip()))
+                    if not may_be_cut and "delimiter" not in error.msg:
+                        self.go_to(error.pos)
+                    raise not_json(error) from None
+            except (RecursionError, ValueError):
+                raise MemoError(
+                    "This JSON is nested too deeply, or too long."
+                ) from None
+
+    def __iter__(self) -> Iterator[object]:
+        is_list = self.passes("[")
+        while self.peek():
+            if is_list and self.passes("]"):
+                is_list = self.passes("[")
+                continue
+            value, end = self.value()
+            yield value
+            self.go_to(end)
+            self.passes(",")
+        if is_list:
+            raise MemoError("This is not valid JSON: its list is never closed.")
+
+
+def json_values(reading: Reading, line: str, stream: TextIO) -> Iterator[object]:
+    """From a file's first line on, of which only the start may have been read."""
+    from itertools import chain
+
+    if not line.lstrip().startswith("{") or line.strip() == "{":
+        yield from JsonList(reading, line, stream)
+        return
+    if not line.endswith("\n"):
+        line += reading.checked(stream.readline(LINE_BYTES))
+    for each in filter(str.strip, chain([line], reading.lines(stream))):
+        try:
+            value = from_json(each)
+        except ValueError as error:
+            raise not_json(error) from None
+        yield value
+
+
+def json_rows(reading: Reading, line: str, stream: TextIO) -> Iterator[Json]:
+    for value in json_values(reading, line, stream):
+        fields = {"text": value} if isinstance(value, str) else value
+        if not isinstance(fields, dict):
+            example = '{"time": "2026-06-01", "text": "..."}'
+            raise MemoError(f"Each entry is an object such as {example}.")
+        shapes = [
+            names for names in JSON_SHAPES if all(map(fields.__contains__, names))
+        ]
+        texts = [cell for name, cell in fields.items() if column_name(name) == "text"]
+        if key_in(fields, "key") or fields.get("kind") in ("project", "erased"):
+            yield fields  # as `export` wrote it
+        elif shapes:
+            yield from JSON_SHAPES[shapes[0]](reading, fields)
+        elif "type" in fields and "sessionId" in fields:
+            raise is_a_transcript()
+        elif any(isinstance(text, str) for text in texts):
+            yield reading.entry(list(fields.items()), [*NOTE_COLUMNS, "role"])
+        elif any(name in fields for name in TRANSCRIPT_FIELDS):
+            raise is_a_transcript()
+        else:
+            raise MemoError('An entry needs a "text".')
+
+
+def key_in(row: Json, name: str) -> str:
+    key = row.get(name)
+    return key if isinstance(key, str) and is_hex(key, 16) else ""
+
+
+def is_a_transcript() -> MemoError:
+    sentences = ["This is a coding agent's transcript.", *advice("transcripts")]
+    return MemoError(" ".join(sentences) + "\n")
+
+
+def first_line(reading: Reading, stream: TextIO) -> str:
+    """The next that is not empty or, of one that is very long, its start."""
+    while line := stream.readline(LINE_BYTES):
+        reading.number += 1
+        if line.strip():
+            return reading.checked(line)
+    return ""
+
+
+def begins_json(line: str) -> bool:
+    may_follow = {"{": "\"}'", "[": '{]"'}
+    text = line[:1000].strip()
+    return text[:1] in may_follow and text[1:].lstrip()[:1] in may_follow[text[0]]
+
+
+class JsonFormat(Format):
+    name = "json"
+    endings = (".json", ".jsonl", ".ndjson")
+
+    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
+        line = first_line(reading, stream)
+        while line and line.lstrip()[0] not in "{[":
+            if reading.number > MOST_TITLE_LINES:
+                raise MemoError("This is not JSON. Name its format with --format.")
+            reading.leave_out("the title", line, reading.number)
+            line = first_line(reading, stream)
+        return json_rows(reading, line, stream)
+
+
+def is_header(line: str) -> bool:
+    """Whether a line names a column for the text, and one for its time or speaker."""
+    import re
+
+    names = {column_name(cell.strip('"')) for cell in re.split("[,;\t]", line.strip())}
+    return "text" in names and not names.isdisjoint(["time", "role"])
+
+
+class Text(Format):
+    """With no name to go by, JSON and a table's header are known for what they are."""
+
+    name = "text"
+    endings = (".txt",)
+
+    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
+        from itertools import chain, islice
+
+        line = first_line(reading, stream)
+        if begins_json(line):
+            return json_rows(reading, line, stream)
+        start = ["\n"] * (reading.number - 1) + [line]
+        lines = reading.lines(stream)
+        start += islice(lines, MOST_TITLE_LINES)
+        prose = Prose(reading, is_markdown=False)
+        for number, text in enumerate(map(as_typed, start)):
+            if is_header(text) or (text[:1] == '"' and prose.dated(text[1:11])[0]):
+                return csv_rows(reading, chain(start, lines))
+            if prose.dated(text)[0]:
+                start[:number] = self.without_title(reading, start[:number])
+            if prose.dated(text)[0] or prose.bullet(text) or text.startswith("##"):
+                break
+        return markdown_rows(reading, chain(start, lines), is_markdown=False)
+
+    def without_title(self, reading: Reading, lines: list[str]) -> list[str]:
+        """The lines above the first dated one. If they are a title, they are blank."""
+        texts = [as_typed(line) for line in lines]
+        sentences = sum(text.endswith(".") for text in texts)
+        has_heading = any(text.startswith("#") for text in texts)
+        is_markup = any(text.startswith(("<", "```", "---")) for text in texts[:1])
+        if sentences > 1 or (sentences and has_heading) or is_markup:
+            return lines
+        for number, text in enumerate(texts, 1):
+            if text.strip(RULE):
+                reading.leave_out("the title", text, number)
+        return ["\n"] * len(lines)
+
+
+def files_under(folder: str) -> Iterator[str]:
+    from itertools import count
+
+    counter = count(1)
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(f for f in folders if f[0] != "." and f != "node_modules")
+        for name in sorted(name for name in names if name[0] != "."):
+            if next(counter) > MOST_FILES:
+                raise MemoError(f"A folder may hold {MOST_FILES:,} files.")
+            yield os.path.join(parent, name)
+
+
+class FolderOfNotes(Format):
+    """Files of notes. One that has no title of its own goes by its name."""
+
+    name = "files"
+    endings = (*Markdown.endings, *Text.endings, *Csv.endings, ".jsonl")
+
+    def knows(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def rows(self, reading: Reading, path: str) -> Iterator[Json]:
+        paths = list(files_under(path))
+        wanted = [each for each in paths if each.lower().endswith(self.endings)]
+        if not wanted:
+            raise MemoError("This folder has no files of notes. Name a file in it.")
+        if others := sorted(set(paths) - set(wanted)):
+            names = ", ".join(os.path.relpath(each, path) for each in others[:100])
+            reading.leave_out(plural(len(others), "other file"), names)
+        reading.names_files = True
+        for each in wanted:
+            yield from self.rows_of_file(reading, each)
+
+    def rows_of_file(self, reading: Reading, path: str) -> Iterator[Json]:
+        if not FORMATS["markdown"].knows(path):
+            yield from format_of(path).rows(reading, path)
+            return
+        title = os.path.splitext(os.path.basename(path))[0]
+        with reading.open(path) as stream:
+            yield from markdown_rows(reading, reading.lines(stream), title=title)
 
 
 def optmem_records(path: str, width: int) -> Iterator[str]:
@@ -10170,46 +10868,55 @@ def optmem_records(path: str, width: int) -> Iterator[str]:
                 yield line.decode(errors="replace").strip()
 
 
-def optmem_rows(call: Call, folder: str) -> Iterator[Json]:
-    """An OptMem folder as rows, each with the summaries of the blocks that it ends."""
-    names = filter(is_number, list_folder(f"{folder}/TREE"))
-    sizes = sorted(size for size in map(int, names) if is_block(0, size))
-    trees = {
-        n: optmem_records(f"{folder}/TREE/{n}", OPTMEM_SUMMARY_BYTES) for n in sizes
-    }
-    starts: dict[int, tuple[int, str]] = {}  # of each open block: keys before it, a day
-    total = 0
-    records = filter(None, optmem_records(f"{folder}/LOG.txt", OPTMEM_NOTE_BYTES))
-    for position, record in enumerate(records):
-        name, day, text = (record.split(" ", 2) + ["", ""])[:3]
-        if name != f"#{position}":
-            raise MemoError(
-                f"Record {position} is out of place, so the summaries cannot be "
-                "trusted. Import LOG.txt alone."
-            )
-        key = content_key("optmem", position, day, text)
-        row: Json = {"key": key, "time": day, "text": text}
-        starts |= {size: (total, day) for size in sizes if not position % size}
-        total += int(key, 16)
-        for size in sizes:
-            if (position + 1) % size:
-                break
-            if summary := next(trees[size], "").strip("\0"):
-                before, first = starts[size]
-                entry = {"notes": size, "sum": f"{(total - before) % LINKS:012x}"}
-                entry |= {"first": first, "last": day, "text": summary}
-                row.setdefault("summaries", []).append(entry)
-        yield row
+class OptMem(Format):
+    name = "optmem"
+
+    def knows(self, path: str) -> bool:
+        return os.path.isfile(f"{path}/LOG.txt")
+
+    def rows(self, reading: Reading, path: str) -> Iterator[Json]:
+        """Each has the summaries of the blocks that it ends."""
+        reading.log = GLOBAL
+        names = filter(is_number, list_folder(f"{path}/TREE"))
+        sizes = sorted(size for size in map(int, names) if is_block(0, size))
+        trees = {
+            n: optmem_records(f"{path}/TREE/{n}", OPTMEM_SUMMARY_BYTES) for n in sizes
+        }
+        starts: dict[int, tuple[int, str]] = {}  # by size: the keys before it, a day
+        total = 0
+        records = filter(None, optmem_records(f"{path}/LOG.txt", OPTMEM_NOTE_BYTES))
+        for position, record in enumerate(records):
+            name, day, text = (record.split(" ", 2) + ["", ""])[:3]
+            if name != f"#{position}":
+                raise MemoError(
+                    f"Record {position} is out of place, so the summaries cannot be "
+                    "trusted. Import LOG.txt alone."
+                )
+            key = content_key("optmem", position, day, text)
+            row: Json = {"key": key, "time": day, "text": text}
+            starts |= {size: (total, day) for size in sizes if not position % size}
+            total += int(key, 16)
+            for size in sizes:
+                if (position + 1) % size:
+                    break
+                if summary := next(trees[size], "").strip("\0"):
+                    before, first = starts[size]
+                    entry = {"notes": size, "sum": f"{(total - before) % LINKS:012x}"}
+                    entry |= {"first": first, "last": day, "text": summary}
+                    row.setdefault("summaries", []).append(entry)
+            yield row
 
 
-def memo_rows(call: Call, folder: str) -> Iterator[Json]:
-    with Call(Memory(folder, cwd=folder, home=call.store.home)) as other:
-        logs = (Log(other.store, name) for name in other.store.logs)
-        yield from all_rows(other.projects, logs)
+class MemoFolder(Format):
+    name = "memo"
 
+    def knows(self, path: str) -> bool:
+        return read_text(f"{path}/format.txt").startswith("memo format")
 
-# By the file that a folder is known by.
-FOLDER_FORMATS = {"LOG.txt": optmem_rows, "format.txt": memo_rows}
+    def rows(self, reading: Reading, path: str) -> Iterator[Json]:
+        with Call(Memory(path, cwd=path, home=reading.call.store.home)) as other:
+            logs = (Log(other.store, name) for name in other.store.logs)
+            yield from all_rows(other.projects, logs)
 
 
 # == Import ==
@@ -10221,11 +10928,10 @@ ROW_OVERHEAD = 500  # bytes of memory
 DATES_KEPT = 10_000
 IMPORT_WAIT = 3600.0  # seconds, for another import
 MARKED = {"pinned", "own_pin", "erased", "expires", "replaced_by"}
-
-
-def key_in(row: Json, name: str) -> str:
-    key = row.get(name)
-    return key if isinstance(key, str) and is_hex(key, 16) else ""
+ALIKE = 0.6  # the share of their trigrams that a line keeps through an edit
+EDITS_NEARBY = 200  # new notes, among which the edit of an old one is looked for
+LINES_OF_DRY_RUN = 5000
+MOST_LEFT_OUT = 500  # that a reply names
 
 
 class DateOrder:
@@ -10280,13 +10986,13 @@ def checked_summaries(entries: Any, removed: Removed) -> Iterator[tuple[Any, ...
 
 def standing_of(row: Json, removed: Removed) -> Json:
     """What a note carries besides its time and its text."""
-    if row.keys() <= {"time", "text", "line"}:
+    if row.keys() <= {"time", "text", "line", "formerly"}:
         return {}
     standing: Json = {}
+    for name, size in ATTRIBUTES.items():
+        standing[name] = "" if name == "expires" else label(row, name, size)
     for name in ("key", "replaced_by", "replaces", "derived"):
         standing[name] = key_in(row, name)
-    for name in ("agent", "session"):
-        standing[name] = label(row, name, ATTRIBUTES[name])
     for name in ("pinned", "erased"):
         standing[name] = str(row.get(name)).lower() == "true"
     if row.get("expires"):
@@ -10302,52 +11008,68 @@ def standing_of(row: Json, removed: Removed) -> Json:
 class Stage:
     """Checked rows, in a temporary database so that any number can be sorted."""
 
-    def __init__(self, call: Call, log: str, is_fixed: bool, dates: str) -> None:
-        """Rows go to `log` unless they name a project, and it is not fixed."""
+    def __init__(self, call: Call, log: str, dates: str, dry_run: bool) -> None:
+        """With a `log`, all rows go there. Else each goes where it belongs."""
         import sqlite3
 
         self.call = call
-        self.log = log
-        self.is_fixed = is_fixed
+        self.fixed_log = log
+        self.dry_run = dry_run
+        self.reading = Reading(call, call.here)
         self.dates = DateOrder(dates)
-        self.writer = TurnWriter(call.store)
-        self.removed = self.writer.removed
+        self.writer = TurnWriter(call.store, dry_run)
+        self.removed = self.writer.removed = self.reading.removed
         self.count = 0
+        self.ignored = 0
+        self.dated_notes = 0
+        self.undated_notes = 0
         self.logs: dict[str, list[Mark]] = {}  # each that has rows, and its tombstones
         self.facts: list[Fact] = []
         self.carried: set[str] = set()  # every name that some note's standing has
+        self.sources: set[str] = set()
         self.database = sqlite3.connect("")
         self.database.execute(
             "CREATE TABLE row(log, kind, dmy, mdy, is_keyless, text, rest)"
         )
         self.database.create_function("instant", 1, instant)
 
-    def add(self, rows: Iterable[Json], where: Callable[[], str]) -> None:
+    def add(self, path: str, format_: Format) -> None:
+        reading = self.reading
+        reading.log = "" if self.call.projects.ignored_as() else reading.default_log
+        reading.begin(path)
+        reading.source = ""
+
         def checked() -> Iterator[tuple[object, ...]]:
             row: Json = {}
             try:
-                for row in rows:
+                for row in format_.rows(reading, path):
                     yield from self.check(row)
                     row = {}
             except MemoError as error:
-                has_line = isinstance(row.get("line"), int)
-                place = f"Line {row['line']}" if has_line else where()
-                raise MemoError(f"{place}: {error} Nothing was imported.") from None
+                line = row["line"] if type(row.get("line")) is int else reading.number
+                cause = f"{reading.place(line)}: {error} Nothing was imported."
+                raise MemoError(cause.replace("\n ", "\n")) from None
 
         self.database.executemany("INSERT INTO row VALUES (?,?,?,?,?,?,?)", checked())
-        self.dates.chosen()
+
+    def log_of(self, row: Json) -> str:
+        if self.fixed_log:
+            return self.fixed_log
+        if "project" in row and (name := label(row, "project")):
+            return self.call.projects.find_or_make(name)
+        return self.reading.log
 
     def check(self, row: Json) -> Iterator[tuple[object, ...]]:
         """A row as it is staged, unless it says nothing."""
         if not isinstance(row.get("text"), str):
             raise MemoError('An entry needs a "text".')
         times = self.dates.read(row.get("time"))
-        log = self.log
-        if not self.is_fixed and "project" in row and (name := label(row, "project")):
-            log = self.call.projects.find_or_make(name)
-        kind = row.get("kind")
+        log, kind = self.log_of(row), row.get("kind")
+        if not log:
+            self.ignored += 1
+            return
         if kind == "project":
-            if not self.is_fixed:
+            if not self.fixed_log:
                 self.facts += facts_in(row)
             return
         if kind == "erased":
@@ -10375,10 +11097,20 @@ class Stage:
         self.carried.update(standing)
         if "key" in standing:  # it is kept for its position, whatever it says
             return "" if "erased" in standing else text or "(empty)", standing
+        if is_placeholder(text):
+            self.reading.leave_out("a placeholder", text, self.reading.number)
+        if not text or is_placeholder(text):
+            return None, {}
         if (given := clean(row["text"]).strip()) != text:
             # An older memo may have kept it whole, and so under another key.
             standing["other_keys"] = [content_key(when, given, 1) for when in times]
-        return text if text and not is_placeholder(text) else None, standing
+        if self.reading.source:
+            standing["src"] = self.reading.source
+            self.sources.add(self.reading.source)
+        standing |= {name: row[name] for name in ("formerly", "written") if name in row}
+        self.dated_notes += any(times)
+        self.undated_notes += not any(times) and "written" not in row
+        return text, standing
 
     def batches(self, log: str, kind: str) -> Iterator[list[tuple[str, str, Json]]]:
         """Time, text and the rest. Notes with no key go by time, the undated last."""
@@ -10413,7 +11145,9 @@ class Stage:
                     counts[hash(text)] = counts.get(hash(text), 0) + 1
                     key = content_key(when, text, counts[hash(text)])
                 attributes = {n: v for n, v in standing.items() if n in ATTRIBUTES}
-                notes.append((NewNote(when or now, key, text, attributes), standing))
+                standing["given_time"] = when
+                when = when or standing.get("written", now)
+                notes.append((NewNote(when, key, text, attributes), standing))
             yield notes
 
     def turns(self, log: str) -> Iterator[list[Turn]]:
@@ -10440,24 +11174,77 @@ def tombstones_in(row: Json) -> Iterator[Mark]:
         yield from (Mark(kind, k, value="turn") for k in keys if is_hex(str(k), 16))
 
 
+def trigrams(text: str) -> set[str]:
+    return {text[at : at + 3] for at in range(len(text) - 2)}
+
+
+def likeness(one: str, other: str) -> float:
+    """From 0 to 1. The headings that two notes share do not count."""
+    start = os.path.commonprefix([one, other]).rfind(": ") + 1
+    ours, theirs = (trigrams(f" {text[start:][:2000]} ") for text in (one, other))
+    return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
+
+
+def neighbours(keys: Sequence[str]) -> dict[str, tuple[str, str]]:
+    return dict(zip(keys, zip(["", *keys], [*keys[1:], ""])))
+
+
+class Revision:
+    """How a file has changed since it was last imported."""
+
+    def __init__(self) -> None:
+        self.old: list[Note] = []  # in the file's order, each as it was last edited
+        self.keys: list[str] = []  # of what it holds now
+        self.new: dict[str, NewNote] = {}  # those of them that are not current notes
+        self.dated: set[str] = set()  # those of them whose times the file gives
+        self.edited: set[str] = set()  # of old notes that earlier edits replaced
+
+    def edits(self) -> Iterator[tuple[Note, NewNote | None]]:
+        """Each note that has left the file, and what it became, if anything."""
+        from itertools import islice
+
+        had = neighbours([note.key for note in self.old])
+        has = neighbours(self.keys)
+        for old in self.old:
+            if old.key in has or not old.is_current():
+                continue
+            scores = {}
+            for key, new in islice(self.new.items(), EDITS_NEARBY):
+                is_same_day = day_of(old.time) == day_of(new.time)
+                if is_same_day or key not in self.dated or old.stored == new.text:
+                    is_in_its_place = had[old.key] == has[key]
+                    scores[key] = likeness(old.stored, new.text) + is_in_its_place
+            best = max(scores, key=scores.__getitem__, default="")
+            yield old, self.new.pop(best) if best and scores[best] >= ALIKE else None
+
+
 class LogImport:
-    """Writes what is staged for one log."""
+    """Writes what is staged for one log or, in a dry run, only says what it would."""
 
     def __init__(self, stage: Stage, name: str) -> None:
         self.stage = stage
+        self.call = stage.call
         self.store = stage.call.store
         self.name = name
         self.notes = 0
         self.summaries = 0
+        self.lines: list[Line] = []  # of a dry run
+        self.revisions: dict[str, Revision] = {}  # by source
+        self.replacements: dict[str, NewNote] = {}  # by the key of the old note
+        self.dropped: list[Note] = []  # from their files, with nothing in their place
 
     def run(self) -> None:
-        with self.store.lock():
-            log = writable_log(self.store, self.name)
-            known = {"erase": log.marks.erased, "pass": log.marks.barred}
-            tombstones = self.stage.logs[self.name]
-            log.mark([mark for mark in tombstones if mark.key not in known[mark.kind]])
+        log = Log(self.store, self.name)
+        if not self.stage.dry_run:
+            with self.store.lock():
+                log = writable_log(self.store, self.name)
+                known = {"erase": log.marks.erased, "pass": log.marks.barred}
+                tombstones = self.stage.logs[self.name]
+                log.mark([m for m in tombstones if m.key not in known[m.kind]])
         edits = sorted(log.marks.invalidations + log.marks.corrections)
+        self.find_earlier_imports(log)
         self.add_notes(log)
+        self.follow_revisions()
         for log, rows in self.placed(MARKED):
             log.mark(list(self.marks_for(log, rows)))
         for log, rows in self.placed({"summaries"}):
@@ -10465,33 +11252,126 @@ class LogImport:
         for turns in self.stage.turns(self.name):
             self.stage.writer.add(self.name, turns)
             added = plural(self.stage.writer.total(), "turn")
-            self.stage.call.caller.progress(f"Imported {added}")
+            self.call.caller.progress(f"Imported {added}")
+
+    def find_earlier_imports(self, log: Log) -> None:
+        sources = self.stage.sources
+        clue = "".join(sources) if len(sources) == 1 else ""
+        found = log.order.positions_with(f"\tsrc={clue}".encode()) if sources else ()
+        by_source: dict[str, dict[int, Note]] = {}
+        for note in log.notes(found):
+            by_source.setdefault(note.attributes.get("src", ""), {})[note.position] = (
+                note
+            )
+        for source in sources.intersection(by_source):
+            notes = by_source[source]
+            latest = [log.marks.latest(position) for position in notes]
+            order = [at if at in notes else own for own, at in zip(notes, latest)]
+            self.revisions[source] = Revision()
+            self.revisions[source].old = [notes[position] for position in unique(order)]
+            # One that was edited back is new again, and one that was corrected is not.
+            edited = {notes[own].key for own, at in zip(notes, order) if own != at}
+            self.revisions[source].edited = edited
 
     def add_notes(self, log: Log) -> None:
         chunks = log.order.chunks(0, log.size)
         known = {hash(key) for _, chunk in chunks for key in keys_in(chunk)}
+        was_empty = not known
         for batch in self.stage.notes(self.name):
             new = []
             for note, standing in batch:
                 keys = [note.key, *standing.get("other_keys", ())]
-                if known.isdisjoint([hash(key.encode()) for key in keys]):
+                is_new = known.isdisjoint([hash(key.encode()) for key in keys])
+                if is_new:
                     new.append(note)
                 if "key" in standing:  # only a key that was given can come twice
                     known.add(hash(note.key.encode()))
+                elif not was_empty:
+                    self.compare(note, standing, is_new, known)
+            self.write(new)
+
+    def compare(self, note: NewNote, row: Json, is_new: bool, known: set[int]) -> None:
+        """Note how a row stands to what earlier imports made of its file."""
+        if revision := self.revisions.get(row.get("src", "")):
+            revision.keys.append(note.key)
+            if is_new or note.key in revision.edited:
+                revision.new[note.key] = note
+            if row["given_time"]:
+                revision.dated.add(note.key)
+        elif is_new:
+            for text in row.get("formerly", ()):
+                if (
+                    hash((key := content_key(row["given_time"], text, 1)).encode())
+                    in known
+                ):
+                    self.replacements.setdefault(key, note)
+
+    def write(self, new: list[NewNote]) -> None:
+        if self.stage.dry_run:
+            prefix = (
+                ""
+                if self.name == self.call.here
+                else self.call.projects.prefix(self.name)
+            )
+            for note in new[: LINES_OF_DRY_RUN - len(self.lines)]:
+                line: Line = {"id": prefix + "new", "kind": "note", "time": note.time}
+                self.lines.append({**line, "text": note.text})
+        else:
             with self.store.lock():
                 log = writable_log(self.store, self.name)
                 new = [note for note in new if note.key not in log.marks.erased]
                 if new:
                     log.add(new, imported=True)
-            self.notes += len(new)
-            self.stage.call.caller.progress(f"Imported {self.notes:,}")
+        self.notes += len(new)
+        self.call.caller.progress(f"Imported {self.notes:,}")
+
+    def follow_revisions(self) -> None:
+        """An edited line replaces the note that was made of it."""
+        edited = set()
+        for revision in self.revisions.values():
+            for note, edit in revision.edits():
+                edited.add(note.key)
+                if edit:
+                    self.replacements[note.key] = edit
+                else:
+                    self.dropped.append(note)
+        if not self.replacements:
+            return
+        with self.store.lock():
+            log = (Log if self.stage.dry_run else writable_log)(self.store, self.name)
+            keys = [
+                *self.replacements,
+                *(new.key for new in self.replacements.values()),
+            ]
+            positions = log.order.locate(dict.fromkeys(keys, 0))
+            marks = []
+            for key, new in list(self.replacements.items()):
+                old = log.note(positions[key]) if positions[key] >= 0 else None
+                is_anothers = old and "src" in old.attributes and key not in edited
+                if not old or not old.is_current() or is_anothers:
+                    del self.replacements[key]
+                    continue
+                if positions[new.key] in log.marks.replaced:
+                    marks.append(Mark("restore", new.key, positions[new.key]))
+                marks.append(old.mark("replace", new.key, positions[new.key]))
+            if not self.stage.dry_run:
+                log.mark(marks)
+
+    def remarks(self) -> Iterator[str]:
+        if self.replacements:
+            verb = "would be" if self.stage.dry_run else "now"
+            yield f"{plural(len(self.replacements), 'earlier note')} {verb} replaced."
+        if self.dropped:
+            names = [note_id(self.call, note) for note in self.dropped[:PREVIEW_LINES]]
+            yield f"No longer in their files, but kept: {len(self.dropped):,}."
+            yield from (f"  {echo(self.call, n)}" for n in self.dropped[: len(names)])
 
     def placed(self, names: set[str]) -> Iterator[tuple[Log, list[Json]]]:
         """Under the lock, in batches: the standings that have one of some names.
 
         Each gains its `note`, its `position`, and that of its `successor`.
         """
-        if names.isdisjoint(self.stage.carried):
+        if names.isdisjoint(self.stage.carried) or self.stage.dry_run:
             return
         hint = 0
         for batch in self.stage.notes(self.name):
@@ -10549,41 +11429,64 @@ class LogImport:
         self.summaries += len(kept)
 
 
+def settle(stage: Stage, added: int) -> list[str]:
+    """What follows an import. Returns what the user should know."""
+    call = stage.call
+    known = call.projects.facts
+    new = [f for f in stage.facts if f.target not in known.values(f.kind, f.subject)]
+    if new:
+        record(call, *new)
+    call.store.list_logs()
+    for folder, projects in stage.reading.projects.items():
+        if os.path.isdir(folder) and projects.here in stage.logs:
+            projects.remember()
+    logs = [open_log(call.store, name) for name in stage.logs]
+    if added > SCAN_LIMIT:  # better now than at an agent's first search
+        build_caches(call, logs)
+    announce_write(call.store)
+    due = sum(Tree(log).backlog() for log in logs) if added else 0
+    if not due:
+        return []
+    messages = [
+        f"{plural(due, 'summary')} due. wake shows excerpts until naps write them."
+    ]
+    return messages + (advice("backlog") if due > SMALL_BACKLOG else [])
+
+
 def write_stage(stage: Stage) -> Reply:
     call = stage.call
+    stage.dates.chosen()
     imports = [LogImport(stage, name) for name in stage.logs]
     with call.store.lock("import", IMPORT_WAIT):
         for each in imports:
             each.run()
     stage.database.close()
-    known = call.projects.facts
-    if new := [
-        f for f in stage.facts if f.target not in known.values(f.kind, f.subject)
-    ]:
-        record(call, *new)
-    call.store.list_logs()
     notes = sum(each.notes for each in imports)
     turns = stage.writer.total()
-    logs = [open_log(call.store, name) for name in stage.logs]
-    if notes + turns > SCAN_LIMIT:  # better now than at an agent's first search
-        for log in logs:
-            build_caches(call, log)
-    announce_write(call.store)
+    backlog = [] if stage.dry_run else settle(stage, notes + turns)
     summaries = sum(each.summaries for each in imports)
     counts = {"note": notes, "summary": summaries, "turn": turns}
     added = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
-    into = call.title(logs[0]) if len(logs) == 1 else plural(len(logs), "log")
-    messages = [f"Imported {added} into {into}." if added else "Imported nothing."]
+    into = ", ".join(map(call.projects.title, stage.logs))
+    verb = "Would import" if stage.dry_run else "Imported"
+    messages = [f"{verb} {added} into {into}." if added else f"{verb} nothing."]
     if old := stage.count - notes - turns - stage.writer.erased:
         messages.append(f"Already here: {old:,}.")
-    messages += stage.writer.messages()
-    if notes and (due := sum(Tree(log).backlog() for log in logs)):
-        summaries_due = plural(due, "summary")
-        messages.append(
-            f"{summaries_due} due. wake shows excerpts until naps write them."
-        )
-        messages += advice("backlog") if due > SMALL_BACKLOG else []
-    return {"added": notes + turns, "messages": messages}
+    if notes and stage.dated_notes and stage.undated_notes:
+        messages.append(f"With no date, and so of today: {stage.undated_notes:,}.")
+    if stage.ignored:
+        messages.append(f"Left out {stage.ignored:,} from folders that are ignored.")
+    messages += [remark for each in imports for remark in each.remarks()]
+    messages += stage.writer.messages() + (backlog if notes else [])
+    reply: Reply = {"added": notes + turns, "messages": messages}
+    reply["closing"] = list(stage.reading.left_out)
+    if call.caller.reads_text and (more := reply["closing"][MOST_LEFT_OUT:]):
+        reply["closing"][MOST_LEFT_OUT:] = [f"--json names {len(more):,} more."]
+    if stage.dry_run:
+        reply["lines"] = [line for each in imports for line in each.lines]
+        if len(reply["lines"]) < notes:
+            messages.append(f"These are the first {LINES_OF_DRY_RUN:,} of each log.")
+    return reply
 
 
 def import_config(store: Store, folder: str) -> list[str]:
@@ -10601,45 +11504,56 @@ def import_config(store: Store, folder: str) -> list[str]:
     return [f"Set {' '.join(assignments)}.", *faults]
 
 
-def import_folder(stage: Stage, folder: str) -> Reply:
-    for name, read in FOLDER_FORMATS.items():
-        if os.path.isfile(f"{folder}/{name}"):
-            stage.add(read(stage.call, folder), lambda: folder)
-            reply = write_stage(stage)
-            reply["closing"] = import_config(stage.call.store, folder)
-            return reply
-    raise MemoError(
-        f"{folder} is neither an OptMem folder nor a memo folder. Name a file in it."
-    )
+def import_paths(stage: Stage, paths: Sequence[str], format_: str = "") -> Reply:
+    formats = [format_of(path, format_) for path in paths]
+    for path, each in zip(paths, formats):
+        if path != "-":
+            os.stat(path)  # says so if it is not there
+        stage.reading.names_files = len(paths) > 1
+        stage.add(path, each)
+    reply = write_stage(stage)
+    for path, each in zip(paths, formats):
+        if isinstance(each, (OptMem, MemoFolder)) and not stage.dry_run:
+            reply["closing"] += import_config(stage.call.store, path)
+    return reply
 
 
 @command(
-    "PATH", "[--global]", "[--project NAME]", "[--dates dmy|mdy]", example="MEMORY.md"
+    "PATH...",
+    "[--global]",
+    "[--project NAME]",
+    "[--format NAME]",
+    "[--dates dmy|mdy]",
+    "[--dry-run]",
+    example="MEMORY.md .cursor/rules",
 )
 def import_(
-    call: Call, path: str, *, global_: bool = False, project: str = "", dates: str = ""
+    call: Call,
+    path: str | Sequence[str],
+    *,
+    global_: bool = False,
+    project: str = "",
+    format_: str = "",
+    dates: str = "",
+    dry_run: bool = False,
 ) -> Reply:
-    """Bring in a file of notes or turns, or an OptMem or memo folder."""
+    """Bring in files or folders of notes, or what another program has remembered.
+
+    A name tells its format, unless --format does. --dry-run shows the notes that would
+    be made. Importing a file again adds what is new, and replaces what was edited.
+    """
     if global_ and project:
         raise MemoError("Give --global or --project, not both. Nothing was imported.")
-    if not global_ and not project:
-        call.projects.check_not_ignored()
-    log = GLOBAL if global_ or os.path.isdir(path) else call.here
+    log = GLOBAL if global_ else ""
     if project:
         is_here = project == call.projects.title(call.here)
         log = call.here if is_here else call.projects.find_or_make(project)
-    stage = Stage(call, log, global_ or bool(project), dates.lower())
-    if os.path.isdir(path):
-        return import_folder(stage, path)
-    source = os.dup(0) if path == "-" else path
-    with open(source, encoding="utf-8", errors="surrogateescape") as stream:
-        file = TextFile(stream.readline, stage.removed)
-        stage.add(file.rows(), lambda: f"Line {file.number}")
-    reply = write_stage(stage)
-    reply["closing"] = [
-        f"Skipped as a title: {cite(text)}" for text in file.title_texts()
-    ]
-    return reply
+    if not log:
+        call.projects.check_not_ignored()
+    paths = unique(map(str, path if isinstance(path, (list, tuple)) else [path]))
+    return import_paths(
+        Stage(call, log, dates.lower(), dry_run), paths, format_.lower()
+    )
 
 
 def keep(memory: Memory, turns: Iterable[Mapping[str, Any]]) -> Reply:
@@ -12941,6 +13855,7 @@ APPROVED = ("wake", "note", "nap", "search", "recall", "zoom", "timeline")
 TOOL_TARGETS = (
     "command cmd file_path filePath path pattern query url description".split()
 )
+INJECTED_TAGS = ("hook_context", "system-reminder", "session_context")
 HOOK_TIMEOUT = 10  # seconds
 TRANSCRIPT_LINE_BYTES = 64 * MEBIBYTE
 
@@ -12950,27 +13865,31 @@ if TYPE_CHECKING:
     Said = Iterator[tuple[str, str, str]]  # of each thing said: an id, a role, the text
 
 
-def texts_of(content: object) -> str:
-    if not isinstance(content, list):
-        return content if isinstance(content, str) else ""
-    parts = [part for part in content if part.get("type", "text").lower() == "text"]
-    texts = [part.get("text") for part in parts if not part.get("thought")]
-    return "\n\n".join(filter(None, texts))
+def blocks_of(content: Answer, kind: str) -> list[Answer]:
+    blocks = content if isinstance(content.value, list) else ()
+    return [b for b in blocks if (b.get("type").text() or "text").lower() == kind]
 
 
-def blocks_of(content: object, kind: str) -> list[Json]:
-    return (
-        [b for b in content if b["type"] == kind] if isinstance(content, list) else []
-    )
+def texts_of(content: Answer) -> str:
+    if not isinstance(content.value, list):
+        return content.text()
+    blocks = [block for block in blocks_of(content, "text") if not block.get("thought")]
+    return "\n\n".join(filter(None, [block.get("text").text() for block in blocks]))
+
+
+def tagged(text: str, tag: str) -> str:
+    return text.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0].strip()
 
 
 def without_injections(text: str) -> str:
-    """Without what a host or memo put in."""
-    if "<" in text:
+    """Without what a host or memo put in. A tag that is only mentioned stays."""
+    if "<" in text and any(f"<{tag}>" in text for tag in INJECTED_TAGS):
         import re
 
-        injected = r"(?s)<(hook_context|system-reminder|session_context)>.*?(?:</\1>|$)"
-        text = re.sub(injected, "", text)
+        tags = "|".join(INJECTED_TAGS)
+        closed = rf"(?<!`)<({tags})>(?:(?!<\1>).)*?</\1>"
+        cut_short = rf"^<(?:{tags})>$.*"
+        text = re.sub(f"{closed}|{cut_short}", "", text, flags=re.S | re.M)
     return text.strip()
 
 
@@ -12978,9 +13897,9 @@ def public(text: str) -> str:
     return drop_private(clean(without_injections(text)))[0].strip()
 
 
-def trace(name: str, arguments: object) -> str:
+def trace(name: str, arguments: Answer) -> str:
     """A tool call as its name and its target. What it read or wrote is left out."""
-    fields = arguments if isinstance(arguments, dict) else {}
+    fields = arguments.value if isinstance(arguments.value, dict) else {}
     target = next(filter(None, map(fields.get, TOOL_TARGETS)), "")
     target = public(str(target[-1] if isinstance(target, list) else target))
     words = target.replace('"', " ").replace("'", " ").split()
@@ -12994,39 +13913,81 @@ def trace(name: str, arguments: object) -> str:
 class Transcript:
     """A file of conversations, and what is known from the part that has been read."""
 
+    kept = "offset session cwd parents is_subagent delegated_session host_state".split()
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.only_session = ""  # if not all that a database holds are wanted
+        self.likely_folders: list[str] = []  # for a host that only hints at its folder
+        self.unread = 0  # rows
         self.offset = 0
         self.session = ""
         self.cwd = ""
+        self.parents: list[str] = []  # the conversations that it is a fork of
         self.is_subagent = False
         self.delegated_session = ""  # one in which memo itself asked for summaries
         self.host_state: Json = {}
 
-    def place(self) -> list[object]:
+    def place(self) -> Json:
         """What must be kept in order to go on reading later."""
-        known = [self.session, self.cwd, self.is_subagent, self.delegated_session]
-        return [self.offset, *known, self.host_state]
+        return {name: getattr(self, name) for name in self.kept}
 
-    def go_to(self, place: list[Any]) -> None:
-        self.offset, self.session, self.cwd, *rest = place
-        self.is_subagent, self.delegated_session, self.host_state = rest
+    def open(self) -> IO[bytes]:
+        if not self.path.endswith(".zst"):
+            return open(self.path, "rb", buffering=MEBIBYTE)
+        if sys.version_info < (3, 14):
+            raise MemoError("a compressed transcript needs Python 3.14 or newer")
+        import importlib
+        import shutil
+        import tempfile
 
-    def json_rows(self) -> Iterator[Json]:
+        zstd = importlib.import_module("compression.zstd")
+        unpacked = tempfile.TemporaryFile()
+        try:
+            with zstd.open(self.path) as file:
+                shutil.copyfileobj(file, unpacked)
+        except (zstd.ZstdError, EOFError) as error:
+            unpacked.close()
+            raise MemoError(str(error)) from None
+        return unpacked
+
+    def json_rows(
+        self, is_idle: Callable[[bytes], bool] | None = None
+    ) -> Iterator[Answer]:
         """The whole rows from the offset on, which moves past each."""
-        with open(self.path, "rb") as file:
-            file.seek(self.offset)
+        with self.open() as file:
+            offset = file.seek(self.offset)
             while line := file.readline(TRANSCRIPT_LINE_BYTES):
+                is_whole = line.endswith(b"\n") or len(line) == TRANSCRIPT_LINE_BYTES
                 try:
-                    row = from_json(line)
+                    row = (
+                        None
+                        if is_whole and is_idle and is_idle(line)
+                        else from_json(line)
+                    )
                 except ValueError:
-                    if not line.endswith(b"\n") and len(line) < TRANSCRIPT_LINE_BYTES:
+                    if not is_whole:
                         return  # it is still being written
                     row = None
-                self.offset += len(line)
+                    self.unread += bool(line.strip())
+                self.offset = offset = offset + len(line)
                 if isinstance(row, dict):
-                    yield row
+                    yield Answer(row)
+
+
+def database_rows(path: str, query: str, *values: object) -> Iterator[Json]:
+    """From another program's SQLite file, which is not changed."""
+    import sqlite3
+    from contextlib import closing
+    from pathlib import Path
+
+    uri = Path(path).absolute().as_uri() + "?mode=ro"
+    try:
+        with closing(sqlite3.connect(uri, uri=True, timeout=1)) as database:
+            database.row_factory = sqlite3.Row
+            yield from map(dict, database.execute(query, values))
+    except sqlite3.DatabaseError as error:
+        raise MemoError(f"Cannot read {path}: {error}.") from None
 
 
 PLUGIN = """\
@@ -13145,12 +14106,30 @@ class Host:
         """What `setup` has turned on for it."""
         return store.section(f"host.{self.name}.")
 
-    def rows(self, transcript: Transcript) -> Iterator[Json]:
+    def paths(self, store: Store) -> list[str]:
+        """Its transcripts on this machine."""
+        import glob
+
+        pattern = os.path.join(glob.escape(self.data_folder(store)), self.transcripts)
+        endings = (".jsonl", ".json", ".zst", self.transcripts.rpartition("*")[2])
+        return sorted(
+            p for p in glob.glob(pattern, recursive=True) if p.endswith(endings)
+        )
+
+    def rows(self, transcript: Transcript) -> Iterator[Answer]:
         return transcript.json_rows()
 
-    def read(self, row: Json, transcript: Transcript) -> Said:
+    def read(self, row: Answer, transcript: Transcript) -> Said:
         """What was said in a row. Facts about the session go to the transcript."""
         raise NotImplementedError
+
+    def name_in_forks(self, row: Answer, name: str) -> str:
+        """What a thing said shares only with its copies, if forks copy the rows."""
+        return ""
+
+    def parent_session(self, path: str) -> str:
+        """The conversation that a transcript is a fork of, if it says so."""
+        return ""
 
     def read_payload(self, data: bytes) -> Answer:
         """A hook's input, with the names that Claude Code gives its fields."""
@@ -13176,19 +14155,84 @@ class Claude(Host):
     project_variable = "CLAUDE_PROJECT_DIR"
     config_place = ("CLAUDE_CONFIG_DIR", ".claude")
     transcripts = "projects/*/*.jsonl"
+    not_typed = (
+        "<local-command-",
+        "<task-notification>",
+        "<bash-stdout>",
+        "<bash-stderr>",
+    )
 
-    def read(self, row: Json, transcript: Transcript) -> Said:
-        is_hidden = any(map(row.get, ("isMeta", "isCompactSummary", "isSidechain")))
-        if row["type"] not in ("user", "assistant") or is_hidden:
+    def rows(self, transcript: Transcript) -> Iterator[Answer]:
+        def is_only_output(line: bytes) -> bool:
+            return b'"tool_use_id":' in line and b'"text":' not in line
+
+        return transcript.json_rows(is_only_output)
+
+    def read(self, row: Answer, transcript: Transcript) -> Said:
+        kind = row.get("type").value
+        hiding = ("isMeta", "isCompactSummary", "isSidechain")
+        if any(map(row.expect(dict).get, hiding)):
             return
-        transcript.session = row["sessionId"]
-        transcript.cwd = transcript.cwd or row.get("cwd", "")
+        if kind == "queue-operation":
+            self.follow_queue(row, transcript.host_state)
+        if kind not in ("user", "assistant", "attachment"):
+            return
+        transcript.session = row["sessionId"].text()
+        transcript.cwd = transcript.cwd or row.get("cwd").text()
+        name = row["uuid"].text()
+        if kind == "attachment":
+            yield from self.read_attachment(name, row["attachment"], transcript)
+            return
         content = row["message"]["content"]
-        text = texts_of(content)
-        if not text.startswith(("<command-", "<local-command-", "<task-notification>")):
-            yield row["uuid"], row["type"], text
+        if kind == "user":
+            yield from self.read_typed(name, texts_of(content))
+            return
+        for number, text in enumerate(transcript.host_state.pop("taken", ())):
+            yield f"{name}.{number}", "user", text
+        yield name, "assistant", texts_of(content)
         for block in blocks_of(content, "tool_use"):
-            yield block["id"], "tool", trace(block["name"], block.get("input"))
+            call = trace(block["name"].text(), block.get("input"))
+            yield block["id"].text(), "tool", call
+
+    def read_typed(self, name: str, text: str) -> Said:
+        start = without_injections(text)
+        if start.startswith("<command-"):
+            if arguments := tagged(text, "command-args"):
+                yield name, "user", f"{tagged(text, 'command-name')} {arguments}"
+        elif start.startswith("<bash-input>"):
+            typed = Answer({"command": tagged(text, "bash-input")})
+            yield name, "tool", trace("The user's shell", typed)
+        elif not start.startswith(self.not_typed):
+            yield name, "user", text
+
+    def read_attachment(self, name: str, item: Answer, transcript: Transcript) -> Said:
+        """What the user typed while the agent worked."""
+        if item.get("type").value != "queued_command":
+            return
+        transcript.host_state.pop("taken", None)
+        is_prompt = item.get("commandMode").value in (None, "prompt")
+        is_users = item.get("origin").get("kind").value in (None, "human")
+        if is_prompt and is_users and not item.get("isMeta"):
+            yield from self.read_typed(name, texts_of(item.get("prompt")))
+
+    def follow_queue(self, row: Answer, state: Json) -> None:
+        """Some versions show such a message only as it leaves the queue."""
+        queue = state.setdefault("queue", [])
+        operation, text = row.get("operation").text(), texts_of(row.get("content"))
+        if operation == "enqueue":
+            queue.append(masked(public(text)))
+        elif operation == "popAll":  # back into the editor
+            queue.clear()
+        elif queue:
+            text = masked(public(text))
+            text = queue.pop(queue.index(text) if text in queue else 0)
+            if operation == "remove" and not text.startswith("<"):
+                state.setdefault("taken", []).append(text)
+
+    def name_in_forks(self, row: Answer, name: str) -> str:
+        if original := row.get("forkedFrom").get("messageUuid").text():
+            name = name.replace(row["uuid"].text(), original)
+        return f"{row.get('timestamp').text()} {name}"
 
     def wire(self, wiring: Wiring) -> None:
         store = wiring.store
@@ -13213,34 +14257,42 @@ class Codex(Host):
     name = "codex"
     session_variable = "CODEX_THREAD_ID"
     config_place = ("CODEX_HOME", ".codex")
-    transcripts = "*sessions/**/*.jsonl"
+    transcripts = "*sessions/**/*.jsonl*"
     older_roles = {"user_message": "user", "agent_message": "assistant"}
     roles = {"UserMessage": "user", "AgentMessage": "assistant"}
     tools = ("CommandExecution", "FileChange", "McpToolCall", "WebSearch")
 
-    def read(self, row: Json, transcript: Transcript) -> Said:
-        payload = row["payload"]
-        if row["type"] == "session_meta" and not transcript.session:
-            transcript.session = payload["id"]
-            transcript.cwd = payload.get("cwd", "")
-            transcript.is_subagent = payload.get("thread_source") == "subagent"
-        elif row["type"] == "event_msg" and payload["type"] in self.older_roles:
-            yield (
-                row["timestamp"],
-                self.older_roles[payload["type"]],
-                payload["message"],
-            )
-        elif row["type"] == "event_msg" and payload["type"] == "item_completed":
+    def read(self, row: Answer, transcript: Transcript) -> Said:
+        kind, payload = row.get("type").text(), row["payload"]
+        event = payload.get("type").text() if kind == "event_msg" else ""
+        if kind == "session_meta":  # a fork repeats its parents', and all they said
+            transcript.parents += filter(None, [payload.get("forked_from_id").text()])
+        if kind == "session_meta" and not transcript.session:
+            transcript.session = payload["id"].text()
+            transcript.cwd = payload.get("cwd").text()
+            transcript.is_subagent = payload.get("thread_source").value == "subagent"
+        elif event in self.older_roles:
+            role = self.older_roles[event]
+            yield row["timestamp"].text(), role, payload["message"].text()
+        elif event == "item_completed":
             yield from self.read_item(payload["item"])
 
-    def read_item(self, item: Json) -> Said:
-        if item["type"] in self.roles:
-            yield item["id"], self.roles[item["type"]], texts_of(item["content"])
-        elif item["type"] in self.tools:
-            target = item
-            if isinstance(item.get("changes"), dict):
-                target = {"path": ", ".join(item["changes"])}
-            yield item["id"], "tool", trace(item.get("tool") or item["type"], target)
+    def read_item(self, item: Answer) -> Said:
+        kind = item["type"].text()
+        if kind in self.roles:
+            yield item["id"].text(), self.roles[kind], texts_of(item["content"])
+        elif kind in self.tools:
+            changed = ", ".join(item.get("changes").fields())
+            target = Answer({"path": changed}) if changed else item
+            yield (
+                item["id"].text(),
+                "tool",
+                trace(item.get("tool").text() or kind, target),
+            )
+
+    def parent_session(self, path: str) -> str:
+        header = next(Transcript(path).json_rows(), Answer(None))
+        return header.get("payload").get("forked_from_id").text()
 
     def wire(self, wiring: Wiring) -> None:
         wiring.add_prompt("AGENTS.override.md", "AGENTS.md")
@@ -13269,34 +14321,60 @@ class Gemini(Host):
     distrusts_printed_paths = True
     config_place = ("GEMINI_CLI_HOME", "")
     config_folder = ".gemini"
-    transcripts = ".gemini/tmp/*/chats/*.jsonl"
+    transcripts = ".gemini/tmp/*/chats/*.json*"
     # Text given at the start makes `--resume` lose the first prompt, so the wake comes
     # with that prompt.
     events = {"BeforeAgent": "prompt", "AfterAgent": "end"}
     snapshot = "<state_snapshot>"
 
-    def rows(self, transcript: Transcript) -> Iterator[Json]:
+    def rows(self, transcript: Transcript) -> Iterator[Answer]:
         """A message is written again as it grows. The last row wins."""
-        held: Json = {}
+        if transcript.path.endswith(".json"):  # the older kind, which is one object
+            whole = parse_answer(read_text(transcript.path))
+            yield from [whole, *whole.get("messages")]
+            return
+        held = Answer(None)
+        end_of_held = 0
         for row in transcript.json_rows():
-            if "id" in row or "sessionId" in row:
-                if held and ("id" not in row or held.get("id") != row["id"]):
+            if row.get("id") or row.get("sessionId"):
+                end_of_row = transcript.offset
+                if held and (
+                    not row.get("id") or held.get("id").value != row["id"].value
+                ):
+                    transcript.offset = end_of_held
                     yield held
-                held = row
+                held, end_of_held = row, end_of_row
+                transcript.offset = end_of_row
         yield held
 
-    def read(self, row: Json, transcript: Transcript) -> Said:
-        if "sessionId" in row:
-            project = os.path.dirname(os.path.dirname(transcript.path))
-            transcript.session = row["sessionId"]
-            transcript.cwd = read_text(f"{project}/.project_root").strip()
-            transcript.is_subagent = row.get("kind") == "subagent"
-        elif row.get("type") in ("user", "gemini"):
+    def read(self, row: Answer, transcript: Transcript) -> Said:
+        kind = row.get("type").text()
+        if row.get("sessionId"):
+            transcript.session = row["sessionId"].text()
+            transcript.cwd = self.folder_of(transcript, row.get("projectHash").text())
+            transcript.is_subagent = row.get("kind").value == "subagent"
+        elif kind in ("user", "gemini"):
             text = texts_of(row["content"])
             if self.is_new(public(text), transcript.host_state):
-                yield row["id"], "user" if row["type"] == "user" else "assistant", text
-            for call in row.get("toolCalls") or ():
-                yield call["id"], "tool", trace(call["name"], call.get("args"))
+                yield row["id"].text(), "user" if kind == "user" else "assistant", text
+            for call in row.get("toolCalls"):
+                name = call["name"].text()
+                yield call["id"].text(), "tool", trace(name, call.get("args"))
+
+    def folder_of(self, transcript: Transcript, digest: str) -> str:
+        """An older transcript has only its digest."""
+        from hashlib import sha256
+
+        project = os.path.dirname(os.path.dirname(transcript.path))
+        if folder := read_text(f"{project}/.project_root").strip():
+            return folder
+        own = os.path.dirname(os.path.dirname(project))
+        lists = [read_text(f"{own}/{n}.json") for n in ("projects", "trustedFolders")]
+        spelled = "".join(lists).replace("\\\\", "\\").split('"')
+        for folder in spelled + transcript.likely_folders:
+            if sha256(folder.encode(errors="replace")).hexdigest() == digest:
+                return folder
+        return ""
 
     def is_new(self, text: str, state: Json) -> bool:
         """A compression writes a snapshot, a canned reply, and the turns it keeps."""
@@ -13386,12 +14464,8 @@ class OpenCode(Host):
     data_place = ("XDG_DATA_HOME", ".local/share")
     transcripts = "opencode/opencode.db"
 
-    def rows(self, transcript: Transcript) -> Iterator[Json]:
+    def rows(self, transcript: Transcript) -> Iterator[Answer]:
         """The same file holds credentials, which are not read."""
-        import sqlite3
-        from contextlib import closing
-        from pathlib import Path
-
         wanted = "session.id = ?" if transcript.only_session else "? = ''"
         query = f"""SELECT part.id, message.data AS message, part.data AS part,
                 session.id AS session, directory, message.time_created AS timestamp
@@ -13399,28 +14473,22 @@ class OpenCode(Host):
                 JOIN part ON message_id = message.id
             WHERE parent_id IS NULL AND {wanted}
             ORDER BY session.id, message.time_created, part.id"""
-        uri = Path(transcript.path).absolute().as_uri() + "?mode=ro"
-        try:
-            with closing(sqlite3.connect(uri, uri=True, timeout=1)) as database:
-                database.row_factory = sqlite3.Row
-                yield from map(dict, database.execute(query, [transcript.only_session]))
-        except sqlite3.DatabaseError as error:
-            raise MemoError(f"Cannot read {transcript.path}: {error}.") from None
-
-    def read(self, row: Json, transcript: Transcript) -> Said:
-        message, part = from_json(row["message"]), from_json(row["part"])
-        transcript.session = row["session"]
-        transcript.cwd = row["directory"]
-        is_finished = message["role"] == "user" or message.get("time", {}).get(
-            "completed"
+        return map(
+            Answer, database_rows(transcript.path, query, transcript.only_session)
         )
-        if message.get("summary") is True or not is_finished:
+
+    def read(self, row: Answer, transcript: Transcript) -> Said:
+        message, part = (parse_answer(row[name].text()) for name in ("message", "part"))
+        transcript.session = row["session"].text()
+        transcript.cwd = row["directory"].text()
+        name, role, kind = row["id"].text(), message["role"].text(), part["type"].text()
+        is_finished = role == "user" or message.get("time").get("completed")
+        if message.get("summary").value is True or not is_finished:
             return
-        is_hidden = part.get("synthetic") or part.get("ignored")
-        if part["type"] == "text" and not is_hidden:
-            yield row["id"], message["role"], part["text"]
-        elif part["type"] == "tool":
-            yield row["id"], "tool", trace(part["tool"], part["state"].get("input"))
+        if kind == "text" and not part.get("synthetic") and not part.get("ignored"):
+            yield name, role, part["text"].text()
+        elif kind == "tool":
+            yield name, "tool", trace(part["tool"].text(), part["state"].get("input"))
 
     def wire(self, wiring: Wiring) -> None:
         # A new AGENTS.md would hide the CLAUDE.md that OpenCode falls back on.
@@ -13473,17 +14541,26 @@ class Pi(Host):
     config_place = ("PI_CODING_AGENT_DIR", ".pi/agent")
     transcripts = "sessions/*/*.jsonl"
 
-    def read(self, row: Json, transcript: Transcript) -> Said:
-        if row["type"] == "session":
-            transcript.session = row["id"]
-            transcript.cwd = row.get("cwd", "")
-        elif row["type"] == "message":
-            role, content = row["message"]["role"], row["message"]["content"]
+    def read(self, row: Answer, transcript: Transcript) -> Said:
+        kind = row.get("type").text()
+        if kind == "session":
+            transcript.session = row["id"].text()
+            transcript.cwd = row.get("cwd").text()
+            parent = row.get("parentSession").text() or row.get("branchedFrom").text()
+            transcript.parents = [parent] if parent else []
+        elif kind == "message":
+            role, content = row["message"]["role"].text(), row["message"].get("content")
             if role not in ("user", "assistant"):
                 return
-            yield row["id"], role, texts_of(content)
-            for block in blocks_of(content, "toolCall"):
-                yield block["id"], "tool", trace(block["name"], block.get("arguments"))
+            yield row.get("id").text(), role, texts_of(content)
+            for block in blocks_of(content, "toolcall"):
+                call = trace(block["name"].text(), block.get("arguments"))
+                yield block["id"].text(), "tool", call
+
+    def name_in_forks(self, row: Answer, name: str) -> str:
+        """An older row has no id, and is given a random one when Pi opens it."""
+        is_rows_own = name == row.get("id").text()
+        return row.get("timestamp").text() + ("" if is_rows_own else name)
 
     def wire(self, wiring: Wiring) -> None:
         wiring.add_prompt("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", "AGENTS.md")
@@ -13503,12 +14580,400 @@ def find_host(name: str) -> Host:
     return HOSTS[name.lower()]
 
 
+# == Memories ==
+# What other programs have remembered, as formats for `import`. Where one says which
+# folder a memory is about, it goes to that folder's project.
+
+CHAT_FILES = r"(?:.*/)?(?:conversations[-_\d]*|memories|projects(?:/[^/]+)?)\.json"
+CLAUDE_MEM_COLUMNS = {
+    "observations": "title subtitle narrative text facts concepts files_modified",
+    "session_summaries": "request investigated learned completed next_steps notes",
+}
+UNLABELLED_COLUMNS = ("title", "subtitle", "narrative", "text")
+CLAUDE_MEM_ITSELF = "observer-sessions"
+
+
+def mcp_entity(reading: Reading, fields: Json) -> Iterator[Json]:
+    entity = Answer(fields)
+    subject = f"{entity.get('name').text()} ({entity.get('entityType').text()})"
+    facts = [fact.text() for fact in entity.get("observations")]
+    for text in [f"{subject}: {fact}" for fact in facts] or [subject]:
+        yield {"text": text}
+
+
+def mcp_relation(reading: Reading, fields: Json) -> Iterator[Json]:
+    yield {"text": f"{fields['from']} {fields['relationType']} {fields['to']}"}
+
+
+def mcp_graph(reading: Reading, fields: Json) -> Iterator[Json]:
+    for entity in Answer(fields).get("entities"):
+        yield from mcp_entity(reading, entity.expect(dict))
+    for relation in Answer(fields).get("relations"):
+        words = [relation.get(name).text() for name in ("from", "relationType", "to")]
+        yield {"text": " ".join(words)}
+
+
+def chat_turns(reading: Reading, text: str, name: str, **labels: Any) -> Iterator[Json]:
+    for number, piece in enumerate(reading.pieces(text, TURN_BYTES // 4)):
+        turn = f"{name}.{number}" if number else name
+        yield {"kind": "turn", "turn": turn, "text": piece, **labels}
+
+
+def chatgpt_conversation(reading: Reading, fields: Json) -> Iterator[Json]:
+    """Every branch of it, in the order written."""
+    talk = Answer(fields)
+    began = talk.get("create_time").value
+    session = talk.get("conversation_id").text() or talk.get("id").text() or str(began)
+    labels = {"agent": "chatgpt", "session": session, "time": began}
+    title = talk.get("title").text()
+    yield from chat_turns(reading, title, "title", role="system", **labels)
+    nodes = fields["mapping"] if isinstance(fields["mapping"], dict) else {}
+    for name, node in nodes.items():
+        message = Answer(node).get("message")
+        content = message.get("content")
+        parts = [
+            part.get("text").text() or part.text() for part in content.get("parts")
+        ]
+        text = "\n\n".join(filter(None, [*parts, content.get("text").text()]))
+        role = message.get("author").get("role").text()
+        is_hidden = message.get("metadata").get("is_visually_hidden_from_conversation")
+        labels["time"] = message.get("create_time").value or labels["time"]
+        if text and role in ("user", "assistant") and not is_hidden:
+            yield from chat_turns(reading, text, name, role=role, **labels)
+        elif text or len(content.fields()) > 2:
+            reading.leave_out("hidden messages, reasoning and what tools answered")
+
+
+def claude_conversation(reading: Reading, fields: Json) -> Iterator[Json]:
+    talk = Answer(fields)
+    labels = {"agent": "claude.ai", "session": talk.get("uuid").text()}
+    labels["time"] = talk.get("created_at").text()
+    title = "\n".join([talk.get("name").text(), talk.get("summary").text()]).strip()
+    yield from chat_turns(reading, title, "title", role="system", **labels)
+    for number, message in enumerate(talk.get("chat_messages")):
+        blocks = message.get("content")
+        texts = [texts_of(blocks) if list(blocks) else message.get("text").text()]
+        for file in message.get("attachments"):
+            texts += [file.get(n).text() for n in ("file_name", "extracted_content")]
+        if any(block.get("type").text() != "text" for block in blocks):
+            reading.leave_out("reasoning, and the use of tools")
+        labels["time"] = message.get("created_at").text() or labels["time"]
+        role = "user" if message.get("sender").text() == "human" else "assistant"
+        name = message.get("uuid").text() or str(number)
+        text = "\n\n".join(filter(None, texts))
+        yield from chat_turns(reading, text, name, role=role, **labels)
+
+
+def prose_of(reading: Reading, text: str, scope: str = "") -> Iterator[Json]:
+    prose = Prose(reading, is_markdown=True)
+    prose.scope = scope
+    lines = public_lines(text.splitlines(keepends=True), reading.removed)
+    return ({**row, "line": None} for row in prose.read(lines))
+
+
+def claude_memories(reading: Reading, fields: Json) -> Iterator[Json]:
+    yield from prose_of(reading, Answer(fields).get("conversations_memory").text())
+    projects = fields.get("project_memories")
+    for name, text in projects.items() if isinstance(projects, dict) else ():
+        yield from prose_of(reading, str(text), f"Project {name[:8]}")
+
+
+def claude_project(reading: Reading, fields: Json) -> Iterator[Json]:
+    project = Answer(fields)
+    scope = f"Project {project.get('uuid').text()[:8]}, {project.get('name').text()}"
+    for name in ("description", "prompt_template"):
+        yield from prose_of(reading, project.get(name).text(), scope)
+    for document in project.get("docs"):
+        reading.leave_out("a project's document", document.get("filename").text())
+
+
+JSON_SHAPES["entityType", "name"] = mcp_entity
+JSON_SHAPES["relationType", "from", "to"] = mcp_relation
+JSON_SHAPES["entities", "relations"] = mcp_graph
+JSON_SHAPES["mapping", "title"] = chatgpt_conversation
+JSON_SHAPES["chat_messages", "uuid"] = claude_conversation
+JSON_SHAPES[("conversations_memory",)] = claude_memories
+JSON_SHAPES[("project_memories",)] = claude_memories
+JSON_SHAPES["prompt_template", "docs"] = claude_project
+
+
+class ChatExport(Format):
+    """What ChatGPT or Claude.ai sends, as a zip file or unpacked."""
+
+    name = "chats"
+    endings = (".zip",)
+
+    def knows(self, path: str) -> bool:
+        names = [name for name in list_folder(path) if name.endswith(".json")]
+        return super().knows(path) or any(n.startswith("conversations") for n in names)
+
+    def rows(self, reading: Reading, path: str) -> Iterator[Json]:
+        import zipfile
+
+        if os.path.isdir(path):
+            names = [os.path.relpath(each, path) for each in files_under(path)]
+            for name in self.wanted(reading, names):
+                yield from FORMATS["json"].rows(reading, os.path.join(path, name))
+            return
+        try:
+            with zipfile.ZipFile(path) as archive:
+                for name in self.wanted(reading, archive.namelist()):
+                    reading.begin(f"{path}/{name}")
+                    with as_text(archive.open(name)) as stream:
+                        yield from FORMATS["json"].read(reading, stream)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+            raise MemoError(f"This zip file cannot be read: {error}.") from None
+
+    def wanted(self, reading: Reading, names: list[str]) -> list[str]:
+        import re
+
+        names = [name.replace(os.sep, "/") for name in names if name[-1:] != "/"]
+        wanted = [name for name in names if re.fullmatch(CHAT_FILES, name)]
+        if not wanted:
+            raise MemoError("This is not an export of ChatGPT or Claude.ai.")
+        if others := sorted(set(names) - set(wanted)):
+            reading.leave_out(plural(len(others), "other file"), ", ".join(others))
+        reading.names_files = True
+        return wanted
+
+
+def claude_slug(path: str) -> str:
+    return "".join(char if char.isascii() and char.isalnum() else "-" for char in path)
+
+
+def folder_with_slug(slug: str, folder: str) -> str:
+    """Under a folder, the one that Claude Code spells so."""
+    if claude_slug(folder) == slug:
+        return folder
+    for name in list_folder(folder) if os.access(folder, os.R_OK) else []:
+        inner = os.path.join(folder, name)
+        if (slug + "-").startswith(claude_slug(inner) + "-") and os.path.isdir(inner):
+            if found := folder_with_slug(slug, inner):
+                return found
+    return ""
+
+
+def claude_folder(project: str) -> str:
+    """The working folder that one of Claude Code's projects stands for."""
+    from itertools import islice
+
+    slug = os.path.basename(project)
+    for name in list_folder(project):
+        if name.endswith(".jsonl"):
+            rows = islice(Transcript(f"{project}/{name}").json_rows(), 20)
+            for cwd in filter(None, (row.get("cwd").text() for row in rows)):
+                for folder in ancestors(cwd):
+                    if claude_slug(folder) == slug:
+                        return folder
+    return folder_with_slug(slug, os.path.abspath(os.sep))
+
+
+class AutoMemory(FolderOfNotes):
+    """Claude Code's. A line of the index joins the memory that it points to."""
+
+    name = "claude-memory"
+
+    def knows(self, path: str) -> bool:
+        is_named = os.path.basename(os.path.abspath(path)) == "memory"
+        has_index = os.path.isfile(f"{path}/MEMORY.md")
+        return (
+            os.path.isdir(path) and is_named and (has_index or self.is_in_place(path))
+        )
+
+    def is_in_place(self, path: str) -> bool:
+        return os.path.abspath(path).split(os.sep)[-3:-2] == ["projects"]
+
+    def rows(self, reading: Reading, path: str) -> Iterator[Json]:
+        if self.is_in_place(path):
+            project = os.path.dirname(os.path.abspath(path))
+            if folder := claude_folder(project):
+                reading.log = reading.log_of(folder)
+            else:
+                reading.log = named_log(os.path.basename(project)[-40:].strip("-"))
+        reading.names_files = True
+        index = os.path.join(path, "MEMORY.md")
+        topics = [each for each in files_under(path) if each != index]
+        hints: dict[str, list[str]] = {each: [] for each in topics if is_topic(each)}
+        for row in self.rows_of_file(reading, index) if os.path.isfile(index) else ():
+            link = row["text"].partition("](")[2].partition(")")[0].removeprefix("./")
+            if os.path.join(path, link) in hints and row["text"].count("](") == 1:
+                hints[os.path.join(path, link)].append(row["text"])
+            else:
+                yield row
+        for each in topics:
+            if not each.lower().endswith(self.endings):
+                reading.begin(each)
+                reading.leave_out("this file")
+                continue
+            for row in self.rows_of_file(reading, each):
+                yield {**row, "text": "\n".join([row["text"], *hints.pop(each, [])])}
+
+
+def is_topic(path: str) -> bool:
+    lines = read_text(path).splitlines(keepends=True) if path.endswith(".md") else []
+    fields, _, _ = front_matter(iter(lines))
+    return fields.get("type") in TOPIC_KINDS and bool(fields.get("description"))
+
+
+class CodexMemories(Format):
+    """MEMORY.md holds the facts of every project, in groups that name their folders."""
+
+    name = "codex-memory"
+
+    def knows(self, path: str) -> bool:
+        folder = os.path.abspath(path).removesuffix(os.sep + "MEMORY.md")
+        names = list_folder(folder)
+        has_digest = "memory_summary.md" in names or "raw_memories.md" in names
+        is_in_place = folder.split(os.sep)[-2:] == [".codex", "memories"]
+        return "MEMORY.md" in names and (has_digest or is_in_place)
+
+    def rows(self, reading: Reading, path: str) -> Iterator[Json]:
+        import re
+
+        if os.path.isdir(path):
+            others = [n for n in list_folder(path) if n != "MEMORY.md" and n[0] != "."]
+            reading.leave_out("Codex's digests and working files", ", ".join(others))
+            path = os.path.join(path, "MEMORY.md")
+        with reading.open(path) as stream:
+            text = "".join(public_lines(reading.lines(stream), reading.removed))
+        before = 0
+        for group in re.split(r"(?m)^(?=# )", text):
+            lines = group.replace("# Task Group:", "#", 1).splitlines(keepends=True)
+            for log in self.logs_of(reading, group):
+                reading.log = log
+                yield from Prose(reading, True).read(self.facts(reading, lines), before)
+            before += len(lines)
+
+    def logs_of(self, reading: Reading, group: str) -> list[str]:
+        import re
+
+        places = re.search(r"(?m)^applies_to:.*?cwd=([^;\n]*)", group)
+        pattern = (
+            r"""(?<![\w.])(?:~?/|[A-Za-z]:\\)(?:[^\s,`'"]| (?=[^\s/\\,]+[/\\]))+"""
+        )
+        paths = re.findall(pattern, places[1]) if places else []
+        home = reading.call.store.home
+        folders = [re.sub("^~", lambda _: home, p.rstrip("*.)")) for p in paths]
+        return unique(map(reading.log_of, folders)) or [named_log("codex-memories")]
+
+    def facts(self, reading: Reading, lines: list[str]) -> Iterator[str]:
+        """A task's section only lists the files and keywords that facts came from."""
+        is_task = False
+        for line in lines:
+            if line.startswith("## "):
+                is_task = line.startswith("## Task ")
+            if is_task:
+                reading.leave_out("the tasks' lists of sources and keywords")
+            yield "\n" if is_task else line
+
+
+class ClaudeMemDatabase(Format):
+    """Observations and summaries become notes, and the user's prompts become turns."""
+
+    name = "claude-mem"
+    endings = (".db", ".sqlite", ".sqlite3")
+
+    def knows(self, path: str) -> bool:
+        return super().knows(path) or os.path.isfile(f"{path}/claude-mem.db")
+
+    def rows(self, reading: Reading, path: str) -> Iterator[Json]:
+        path = f"{path}/claude-mem.db" if os.path.isdir(path) else path
+        query = "SELECT name FROM sqlite_master"
+        tables = {row["name"] for row in database_rows(path, query)}
+        if "observations" not in tables:
+            raise MemoError("This is not claude-mem's database.")
+        self.logs: dict[str, str] = {}
+        for table in filter(tables.__contains__, CLAUDE_MEM_COLUMNS):
+            for row in database_rows(path, f"SELECT * FROM {table}"):
+                if self.enter_project(reading, row):
+                    text = self.text_of(row, CLAUDE_MEM_COLUMNS[table].split())
+                    for piece in reading.pieces(text):
+                        yield {"time": self.time_of(row), "text": piece}
+        reading.leave_out("its bookkeeping, and the lists of files that were only read")
+        if {"user_prompts", "sdk_sessions"} <= tables:
+            yield from self.prompts(reading, path)
+
+    def prompts(self, reading: Reading, path: str) -> Iterator[Json]:
+        """Of the conversations whose transcripts are gone. `backfill` has the rest."""
+        kept = {os.path.basename(p) for p in HOSTS["claude"].paths(reading.call.store)}
+        sessions = list(database_rows(path, "SELECT * FROM sdk_sessions"))
+        name = "content_session_id"
+        projects = {row.get(name): row.get("project") for row in sessions}
+        for row in database_rows(path, "SELECT * FROM user_prompts"):
+            session = row.get(name) or row.get("claude_session_id") or "unknown"
+            if f"{session}.jsonl" in kept:
+                reading.leave_out(
+                    "the prompts that Claude Code's transcripts still hold"
+                )
+            elif self.enter_project(reading, {"project": projects.get(session)}):
+                labels = {"agent": "claude", "session": session, "role": "user"}
+                text, turn = str(row.get("prompt_text") or ""), str(row.get("id"))
+                labels["time"] = self.time_of(row)
+                yield from chat_turns(reading, text, turn, **labels)
+
+    def time_of(self, row: Json) -> object:
+        return row.get("created_at_epoch") or row.get("created_at")
+
+    def text_of(self, row: Json, columns: list[str]) -> str:
+        lines = []
+        for name in columns:
+            text = str(row.get(name) or "").strip()
+            if text.startswith("["):
+                items = [item.text() for item in parse_answer(text.encode())]
+                text = "; ".join(items) if items or text == "[]" else text
+            if text and name not in UNLABELLED_COLUMNS:
+                text = f"{name.replace('_', ' ').capitalize()}: {text}"
+            lines.append(text)
+        kind = f"{row['type']}: " if row.get("type") and any(lines) else ""
+        return kind + "\n".join(filter(None, lines))
+
+    def enter_project(self, reading: Reading, row: Json) -> bool:
+        name = str(row.get("merged_into_project") or row.get("project") or "claude-mem")
+        if name == CLAUDE_MEM_ITSELF:
+            reading.leave_out("its own background conversations")
+            return False
+        if name not in self.logs:
+            self.logs[name] = self.log_called(reading, name)
+        reading.log = self.logs[name]
+        return True
+
+    def log_called(self, reading: Reading, name: str) -> str:
+        """It knows only a folder's last name. If that may mean several, it is apart."""
+        call = reading.call
+        known = f"{HOSTS['claude'].folder(call.store)}/projects"
+        slugs = [
+            slug for slug in list_folder(known) if slug.endswith(claude_slug(name))
+        ]
+        folders = [claude_folder(f"{known}/{slug}") for slug in slugs]
+        folders.append(call.projects.folder)
+        logs = {reading.log_of(f) for f in folders if os.path.basename(f) == name}
+        logs = logs or set(call.projects.called(name)) - {GLOBAL} or {named_log(name)}
+        return logs.pop() if len(logs) == 1 else named_log(f"{name}-claude-mem")
+
+
+def memories_here(store: Store) -> dict[str, list[str]]:
+    """By the program's name: what it has remembered on this machine."""
+    import glob
+
+    claude = glob.escape(HOSTS["claude"].folder(store))
+    topics = glob.glob(f"{claude}/projects/*/memory/*.md")
+    codex = f"{HOSTS['codex'].folder(store)}/memories"
+    claude_mem = f"{store.home}/.claude-mem/claude-mem.db"
+    optmem = f"{store.home}/.optmem/memory"
+    found = {
+        "Claude Code's auto memory": sorted(set(map(os.path.dirname, topics))),
+        "Codex's memories": [codex] if FORMATS["codex-memory"].knows(codex) else [],
+        "claude-mem's database": [claude_mem] if os.path.isfile(claude_mem) else [],
+        "OptMem's memory": [optmem] if FORMATS["optmem"].knows(optmem) else [],
+    }
+    return {name: paths for name, paths in found.items() if paths}
+
+
 # == Capture ==
 # From transcripts to turns. The hook and `backfill` share this, so no turn is doubled.
 
 DELEGATED = "This request comes from memo delegate."
-# What a reader raises on a row whose shape it does not know.
-UNKNOWN_SHAPE = (LookupError, TypeError, AttributeError, ValueError)
+CAPTURE_STEP = 8 * MEBIBYTE  # of a transcript, after which its place is saved
 
 
 def time_of_row(timestamp: object) -> str:
@@ -13554,41 +15019,51 @@ class Capture:
         self.since = 0  # a day
         self.projects: dict[str, Projects] = {}  # by folder
         self.ignored = 0  # turns
+        self.unread = 0  # rows
+        self.deadline = float("inf")  # the rest is left for the next time
+        seen = call.projects.facts.find("seen")
+        self.likely_folders = [call.projects.folder, *(fact.target for fact in seen)]
 
     def make_turn(
         self, session: str, said: tuple[str, str, str], when: str
     ) -> Turn | None:
         name, role, text = said
+        if not (text := without_injections(text)):
+            return None
         row = {"agent": self.host.name, "session": session, "turn": name, "role": role}
-        row["text"] = cut(clean(without_injections(text)), TURN_BYTES)
+        row["text"] = cut(clean(text), TURN_BYTES)
         try:
             turn = make_turn(row, when, self.writer.removed, strip=True)
         except MemoError:  # an id or a role that no turn can have
+            self.unread += 1
             return None
         turn.other_keys.append(key_without_transcript(turn))
         return turn if turn.stored else None
 
-    def turns(self, transcript: Transcript) -> Iterator[Turn]:
-        for row in self.host.rows(transcript):
-            try:
-                said = list(self.host.read(row, transcript))
-            except UNKNOWN_SHAPE:
-                continue
-            session = str(transcript.session)
-            said = [
-                (name, role, text) for name, role, text in said if type(text) is str
-            ]
-            asked = [text for _, role, text in said if role == "user"]
-            if any(DELEGATED in text[:200] for text in asked):
-                transcript.delegated_session = session
-            is_hidden = (
-                transcript.is_subagent or transcript.delegated_session == session
-            )
-            if said and not is_hidden:
-                when = time_of_row(row.get(self.host.time_field))
-                if not self.since or day_number(when) >= self.since:
-                    made = [self.make_turn(session, each, when) for each in said]
-                    yield from filter(None, made)
+    def turns_in(self, row: Answer, transcript: Transcript) -> Iterator[Turn]:
+        try:
+            said = list(self.host.read(row, transcript))
+        except Failure:  # a shape that the host's reader does not know
+            self.unread += 1
+            return
+        session = transcript.session
+        if any(role == "user" and DELEGATED in text[:200] for _, role, text in said):
+            transcript.delegated_session = session
+        if (
+            not said
+            or transcript.is_subagent
+            or transcript.delegated_session == session
+        ):
+            return
+        when = time_of_row(row.get(self.host.time_field).value)
+        if self.since and day_number(when) < self.since:
+            return
+        for name, role, text in said:
+            if turn := self.make_turn(session, (name, role, text), when):
+                if shared := self.host.name_in_forks(row, name):
+                    turn.other_keys.append(turn.key)
+                    turn.key = content_key(turn.agent, shared, turn.role, turn.stored)
+                yield turn
 
     def projects_at(self, folder: str) -> Projects:
         call = self.call
@@ -13604,97 +15079,178 @@ class Capture:
             self.projects[folder] = Projects(call.store, folder or os.sep, name)
         return self.projects[folder]
 
-    def log_of(self, projects: Projects, first: Turn) -> str:
+    def log_of(self, projects: Projects, first: Turn, is_fork: bool) -> str:
         """A conversation stays in the log that has it, as folders move and vanish."""
         if self.only_session:
             return projects.here
+        keys = [first.key, *first.other_keys]
         for name in self.call.store.logs:
             turns = self.writer.turns_of(name)
-            keys = [first.key, *first.other_keys]
-            if any(map(turns.has, keys)) or first.key in turns.log.marks.erased:
+            was_erased = not turns.log.marks.erased.isdisjoint(keys) and not is_fork
+            if was_erased or turns.has_conversation(first.session):
                 return name
         if projects.here == GLOBAL:
             return GLOBAL
         return former_log(projects, first.time) or projects.here
 
-    def store(self, folder: str, turns: list[Turn]) -> None:
+    def store(self, folder: str, turns: list[Turn], parents: list[str]) -> None:
+        from itertools import dropwhile
+
         if not turns:
             return
         projects = self.projects_at(folder)
         if projects.ignored_as():
             self.ignored += len(turns)
             return
-        name = self.log_of(projects, turns[0])
+        name = self.log_of(projects, turns[0], bool(parents))
+        known = self.writer.turns_of(name)
+        if parents:  # what a fork begins with is stored already
+            known.follow(Log(self.call.store, name))
+            said = {(t.role, t.stored) for p in parents for t in known.conversation(p)}
+            turns = list(dropwhile(lambda t: (t.role, t.stored) in said, turns))
         self.writer.add(name, turns)
         if name == projects.here and os.path.isdir(folder) and not self.writer.dry_run:
             projects.remember()
+
+    def batches(self, transcript: Transcript) -> Iterator[tuple[str, list[Turn]]]:
+        """A folder, and turns of one conversation there."""
+        batch: list[Turn] = []
+        folder = ""
+        start = transcript.offset
+        for row in self.host.rows(transcript):
+            turns = list(self.turns_in(row, transcript))
+            if turns and batch and turns[0].session != batch[0].session:
+                yield folder, batch
+                batch = []
+            batch += turns
+            folder = transcript.cwd if turns else folder
+            if transcript.offset > start + CAPTURE_STEP:
+                yield folder, batch
+                batch, start = [], transcript.offset
+        yield folder, batch
 
     def read(self, path: str) -> None:
         store = self.call.store
         cache = f"{store.cache}/transcript-{content_key(path)}"
         transcript = Transcript(path)
-        if place := load_cache(store, cache):
-            transcript.go_to(place)
-        if transcript.offset > os.path.getsize(path):
-            transcript = Transcript(path)
+        place = load_cache(store, cache)
+        if isinstance(place, dict) and place["offset"] <= os.path.getsize(path):
+            vars(transcript).update(place)
         transcript.only_session = self.only_session
+        transcript.likely_folders = self.likely_folders
         ignored_before = self.ignored
-        batch: list[Turn] = []
-        folder = ""
-        size = 0
-        for turn in self.turns(transcript):
-            if batch and (turn.session != batch[0].session or size > STAGE_BATCH_BYTES):
-                self.store(folder, batch)
-                batch = []
-                size = 0
-            batch.append(turn)
-            folder = str(transcript.cwd or "")
-            size += len(turn.stored) + ROW_OVERHEAD
-        self.store(folder, batch)
-        # A hook passes what was ignored for good. `backfill` may be asked for it later.
-        is_done = self.only_session or self.ignored == ignored_before
-        if transcript.offset and is_done and not self.writer.dry_run and not self.since:
-            save_cache(cache, transcript.place())
+        is_start = not transcript.offset
+        for folder, turns in self.batches(transcript):
+            is_past_them = not turns or turns[0].session == transcript.session
+            self.store(folder, turns, transcript.parents if is_start else [])
+            # A hook passes what was ignored for good. `backfill` may be asked again.
+            is_done = self.only_session or self.ignored == ignored_before
+            is_kept = is_done and not self.writer.dry_run and not self.since
+            if transcript.offset and is_kept and is_past_them:
+                save_cache(cache, transcript.place())
+                if time.monotonic() > self.deadline:
+                    break
+        self.unread += transcript.unread
 
 
-@command("HOST", "[--since WHEN]", "[--dry-run]", example="codex --since 'last month'")
-def backfill(call: Call, host: str, *, since: str = "", dry_run: bool = False) -> Reply:
-    """Read a host's past transcripts into the projects that they belong to."""
-    import glob
-
+def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply:
     store = call.store
-    capture = Capture(call, find_host(host), dry_run)
-    capture.since = period_of(since)[0] if since else 0
-    folder = capture.host.data_folder(store)
-    pattern = os.path.join(glob.escape(folder), capture.host.transcripts)
-    paths = sorted(glob.glob(pattern, recursive=True))
+    capture = Capture(call, host, dry_run)
+    capture.since = since
+    paths = host.paths(store)
     problems = []
     for number, path in enumerate(paths, 1):
         call.caller.progress(f"Transcript {number:,} of {len(paths):,}")
         if not os.access(path, os.R_OK):
             problems.append(f"Cannot read {path}.")
             continue
-        is_recent = day_number(local_time(os.path.getmtime(path))) >= capture.since
-        if is_recent or capture.host.database(store):
-            capture.read(path)
+        is_recent = day_number(local_time(os.path.getmtime(path))) >= since
+        try:
+            if is_recent or host.database(store):
+                capture.read(path)
+        except Busy:
+            raise
+        except MemoError as error:
+            is_named = path in str(error)
+            problems.append(str(error) if is_named else f"Cannot read {path}: {error}.")
     store.list_logs()
     writer = capture.writer
     added = {name: count for name, count in sorted(writer.added.items()) if count}
     if added and not dry_run:
-        for name in added:
-            build_caches(call, open_log(store, name))
+        build_caches(call, (open_log(store, name) for name in added))
         announce_write(store)
-    turns = plural(writer.total(), "turn")
-    transcripts = plural(len(paths), "transcript")
+    what = f"{plural(writer.total(), 'turn')} from {plural(len(paths), 'transcript')}"
     verb = "Would add" if dry_run else "Added"
-    messages = [f"{verb} {turns} from {transcripts} in {folder} to {store.folder}."]
+    messages = [f"{verb} {what} in {host.data_folder(store)} to {store.folder}."]
     messages += [f"  {call.projects.title(name)}: {n:,}" for name, n in added.items()]
     messages += writer.messages()
     if capture.ignored:
-        messages.append(
-            f"Left out {plural(capture.ignored, 'turn')} from ignored folders."
-        )
+        turns = plural(capture.ignored, "turn")
+        messages.append(f"Left out {turns} from ignored folders.")
+    if capture.unread:
+        rows = plural(capture.unread, "row")
+        messages.append(f"Left out {rows}, damaged or of a shape that is not known.")
     return {"added": writer.total(), "messages": messages, "problems": problems}
+
+
+def read_memories(call: Call, path: str, dry_run: bool) -> Reply:
+    """One source that cannot be read does not keep the others out."""
+    try:
+        stage = Stage(call, "", "", dry_run)
+        stage.reading.names_files = True
+        reply = import_paths(stage, [path])
+    except (MemoError, OSError) as error:
+        return {"added": 0, "messages": [], "problems": [f"{path}: {explain(error)}"]}
+    first, *rest = reply["messages"] + reply["closing"]
+    messages = [f"{path}: {first}", *("  " + message for message in rest)]
+    return {"added": reply["added"], "messages": messages, "problems": []}
+
+
+@command(
+    "[HOST]", "[--since WHEN]", "[--dry-run]", example="codex --since 'last month'"
+)
+def backfill(
+    call: Call, host: str = "", *, since: str = "", dry_run: bool = False
+) -> Reply:
+    """Read a host's past transcripts into the projects that they belong to.
+
+    With no host, it reads every host's, and what other programs have remembered here:
+    Claude Code's auto memory, Codex's memories, claude-mem and OptMem.
+    """
+    store = call.store
+    first_day = period_of(since)[0] if since else 0
+    hosts = [find_host(host)] if host else [h for h in HOSTS.values() if h.paths(store)]
+    replies = [read_transcripts(call, each, first_day, dry_run) for each in hosts]
+    for paths in () if host else memories_here(store).values():
+        replies += [read_memories(call, path, dry_run) for path in paths]
+    messages = [message for reply in replies for message in reply["messages"]]
+    return {
+        "added": sum(reply["added"] for reply in replies),
+        "messages": messages if replies else ["Found nothing to bring in."],
+        "problems": [problem for reply in replies for problem in reply["problems"]],
+    }
+
+
+def found_here(store: Store) -> list[str]:
+    """What `backfill` would read, and its command."""
+    counts = {name: len(host.paths(store)) for name, host in HOSTS.items()}
+    found = [
+        f"{name}'s conversations"
+        if HOSTS[name].database(store)
+        else plural(count, f"{name} transcript")
+        for name, count in counts.items()
+        if count
+    ]
+    found += memories_here(store)
+    if not found:
+        return []
+    return [
+        f"Found on this machine: {', '.join(found)}.",
+        f"To bring it all into the right projects: {command_line('backfill')}",
+    ]
+
+
+ADVICE["transcripts"] = "To read those into their projects", ["backfill"]
 
 
 # == Hooks ==
@@ -13758,9 +15314,8 @@ class Session:
         path = payload.get("transcript_path").text()
         self.transcript = path or host.database(self.store)
         self.captures = "capture" in host.choices(self.store)
-        name = checksum(host.name + self.id)
-        self.path = f"{self.store.state}/sessions/{name}"
-        self.prompt_path = f"{self.store.cache}/prompt-{name}"
+        self.path = self.path_of(self.id)
+        self.prompt_path = f"{self.store.cache}/prompt-{os.path.basename(self.path)}"
         state = load_cache(self.store, self.path) or {}
         self.given_keys: list[str] = state.get("given_keys", [])
         self.woke_at: str = state.get("woke_at", "")  # a `notes_stamp`
@@ -13768,6 +15323,17 @@ class Session:
         self.quiet_prompts: int = state.get("quiet_prompts", 0)
         self.last_time: float = state.get("last_time", 0.0)
         self.read_to: int = state.get("read_to", 0)  # in the transcript
+
+    def path_of(self, session: str) -> str:
+        return f"{self.store.state}/sessions/{checksum(self.host.name + session)}"
+
+    def inherit(self) -> bool:
+        """A new fork holds what its parent was given. Says whether it is one."""
+        is_new = not self.woke_at and os.path.isfile(self.transcript)
+        parent = self.host.parent_session(self.transcript) if is_new else ""
+        if parent and (state := load_cache(self.store, self.path_of(parent))):
+            self.woke_at, self.given_keys = state["woke_at"], state["given_keys"]
+        return bool(parent)
 
     def save(self) -> None:
         """Keep this session's state, and now and then drop that of ones long over."""
@@ -13795,7 +15361,11 @@ class Session:
 
     def start(self) -> str:
         stamp = self.notes_stamp()
-        if self.payload.get("source").text() == "resume" and self.woke_at == stamp:
+        source = self.payload.get("source").text()
+        goes_on = source == "resume" or (
+            source in ("startup", "fork") and self.inherit()
+        )
+        if goes_on and self.woke_at == stamp:
             return ""  # the conversation still holds this very wake
         head = f"{self.clock()} This is your memory, as `memo wake` prints it. "
         head += "Do not run wake again.\n"
@@ -13901,6 +15471,7 @@ class Session:
             return
         capture = Capture(self.call, self.host)
         capture.only_session = self.id
+        capture.deadline = time.monotonic() + HOOK_TIMEOUT / 2
         if os.path.isfile(self.transcript):
             capture.read(self.transcript)
         elif not self.call.projects.ignored_as():
@@ -14521,7 +16092,7 @@ def setup(
         messages += plan.describe(dry_run)
         if not dry_run:
             plan.apply()
-    return {"messages": messages}
+    return {"messages": messages + ([] if remove else found_here(store))}
 
 
 def check_wiring(call: Call, report: Report) -> None:
@@ -14691,6 +16262,10 @@ class Tool:
     def run(self, memory: Memory, arguments: object) -> str:
         keywords = self.keywords(arguments)
         if project := keywords.pop("project", ""):
+            is_named = not os.path.isabs(os.path.expanduser(project))
+            if is_named and ONLY_READS in self.row.traits and self.row.name != "wake":
+                with Call(memory) as call:
+                    call.projects.find(project)  # a slip must not look like no match
             memory = in_project(memory, project)
             if self.has_own_project and memory.project:
                 keywords["project"] = project

@@ -244,12 +244,14 @@ def test_erasing_a_project_takes_what_another_machine_has_not_synced(m, shop, la
         assert each.files_holding("walrus") == []
 
 
-def test_an_erased_projects_unsynced_notes_are_hidden_when_they_arrive(m, shop, laptop):
+def test_erasing_again_takes_notes_that_arrived_afterwards(m, shop, laptop):
     """The machine that wrote them may never run memo again."""
     laptop("note", "walrus unsynced", cwd=laptop.shop)
     m("project", "erase", "shop", "--yes")
     sync(m, laptop)
+    m("project", "erase", "shop", "--yes", "--all-files")
     assert "walrus" not in m("wake", cwd=shop)
+    assert m.files_holding("walrus unsynced") == []
 
 
 def test_an_erased_project_can_be_used_again(m, shop, laptop):

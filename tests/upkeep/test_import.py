@@ -139,7 +139,6 @@ def test_an_ambiguous_date_is_asked_about(m):
     "text",
     [
         b"2026-06-01 good\n2026-02-30 no such day\n",
-        b"2026-06-01 good\nundated\n",
         b"2026-06-01 good\n2026-06-02 caf\xe9\n",
         b"2026-06-01 good\n2026-06-02 " + b"x" * 70_000,
         b"13/06/2026 good\n06/13/2026 the other way round\n",
