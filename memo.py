@@ -46,6 +46,7 @@ Part two: search and upkeep
     Curate      move, project
     Dates       dates as people write them
     Terms       from words to what the index holds
+    Workers     a long job on several processors
     Databases   SQLite files that follow a log
     Indexes     words for `search`, and trigrams for `recall`
     Ranking     which items answer a question
@@ -4511,6 +4512,7 @@ class Caller:
     most_bytes = UNLIMITED  # in one reply
     wants_colour = False
     has_output = False  # whether a command may `write` to it as it goes
+    owns_process = False  # whether a command may fork
     lock_seconds = LOCK_SECONDS
 
     def __init__(self) -> None:
@@ -7217,6 +7219,7 @@ class Shell(Caller):
 
     reads_text = True
     has_output = True
+    owns_process = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -8070,6 +8073,63 @@ class Lexicon(dict[str, str]):
         return set(self.terms(text).split())
 
 
+# == Workers ==
+# Copies of this process take on shares of a long job. Whatever becomes of one, it costs
+# only time, since its share is then done here.
+
+MOST_WORKERS = 4
+WORTH_A_WORKER = 200_000  # bytes to read
+
+
+def start_worker(
+    work: Callable[[Any], Any], items: Sequence[Any]
+) -> tuple[int, BinaryIO]:
+    """Its process, and the pipe that its results come through."""
+    outlet, inlet = os.pipe()
+    if process := os.fork():
+        os.close(inlet)
+        return process, open(outlet, "rb")
+    try:
+        os.close(outlet)
+        for item in items:
+            data = marshal.dumps(work(item))
+            write_all(inlet, b"%016x%s" % (len(data), data))
+    finally:
+        os._exit(0)
+
+
+def side_by_side(
+    call: Call, work: Callable[[Any], Any], items: Sequence[Any]
+) -> Iterator[Any]:
+    """For each item in turn: a worker's result, or None if it is still to be done."""
+    import signal
+
+    workers = []
+    if sys.platform == "linux" and call.caller.owns_process:
+        processors = len(os.sched_getaffinity(0))
+        count = min(processors + 1, MOST_WORKERS, len(items))  # one may be waiting
+        call.store.open_files.close()
+        try:
+            for number in range(count if processors > 1 and count > 1 else 0):
+                workers.append(start_worker(work, items[number::count]))
+        except OSError:
+            pass
+    try:
+        for number in range(len(items)):
+            if not workers or number % count >= len(workers):
+                yield None
+                continue
+            _, results = workers[number % count]
+            size = int(results.read(16).ljust(16, b"0"), 16)
+            data = results.read(size)
+            yield marshal.loads(data) if data and len(data) == size else None
+    finally:
+        for process, results in workers:
+            results.close()
+            os.kill(process, signal.SIGKILL)
+            os.waitpid(process, 0)
+
+
 # == Databases ==
 # What is too large for a View is kept in SQLite, and follows the same rule: it records
 # how many items of a run it has taken in, and their shape, and goes on from the last
@@ -8414,13 +8474,22 @@ def narrow_by_trigrams(
 NARROW_RECALL.add(narrow_by_trigrams)
 
 
+class LetterCases(dict[int, str]):
+    """Translates a small letter to a, a capital to A, and any space to a space."""
+
+    def __missing__(self, code: int) -> str:
+        char = chr(code)
+        kinds = {"a": char.islower(), "A": char.isupper(), " ": char.isspace()}
+        self[code] = next(filter(kinds.get, kinds), ".")
+        return self[code]
+
+
+LETTER_CASES = LetterCases()
+
+
 def has_name(text: str) -> bool:
     """Whether a capitalised word stands in mid-sentence, near the start."""
-    words = text[:600].split()
-    return any(
-        before[-1].islower() and word[0].isupper() and word[1:2].islower()
-        for before, word in zip(words, words[1:])
-    )
+    return "a Aa" in text[:600].translate(LETTER_CASES)
 
 
 class Words(Index):
@@ -8428,6 +8497,7 @@ class Words(Index):
     schema = f"""{Index.schema}
         CREATE VIRTUAL TABLE words USING fts5(
             terms, tokenize='ascii', detail=none, columnsize=0);
+        INSERT INTO words(words, rank) VALUES ('hashsize', 16000000);
         CREATE TABLE item(id INTEGER PRIMARY KEY, day, speaker, flags, role, number);
         CREATE INDEX item_by_day ON item(day);
         CREATE TABLE term(word PRIMARY KEY, items) WITHOUT ROWID;
@@ -8573,8 +8643,7 @@ class Words(Index):
 
 
 def build_caches(call: Call, logs: Iterable[Log]) -> None:
-    lexicon = Lexicon()
-    for log in logs:
+    def build(log: Log) -> bool:
         Tree(log)
         indexes: list[Index] = [Words(log, lexicon, call.caller.progress)]
         if log.size > SCAN_LIMIT:
@@ -8584,6 +8653,18 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
                 rebuilding_if_damaged([index], index.catch_up)
             except NoIndex:
                 pass
+        return True
+
+    def size(log: Log) -> int:
+        return sum(file.size for file in log.files.readable.values())
+
+    lexicon = Lexicon()
+    logs = sorted(logs, key=size, reverse=True)
+    large = [log for log in logs if size(log) > WORTH_A_WORKER]
+    done = list(side_by_side(call, build, large))
+    for number, log in enumerate(logs):
+        if number >= len(done) or not done[number]:
+            build(log)
 
 
 def index_after_erasure(log: Log, dropped_caches: list[str]) -> None:
@@ -10092,7 +10173,7 @@ DATED_LINE = rf"""(?: \#\w+ [ ] )? [\[(*_]* (?! {VERSION_NUMBER} ) ({MOMENT}) [\
 RULE = "-=*_,;| \t"  # all that a ruled line or an empty row is made of
 SENTENCE_ENDS = tuple(".!?。")
 MOST_FRONT_LINES = 200
-LONGEST_LEAD = 200  # characters of a heading or a lead-in that each note repeats
+LONGEST_LEAD = 120  # characters of a heading or a lead-in that each note repeats
 SHORT_LEAD = 80  # a paragraph of so many leads in as a whole
 BOLD_LEVEL = 7  # a line in bold serves as the least of headings
 SCOPE_FIELDS = ("globs", "paths", "applyto")  # the files that a rule is for
@@ -14974,6 +15055,18 @@ def memories_here(store: Store) -> dict[str, list[str]]:
 
 DELEGATED = "This request comes from memo delegate."
 CAPTURE_STEP = 8 * MEBIBYTE  # of a transcript, after which its place is saved
+WORKERS_TRANSCRIPT = 8 * CAPTURE_STEP  # at most, as a worker holds all of its turns
+
+if TYPE_CHECKING:
+
+    class Step(TypedDict):
+        """Turns of one conversation, as plain values that a worker can pass on."""
+
+        folder: str
+        turns: list[tuple[list[str], list[str]]]  # of each: its fields, and other keys
+        parents: list[str]
+        place: bytes  # in the transcript after them, if reading can go on from there
+        losses: tuple[int, int, int]  # unread rows, secrets and private spans
 
 
 def time_of_row(timestamp: object) -> str:
@@ -15020,6 +15113,7 @@ class Capture:
         self.projects: dict[str, Projects] = {}  # by folder
         self.ignored = 0  # turns
         self.unread = 0  # rows
+        self.removed = Removed()  # since the last step
         self.deadline = float("inf")  # the rest is left for the next time
         seen = call.projects.facts.find("seen")
         self.likely_folders = [call.projects.folder, *(fact.target for fact in seen)]
@@ -15028,23 +15122,23 @@ class Capture:
         self, session: str, said: tuple[str, str, str], when: str
     ) -> Turn | None:
         name, role, text = said
-        if not (text := without_injections(text)):
+        if not (text := text and without_injections(text)):
             return None
         row = {"agent": self.host.name, "session": session, "turn": name, "role": role}
         row["text"] = cut(clean(text), TURN_BYTES)
         try:
-            turn = make_turn(row, when, self.writer.removed, strip=True)
+            turn = make_turn(row, when, self.removed, strip=True)
         except MemoError:  # an id or a role that no turn can have
-            self.unread += 1
             return None
-        turn.other_keys.append(key_without_transcript(turn))
+        if role != "tool":
+            turn.other_keys.append(key_without_transcript(turn))
         return turn if turn.stored else None
 
     def turns_in(self, row: Answer, transcript: Transcript) -> Iterator[Turn]:
         try:
             said = list(self.host.read(row, transcript))
         except Failure:  # a shape that the host's reader does not know
-            self.unread += 1
+            transcript.unread += 1
             return
         session = transcript.session
         if any(role == "user" and DELEGATED in text[:200] for _, role, text in said):
@@ -15112,45 +15206,72 @@ class Capture:
         if name == projects.here and os.path.isdir(folder) and not self.writer.dry_run:
             projects.remember()
 
-    def batches(self, transcript: Transcript) -> Iterator[tuple[str, list[Turn]]]:
-        """A folder, and turns of one conversation there."""
+    def cache_of(self, path: str) -> str:
+        return f"{self.call.store.cache}/transcript-{content_key(path)}"
+
+    def open(self, path: str) -> Transcript:
+        transcript = Transcript(path)
+        place = load_cache(self.call.store, self.cache_of(path))
+        if isinstance(place, dict) and place["offset"] <= os.path.getsize(path):
+            vars(transcript).update(place)
+        transcript.only_session = self.only_session
+        transcript.likely_folders = self.likely_folders
+        return transcript
+
+    def steps(self, path: str) -> Iterator[Step]:
+        """What is new in a transcript. This changes nothing, so a worker can do it."""
+
+        def step(is_whole: bool = True) -> Step:
+            parents = transcript.parents if is_start else []
+            can_go_on = is_whole and transcript.offset
+            place = marshal.dumps(transcript.place()) if can_go_on else b""
+            rows = [([*t.labels().values(), t.stored], t.other_keys) for t in batch]
+            removed, self.removed = self.removed, Removed()
+            unread, transcript.unread = transcript.unread, 0
+            losses = unread, removed.secrets, removed.private_spans
+            return {
+                "folder": folder,
+                "turns": rows,
+                "parents": parents,
+                "place": place,
+                "losses": losses,
+            }
+
+        transcript = self.open(path)
+        is_start = not transcript.offset
         batch: list[Turn] = []
         folder = ""
         start = transcript.offset
         for row in self.host.rows(transcript):
             turns = list(self.turns_in(row, transcript))
             if turns and batch and turns[0].session != batch[0].session:
-                yield folder, batch
+                yield step(is_whole=False)
                 batch = []
             batch += turns
             folder = transcript.cwd if turns else folder
             if transcript.offset > start + CAPTURE_STEP:
-                yield folder, batch
+                yield step()
                 batch, start = [], transcript.offset
-        yield folder, batch
+        yield step()
 
-    def read(self, path: str) -> None:
-        store = self.call.store
-        cache = f"{store.cache}/transcript-{content_key(path)}"
-        transcript = Transcript(path)
-        place = load_cache(store, cache)
-        if isinstance(place, dict) and place["offset"] <= os.path.getsize(path):
-            vars(transcript).update(place)
-        transcript.only_session = self.only_session
-        transcript.likely_folders = self.likely_folders
+    def read(self, path: str, steps: Iterable[Step] | None = None) -> None:
         ignored_before = self.ignored
-        is_start = not transcript.offset
-        for folder, turns in self.batches(transcript):
-            is_past_them = not turns or turns[0].session == transcript.session
-            self.store(folder, turns, transcript.parents if is_start else [])
+        for step in steps or self.steps(path):
+            turns = []
+            for fields, other_keys in step["turns"]:
+                turns.append(Turn(fields))
+                turns[-1].other_keys = other_keys
+            self.store(step["folder"], turns, step["parents"])
+            unread, secrets, private_spans = step["losses"]
+            self.unread += unread
+            self.writer.removed.secrets += secrets
+            self.writer.removed.private_spans += private_spans
             # A hook passes what was ignored for good. `backfill` may be asked again.
             is_done = self.only_session or self.ignored == ignored_before
-            is_kept = is_done and not self.writer.dry_run and not self.since
-            if transcript.offset and is_kept and is_past_them:
-                save_cache(cache, transcript.place())
+            if step["place"] and is_done and not self.writer.dry_run and not self.since:
+                save_cache(self.cache_of(path), marshal.loads(step["place"]))
                 if time.monotonic() > self.deadline:
-                    break
-        self.unread += transcript.unread
+                    return
 
 
 def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply:
@@ -15158,16 +15279,26 @@ def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply
     capture = Capture(call, host, dry_run)
     capture.since = since
     paths = host.paths(store)
-    problems = []
-    for number, path in enumerate(paths, 1):
-        call.caller.progress(f"Transcript {number:,} of {len(paths):,}")
+    problems = [f"Cannot read {p}." for p in paths if not os.access(p, os.R_OK)]
+
+    def is_wanted(path: str) -> bool:
         if not os.access(path, os.R_OK):
-            problems.append(f"Cannot read {path}.")
-            continue
+            return False
         is_recent = day_number(local_time(os.path.getmtime(path))) >= since
+        return is_recent or bool(host.database(store))
+
+    def prepare(path: str) -> list[Step]:
+        is_small = os.path.getsize(path) < WORKERS_TRANSCRIPT
+        return list(capture.steps(path)) if is_small else []
+
+    wanted = list(filter(is_wanted, paths))
+    is_much = sum(map(os.path.getsize, wanted)) > 10 * WORTH_A_WORKER
+    prepared = side_by_side(call, prepare, wanted) if is_much else [None] * len(wanted)
+    for number, steps in enumerate(prepared):
+        path = wanted[number]
+        call.caller.progress(f"Transcript {number + 1:,} of {len(wanted):,}")
         try:
-            if is_recent or host.database(store):
-                capture.read(path)
+            capture.read(path, steps)
         except Busy:
             raise
         except MemoError as error:
