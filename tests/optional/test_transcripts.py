@@ -1,0 +1,215 @@
+"""Rows of transcripts that are easy to miss, to cut short or to store twice."""
+
+import json
+import sys
+from hashlib import sha256
+
+import pytest
+
+TIME = "2026-06-01T09:00:00.000Z"
+LATER = "2026-06-02T09:00:00.000Z"
+CLAUDE = ".claude/projects/shop/{}.jsonl"
+CODEX = ".codex/sessions/2026/06/01/rollout-{}.jsonl"
+PI = ".pi/agent/sessions/shop/{}.jsonl"
+
+
+def put(m, name, *rows):
+    path = m.home / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(json.dumps({"cwd": str(m.cwd), **row}) + "\n" for row in rows)
+    return path
+
+
+def stored(m):
+    rows = map(json.loads, m("export").splitlines())
+    return [(row["role"], row["text"]) for row in rows if row["kind"] == "turn"]
+
+
+def backfilled(m):
+    m("backfill")
+    return sorted(text for _, text in stored(m))
+
+
+def claude(uuid, text, kind="user", **more):
+    row = {"type": kind, "uuid": uuid, "sessionId": "s1", "timestamp": TIME}
+    return {**row, "message": {"content": text}, **more}
+
+
+def queued(uuid, prompt, **more):
+    item = {"type": "queued_command", "prompt": prompt, **more}
+    return claude(uuid, "", "attachment", attachment=item)
+
+
+def queue(operation, **more):
+    return {"type": "queue-operation", "operation": operation, **more}
+
+
+def hook(m, host, event, session, path, **more):
+    payload = {"hook_event_name": event, "session_id": session, "cwd": str(m.cwd)}
+    payload |= {"transcript_path": str(path), **more}
+    return m("hook", host, stdin=json.dumps(payload))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [queue("remove"), queued("q", "Use uv")],
+        [queue("remove"), queued("q", [{"type": "text", "text": "Use uv"}])],
+        [queue("dequeue"), claude("q", "Use uv")],
+        [queue("remove")],
+    ],
+)
+def test_a_message_typed_while_the_agent_works_is_stored_once(m, rows):
+    peer = queued("p", "From a peer", origin={"kind": "peer"})
+    task = queued("t", "A task ended", commandMode="task-notification")
+    start = claude("a", "Go"), queue("enqueue", content="Use uv")
+    put(m, CLAUDE.format(1), peer, task, *start, *rows, claude("z", "Ok", "assistant"))
+    m("backfill")
+    assert stored(m) == [("user", "Go"), ("user", "Use uv"), ("assistant", "Ok")]
+
+
+def test_a_slash_commands_arguments_are_kept(m):
+    name = "<command-message>fix</command-message>\n<command-name>/fix</command-name>"
+    rows = [name + "\n<command-args>450</command-args>", name]
+    rows.append("<local-command-stdout>done</local-command-stdout>")
+    put(m, CLAUDE.format(1), *(claude(str(n), text) for n, text in enumerate(rows)))
+    assert backfilled(m) == ["/fix 450"]
+
+
+def test_the_output_of_a_shell_command_is_not_the_users_words(m):
+    output = claude("b", "<bash-stdout>a.txt</bash-stdout><bash-stderr></bash-stderr>")
+    put(m, CLAUDE.format(1), claude("a", "<bash-input>ls</bash-input>"), output)
+    m("backfill")
+    assert stored(m) == [("tool", "The user's shell: ls")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "What does `<private>` do? Tell me.",
+        "What does the <private> tag do? Tell me.",
+        "What does `<system-reminder>` do? Tell me.",
+        "What does <system-reminder> do? Tell me.",
+    ],
+)
+def test_a_mention_of_a_tag_cuts_nothing(m, text):
+    spans = "<system-reminder>injected</system-reminder><private>hush</private>"
+    put(m, CLAUDE.format(1), claude("a", text), claude("b", spans + "Zed"))
+    asked, other = sorted(backfilled(m), key=lambda turn: "Zed" in turn)
+    assert asked == text and "hush" not in other and "injected" not in other
+
+
+@pytest.mark.parametrize(
+    "last_time", [None, TIME, LATER], ids=["cli", "sdk", "sdk-now"]
+)
+def test_a_claude_fork_is_stored_once(m, last_time):
+    rows = [claude("a", "One"), claude("b", "Two", "assistant")]
+    put(m, CLAUDE.format(1), *rows)
+    for row in rows:
+        row["sessionId"] = "s2"
+        if last_time:  # the SDK gives new ids, and the last row a new time
+            row["forkedFrom"] = {"sessionId": "s1", "messageUuid": row["uuid"]}
+            row["uuid"] += "2"
+    rows[-1]["timestamp"] = last_time or TIME
+    put(m, CLAUDE.format(2), *rows, claude("c", "Zed", sessionId="s2"))
+    assert backfilled(m) == ["One", "Two", "Zed"]
+
+
+def pi(text, time=TIME, **more):
+    message = {"role": "user", "content": [{"type": "text", "text": text}]}
+    return {"type": "message", "timestamp": time, "message": message, **more}
+
+
+def test_pi_rows_with_no_id_and_a_fork_that_gave_them_ids(m):
+    header = {"type": "session", "id": "s1"}
+    parent = put(m, PI.format(1), header, pi("Yes"), pi("Yes", LATER))
+    assert backfilled(m) == ["Yes", "Yes"]
+    header |= {"id": "s2", "parentSession": str(parent)}
+    copies = pi("Yes", id="a"), pi("Yes", LATER, id="b")
+    put(m, PI.format(2), header, *copies, pi("Zed", LATER, id="c"))
+    assert backfilled(m) == ["Yes", "Yes", "Zed"]
+
+
+def meta(m, session, **more):
+    payload = {"id": session, "cwd": str(m.cwd), **more}
+    return {"type": "session_meta", "payload": payload}
+
+
+def codex(text, time=TIME):
+    payload = {"type": "user_message", "message": text}
+    return {"type": "event_msg", "timestamp": time, "payload": payload}
+
+
+def codex_fork(m):
+    parent = put(m, CODEX.format(1), meta(m, "s1"), codex("One"))
+    copies = meta(m, "s2", forked_from_id="s1"), meta(m, "s1"), codex("One", LATER)
+    return parent, put(m, CODEX.format(2), *copies, codex("Two", LATER))
+
+
+def test_a_codex_fork_is_stored_once(m):
+    codex_fork(m)
+    assert backfilled(m) == ["One", "Two"]
+
+
+def test_a_codex_fork_is_stored_once_when_it_is_read_before_its_parent(m):
+    _, fork = codex_fork(m)
+    (m.home / ".codex/archived_sessions").mkdir()
+    fork.rename(m.home / ".codex/archived_sessions" / fork.name)
+    assert backfilled(m) == ["One", "Two"]
+
+
+@pytest.mark.parametrize("source", ["startup", "fork"])
+def test_a_codex_fork_is_woken_only_if_there_is_news(m, source):
+    m("note", "Use uv")
+    parent, fork = codex_fork(m)
+    assert "Use uv" in hook(m, "codex", "SessionStart", "s1", parent, source="startup")
+    assert "Use uv" not in hook(m, "codex", "SessionStart", "s2", fork, source=source)
+    m("note", "Use ruff")
+    assert "Use ruff" in hook(m, "codex", "SessionStart", "s3", fork, source=source)
+
+
+def test_an_older_gemini_session_finds_its_project_by_its_digest(m):
+    shop = m.repository("code/shop")
+    digest = sha256(str(shop).encode()).hexdigest()
+    said = [{"id": k, "type": k, "content": k} for k in ("user", "info", "gemini")]
+    whole = {"sessionId": "s1", "projectHash": digest, "messages": said}
+    path = put(m, f".gemini/tmp/{digest}/chats/session-1.json")
+    path.write_text(json.dumps(whole, indent=2))
+    put(m, ".gemini/projects.json", {"projects": {str(shop): "shop"}})
+    assert "shop: 2" in m("backfill", "gemini")
+    assert backfilled(m) == ["gemini", "user"]
+
+
+def test_a_compressed_transcript_is_read_or_reported(m):
+    plain = put(m, CODEX.format(1), meta(m, "s1"), codex("One"))
+    data = plain.read_bytes()
+    plain.unlink()
+    # A Zstandard frame of one block that is stored as it is.
+    frame = b"\x28\xb5\x2f\xfd\x00\x38" + (len(data) << 3 | 1).to_bytes(3, "little")
+    plain.with_suffix(".jsonl.zst").write_bytes(frame + data)
+    if sys.version_info >= (3, 14):
+        assert backfilled(m) == backfilled(m) == ["One"]
+    else:
+        done = m.run("backfill")
+        assert ".zst: a compressed transcript needs" in done.stdout + done.stderr
+
+
+def test_a_transcript_of_several_steps_is_captured_whole(m):
+    m("setup", "claude", "--capture")
+    output = [{"type": "tool_result", "tool_use_id": "t", "content": "x" * (3 << 20)}]
+    for n in range(7):
+        path = put(m, CLAUDE.format(1), claude(f"a{n}", f"n{n}"), claude("o", output))
+    for _ in range(3):  # on a slow machine, each call takes one step
+        hook(m, "claude", "Stop", "s1", path)
+    assert stored(m) == [("user", f"n{n}") for n in range(7)]
+
+
+def test_capture_goes_on_from_its_saved_place(m):
+    m("setup", "claude", "--capture")
+    path = put(m, CLAUDE.format(1), claude("a", "One"))
+    hook(m, "claude", "Stop", "s1", path)
+    path.write_text(path.read_text().replace("One", "Bad"))  # seen if it is read again
+    put(m, CLAUDE.format(1), claude("b", "Two"))
+    hook(m, "claude", "Stop", "s1", path)
+    assert stored(m) == [("user", "One"), ("user", "Two")]

@@ -1,0 +1,68 @@
+"""Importing a file again after it was edited."""
+
+import json
+
+FILE = "## DB\n- Tests use port 5433\n- Backups run nightly\n"
+NOTES = {"DB: Tests use port 5433", "DB: Backups run nightly"}
+EDITED = {"DB: Tests use port 5434", "DB: Backups run nightly"}
+
+
+def bring(m, text, name="MEMORY.md"):
+    (m.home / name).write_text(text, "utf-8")
+    return m("import", name)
+
+
+def current(m):
+    rows = map(json.loads, m("export").splitlines())
+    return {r["text"] for r in rows if r["kind"] == "note" and "replaced_by" not in r}
+
+
+def test_an_edit_replaces_the_old_note_once(m):
+    bring(m, FILE)
+    assert "1 earlier note now replaced" in bring(m, FILE.replace("5433", "5434"))
+    assert "replaced" not in m("import", "MEMORY.md")
+    assert current(m) == EDITED
+
+
+def test_an_edit_can_be_taken_back_and_made_again(m):
+    for port, expected in [("5433", NOTES), ("5434", EDITED)] * 3:
+        bring(m, FILE.replace("5433", port))
+        assert current(m) == expected
+
+
+def test_a_deleted_line_is_kept_and_named(m):
+    bring(m, FILE)
+    reply = bring(m, "## DB\n- Tests use port 5433\n")
+    assert "but kept: 1" in reply and "Backups" in reply
+    assert current(m) == NOTES
+
+
+def test_a_renamed_heading_replaces_the_notes_under_it(m):
+    bring(m, FILE)
+    bring(m, FILE.replace("DB", "Storage"))
+    assert current(m) == {text.replace("DB", "Storage") for text in NOTES}
+
+
+def test_a_new_item_does_not_replace_an_unrelated_deleted_one(m):
+    bring(m, FILE)
+    bring(m, "## DB\n- Lint with ruff\n- Tests use port 5433\n")
+    assert current(m) == NOTES | {"DB: Lint with ruff"}
+
+
+def test_another_file_replaces_nothing(m):
+    bring(m, FILE)
+    bring(m, FILE.replace("5433", "5434"), "other.md")
+    assert current(m) == NOTES | EDITED
+
+
+def test_a_correction_made_in_memo_outlasts_the_file(m):
+    bring(m, FILE)
+    m("note", "DB: Tests use port 5434", "--replaces", "g0")
+    bring(m, FILE)
+    assert current(m) == EDITED
+
+
+def test_notes_as_release_0_1_0_spelled_them_are_replaced(m):
+    m("import", "-", stdin='{"text":"Push to main"}\n{"text":"DB: port 1"}\n')
+    bring(m, "Never:\n- Push to main\n## Staging\n### DB\n- port 1\n")
+    assert current(m) == {"Never: Push to main", "Staging > DB: port 1"}

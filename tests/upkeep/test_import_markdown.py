@@ -1,0 +1,101 @@
+"""What `import` makes of Markdown: notes that are whole, and keep their meaning."""
+
+import json
+
+import pytest
+
+CASES = {
+    "lead-in": (
+        "Never do these:\n- Push to main\n- Skip tests\n",
+        ["Never do these: Push to main", "Never do these: Skip tests"],
+    ),
+    "lead-in before a gap": ("Avoid:\n\n- Mocks\n", ["Avoid: Mocks"]),
+    "table, then bullets": (
+        "| Host | Note |\n|---|---|\n| db1 | slow |\n| db2 | fast |\n\n- Use uv\n",
+        ["Host: db1; Note: slow", "Host: db2; Note: fast", "Use uv"],
+    ),
+    "commas in front matter": ("---\ntags: claude, memory\n---\n- A, b\n", ["A, b"]),
+    "a line like a header": ("Note, use uv\n\n- Tabs.\n", None),
+    "path of headings": (
+        "## Production\n### DB\n- port 1\n## Staging\n### DB\n- port 2\n",
+        ["Production > DB: port 1", "Staging > DB: port 2"],
+    ),
+    "wrapped sentence": (
+        "We deploy with\nAnsible and then run\n`make check` by hand.\n",
+        ["We deploy with Ansible and then run `make check` by hand."],
+    ),
+    "date in a link": (
+        "- [2026-04-28 audit](a.md) done\n",
+        ["[2026-04-28 audit](a.md) done"],
+    ),
+    "paragraph with a date": (
+        "2026-04-28 we moved.\n\nUse uv.\n",
+        ["we moved.", "Use uv."],
+    ),
+    "json fence": ('```json\n{"a": 1}\n```\n', ['```json\n{"a": 1}\n```']),
+    "heading alone": ("## Use uv\n## CI\n- Node 22\n", ["Use uv", "CI: Node 22"]),
+    "after a comment": ("<!-- x --> Use uv\n", ["Use uv"]),
+    "after two comments": ("<!-- x --><!-- y --> Use uv\n", None),
+    "idle title": ("# Project memory\n- Use uv\n", ["Use uv"]),
+    "telling title": ("# Billing\n- Use uv\n", ["Billing: Use uv"]),
+    "heading that ends in #": ("## C#\n- Use var\n", ["C#: Use var"]),
+    "nested items": ("- Never:\n  - push\n", ["Never:\n  - push"]),
+}
+
+
+def rows(m):
+    return [r for r in map(json.loads, m("export").splitlines()) if r["kind"] == "note"]
+
+
+def notes(m, text, name="notes.md"):
+    (m.home / name).write_text(text, "utf-8")
+    m("import", name)
+    return [row["text"] for row in rows(m)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_notes_that_a_file_makes(m, case):
+    text, expected = CASES[case]
+    made = notes(m, text)
+    assert made == expected if expected else "use uv" in made[0].lower()
+
+
+def test_a_lead_in_reaches_a_list_under_a_line_in_bold(m):
+    assert "Never" in notes(m, "Never do these:\n\n**Git**\n- Push to main\n")[-1]
+
+
+def test_a_paragraph_is_dated_by_its_opening(m):
+    notes(m, "2026-04-28 we moved.\n\nUse uv.\n")
+    assert rows(m)[0]["time"].startswith("2026-04-28")
+
+
+def test_a_table_among_plain_lines_loses_nothing(m):
+    made = notes(m, CASES["table, then bullets"][0], "notes.txt")
+    assert made == CASES["table, then bullets"][1]
+
+
+def test_an_unclosed_fence_of_200000_lines_is_kept(m):
+    made = notes(m, "```\n" + "".join(f"row{n}\n" for n in range(200_000)))
+    assert sum(text.count("row") for text in made) == 200_000
+
+
+def test_memos_own_prompt_is_skipped_and_the_rest_is_not(m):
+    m("setup", "claude")
+    prompt = (m.home / ".claude" / "CLAUDE.md").read_text("utf-8")
+    made = notes(m, f"- Use uv\n\n{prompt}\n## CI\n- Node 22\n", "CLAUDE.md")
+    assert made == ["Use uv", "CI: Node 22"]
+    assert "memo's own prompt" in m("import", "CLAUDE.md")
+
+
+@pytest.mark.parametrize(
+    "fields, expected",
+    [
+        ("globs: *.ts,src/*.{js,tsx}", "For *.ts,src/*.{js,tsx}: No any"),
+        ('globs: ["a/*", "b/*"]', "For a/*, b/*: No any"),
+        ("globs:\n  - a/*\n  - b/*", "For a/*, b/*: No any"),
+        ("description:\nglobs:\nalwaysApply: false", "No any"),
+        ("globs: *.ts\nalwaysApply: true", "No any"),
+    ],
+)
+def test_a_cursor_rule_carries_its_globs(m, fields, expected):
+    assert notes(m, f"---\n{fields}\n---\n- No any\n", "ts.mdc") == [expected]

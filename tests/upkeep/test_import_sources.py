@@ -1,0 +1,68 @@
+"""How `import` is told what to read: paths, folders, --format and --dry-run."""
+
+import json
+
+import pytest
+
+
+def texts(m):
+    rows = map(json.loads, m("export").splitlines())
+    return [row["text"] for row in rows if row["kind"] == "note"]
+
+
+def put(m, name, text):
+    (m.home / name).parent.mkdir(parents=True, exist_ok=True)
+    (m.home / name).write_text(text, "utf-8")
+    return name
+
+
+def test_several_paths_and_folders_at_once(m):
+    put(m, "memory-bank/techContext.md", "- Use uv\n")
+    put(m, "memory-bank/deep/progress.md", "# Status\n- Login works\n")
+    put(m, "memory-bank/logo.png", "")
+    reply = m("import", put(m, "a.txt", "Tabs\n"), "memory-bank", "a.txt")
+    assert texts(m) == ["Tabs", "techContext: Use uv", "Status: Login works"]
+    assert "logo.png" in reply
+
+
+def test_one_bad_file_keeps_all_out_and_is_named(m):
+    paths = put(m, "a.md", "- Tabs\n"), put(m, "b.jsonl", '{"text":"a"}\n{"text":}\n')
+    assert "b.jsonl, line 2" in m.fails("import", *paths)
+    assert texts(m) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"text":"a"}\n{"text":"b"}\n{"text":}\n' + '{"text":"c"}\n' * 4,
+        '[\n{"text":"a"},\n{"text":},\n' + '{"text":"c"},\n' * 3 + '{"text":"d"}]\n',
+    ],
+    ids=["lines", "list"],
+)
+def test_bad_json_is_reported_on_its_own_line(m, text):
+    assert "Line 3:" in m.fails("import", put(m, "a.json", text))
+
+
+def test_further_columns_are_kept(m):
+    m("import", put(m, "a.csv", "date,text,owner\n2026-06-01,Use uv,ops\n"))
+    assert texts(m) == ["Use uv; owner: ops"]
+
+
+def test_format_overrules_the_name(m):
+    m("import", put(m, "a.csv", "We use\nAnsible, daily\n"), "--format", "markdown")
+    m("import", "-", "--format", "csv", stdin="host,port\ndb1,5433\n")
+    assert texts(m) == ["We use Ansible, daily", "host: db1; port: 5433"]
+    assert "markdown" in m.fails("import", "a.csv", "--format", "yaml")
+
+
+def test_a_dry_run_shows_the_notes_and_writes_nothing(m):
+    def files():
+        return {p: p.is_file() and p.read_bytes() for p in m.memory.rglob("*")}
+
+    m("import", put(m, "a.md", "Never:\n- Push to main\n"))
+    put(m, "a.md", "Never:\n- Push to main or prod\n")
+    before = files()
+    reply = m("import", "a.md", "--dry-run")
+    assert "Never: Push to main or prod" in reply and "would be replaced" in reply
+    assert "Would import 1" in m("import", "a.md", "--dry-run", "--project", "shop")
+    assert files() == before
