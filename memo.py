@@ -28,14 +28,15 @@ Part one: the log and the tree
     Turns       captured conversations
     Folders     repositories, their remotes, and what tells one from another
     Projects    which logs a folder has, and what each is called
+    Places      a note's branch, folder and files, and when they matter
     Calls       who is calling, from where, and how they read a reply
     Ids         what an id names
     Lines       how notes, summaries and turns are shown
     Shown       refusing an id that has come to mean another note
     Commands    how a function becomes a command
     Install     init, prompt, config
-    Naps        nap, forget
-    Notes       note, pin, unpin, restore
+    Naps        nap
+    Notes       note, pin, unpin, forget, restore
     Erase       erase
     Wake        wake
     Zoom        zoom
@@ -176,7 +177,15 @@ if TYPE_CHECKING:
         last: str  # the last day of a block
         more: int  # characters, or corrections, that are left out
         pinned: bool
+        todo: bool
         replaced_by: str
+        forgotten: bool
+        branch: str  # that it was written on, if the reader's lacks it
+        folder: str  # that it was written in, if that matters
+        gone: list[str]  # files that it names
+        weak: bool  # a hit that holds little of the question
+        margin: str  # in text, what sets a hit off from its context
+        before: int  # how many lines of its context come before it
         expires: str
         derived: str
         corrections: list[Line]  # newer than this summary; each `replaces` a note
@@ -201,11 +210,12 @@ if TYPE_CHECKING:
         lines: list[str]
 
     class Reply(TypedDict, total=False):
-        """What a command returns. As text, the first six keys print in this order."""
+        """What a command returns. As text, the first seven keys print in this order."""
 
         messages: list[str]
         lines: list[Line]
         hits: list[Line]
+        similar: list[Line]
         due: list[Due]
         ask: str
         closing: list[str]
@@ -526,7 +536,7 @@ def unquoted_value(word: str) -> str:
     for count, field in enumerate(fields[1:], 1):
         if "=" in field and field.partition("=")[0].isidentifier():
             return word[: len(";".join(fields[:count]))]
-    return word.rstrip(".,;:)]}>\\") or word
+    return word.rstrip(".,;:)]}>\\").removesuffix("**") or word
 
 
 class Candidate:
@@ -809,7 +819,7 @@ def masked(text: str) -> str:
 HOST_TAG_WORDS = """system context instruction reminder tool function result output user
     assistant human hook command message notification private""".split()
 MEMO_TAG_WORDS = """pinned replaced until expired derived excerpt from user assistant
-    tool system""".split()
+    tool system forgotten todo weak gone on in""".split()
 LONGEST_TAG = 100
 
 
@@ -938,9 +948,8 @@ def escape_memo_tags(text: str) -> str:
         label = part[:LONGEST_TAG].partition("]")[0].lower()
         words = "".join([char if char.isalpha() else " " for char in label]).split()
         is_tag = at_start and bool(words) and words[0] in MEMO_TAG_WORDS
-        is_tag |= (
-            words == ["pinned"] or "replaced by" in label or "holds again" in label
-        )
+        changes = ("replaced by", "holds again", "no longer true")
+        is_tag |= words == ["pinned"] or any(change in label for change in changes)
         parts += ["\\[" if is_tag else "[", part]
         at_start = False
     return "".join(parts)
@@ -1521,6 +1530,9 @@ NARROW_RECALL = Seam("narrow a recall")
 
 # What comes closest to some words that no note holds.
 NEAR_MISSES: Seam[Callable[[Call, list[Log], str], list[Line]]] = Seam("near misses")
+
+# The notes that a new one probably outdates.
+OUTDATED_BY: Seam[Callable[[Call, Note], list[Line]]] = Seam("outdated by")
 
 # How a later command would help with the "prompt", a "sandbox", a "backlog" or
 # "transcripts": a sentence, and the words of the command that it ends in.
@@ -2578,7 +2590,7 @@ class Marks(View):
     suffix = ".marks"
     kept = tuple(
         """positions count replaced returned ended corrections invalidations pins
-        own_pins expiry erased barred moved has_tombstones new_tombstones is_damaged
+        own_pins todos expiry erased barred moved has_tombstones new_tombstones is_damaged
         awaits_notes notes_stamp next_expiry""".split()
     )
 
@@ -2589,13 +2601,14 @@ class Marks(View):
     def reset(self) -> None:
         self.positions: dict[str, int] = {}  # by key; -1 if the note has not arrived
         self.count = 0
-        self.replaced: dict[int, int] = {}
+        self.replaced: dict[int, int] = {}  # one that was forgotten replaces itself
         self.returned: list[int] = []  # were replaced, and are current again
         self.ended: list[Span] = []  # a rule that returned, and the exception to it
         self.corrections: list[Correction] = []
         self.invalidations: list[Invalidation] = []
         self.pins: list[int] = []
         self.own_pins: dict[int, bool] = {}  # before corrections take them over
+        self.todos: list[int] = []
         self.expiry: dict[int, str] = {}
         self.erased: set[str] = set()
         self.barred: set[str] = set()  # not to be captured, or derived from, again
@@ -2662,6 +2675,7 @@ class Marks(View):
         self.gather_pins(marks)
         corrected = {position for position, _, _ in self.corrections}
         self.returned = sorted(corrected - self.replaced.keys())
+        self.todos = sorted(set(self.todos) - self.replaced.keys())
         self.corrections.sort()
         self.invalidations.sort()
 
@@ -2686,6 +2700,8 @@ class Marks(View):
                 )
         elif mark.kind == "expire" and position >= 0:
             self.expiry[position] = mark.value
+        elif mark.kind == "todo" and position >= 0:
+            self.todos.append(position)
 
     def erased_positions(self) -> list[int]:
         return [position for position, size, _ in self.invalidations if size == 1]
@@ -2693,7 +2709,7 @@ class Marks(View):
     def latest(self, position: int) -> int:
         """The end of a note's line of corrections. Forks can make that a circle."""
         for _ in range(len(self.replaced)):
-            if self.replaced.get(position, -1) < 0:
+            if self.replaced.get(position, -1) in (-1, position):
                 break
             position = self.replaced[position]
         return position
@@ -2747,7 +2763,12 @@ ATTRIBUTES = {
     "replaces": 16,
     "derived": 16,
     "src": 8,  # a checksum of the name of the file that it was imported from
+    "branch": 80,
+    "folder": 80,
+    "files": 16,  # which of its words name files
 }
+OF_ITS_PLACE = ("src", "branch", "files", "folder")  # in the order left out
+ATTRIBUTES_BYTES = 260  # in all, so that a record keeps room for some text
 
 
 def fit_attribute(name: str, value: str) -> str:
@@ -2772,7 +2793,12 @@ class NewNote:
 
     def attributes_text(self) -> str:
         pairs = self.attributes.items()
-        return "".join([f"\t{n}={escape(fit_attribute(n, v))}" for n, v in pairs])
+        texts = {n: f"\t{n}={escape(fit_attribute(n, v))}" for n, v in pairs}
+        for name in OF_ITS_PLACE:
+            if size_of("".join(texts.values())) <= ATTRIBUTES_BYTES:
+                break
+            texts.pop(name, "")
+        return "".join(texts.values())
 
 
 class Note:
@@ -2808,6 +2834,12 @@ class Note:
 
     def is_replaced(self) -> bool:
         return self.position in self.log.marks.replaced
+
+    def is_forgotten(self) -> bool:
+        return self.log.marks.replaced.get(self.position) == self.position
+
+    def is_todo(self) -> bool:
+        return self.position in self.log.marks.todos
 
     def is_current(self) -> bool:
         return bool(self.stored) and not self.is_replaced() and not self.has_expired()
@@ -2879,6 +2911,21 @@ class Log:
 
     def pinned(self) -> list[Note]:
         return [note for note in self.notes(self.marks.pins) if note.is_current()]
+
+    def todos(self) -> list[Note]:
+        return [note for note in self.notes(self.marks.todos) if note.is_current()]
+
+    def short_term(self) -> list[Note]:
+        now = utc_time()
+        live = [
+            position for position, until in self.marks.expiry.items() if until > now
+        ]
+        return [note for note in self.notes(sorted(live)) if note.is_current()]
+
+    def is_outdated(self, span: Span) -> bool:
+        """Whether it is one note that a wake can do without."""
+        start, end = span
+        return end - start == 1 and self.marks.replaced.get(start, -1) >= 0
 
     def is_incomplete(self) -> bool:
         """Whether notes are known to be damaged or missing."""
@@ -3002,33 +3049,47 @@ def join_oldest(spans: list[Span]) -> None:
 def cover(sizes: Sequence[int], lines: int) -> list[list[Span]]:
     """Spans that cover logs of these sizes, at most `lines` in all.
 
-    They grow finer towards the present, since the block that is largest for its age is
-    opened first. With too few lines even for the coarsest tiling, spans are joined.
+    With too few lines even for the coarsest tiling, spans are joined.
     """
     covers = [tile(0, size) for size in sizes]
     spare = lines - sum(map(len, covers))
     while spare < 0 and len(longest := max(covers, key=len)) > 1:
         join_oldest(longest)
         spare += 1
+    return refine(covers, spare, lambda log, spans: len(spans))
+
+
+def refine(
+    covers: list[list[Span]], spare: int, lines_for: Callable[[int, list[Span]], int]
+) -> list[list[Span]]:
+    """Open blocks for as long as there are lines to spare.
+
+    Spans grow finer towards the present, since the block that is largest for its age
+    is opened first.
+    """
+    sizes = [spans[-1][1] if spans else 0 for spans in covers]
+    refined: list[list[Span]] = [[] for _ in covers]
     unopened = []
-    for log, spans in enumerate(covers):
+
+    def enter(log: int, spans: list[Span]) -> None:
         for start, end in spans:
-            unopened.append(((end - start) / (sizes[log] - start), log, start, end))
-        spans.clear()
+            if is_block(start, end):
+                unopened.append(((end - start) / (sizes[log] - start), log, start, end))
+            else:
+                refined[log].append((start, end))
+
+    for log, spans in enumerate(covers):
+        enter(log, spans)
     while unopened:
         unopened.sort()
         _, log, start, end = unopened.pop()
-        parts = halves(start, end) if spare > 0 and end - start >= LEAF else []
-        if not parts or len(parts) - 1 > spare:
-            covers[log].append((start, end))
-            continue
-        spare -= len(parts) - 1
-        if end - start == LEAF:
-            covers[log] += parts
-            continue
-        for start, end in parts:
-            unopened.append(((end - start) / (sizes[log] - start), log, start, end))
-    return [sorted(spans) for spans in covers]
+        parts = halves(start, end) if spare > 0 else []
+        if parts and (cost := lines_for(log, parts) - 1) <= spare:
+            spare -= cost
+            enter(log, parts)
+        else:
+            refined[log].append((start, end))
+    return [sorted(spans) for spans in refined]
 
 
 def digest(log: Log, start: int, end: int) -> str:
@@ -3224,6 +3285,31 @@ class Tree(View):
         leaves = self.log.size // LEAF
         blocks = 2 * leaves - bin(leaves).count("1")
         return blocks - self.states.count(FRESH) - self.states.count(EMPTY)
+
+    def missing(self) -> int:
+        return self.backlog() - self.states.count(STALE)
+
+    def corrections_behind(self, start: int, end: int) -> int:
+        """How many a block has had that its summary does not know of."""
+        summary = self.summary(start, end) if self.state(start, end) == STALE else None
+        return len(self.corrections(start, end)) - summary.corrections if summary else 0
+
+    def lines_for(self, spans: list[Span]) -> int:
+        outdated = map(self.log.is_outdated, spans) if self.log.marks.replaced else ()
+        return len(spans) - sum(outdated)
+
+    def told(self, size: int, most_lines: int) -> list[Span] | None:
+        """The coarsest cover of the first notes that lacks no summary, if short."""
+        spans: list[Span] = []
+        unseen = tile(0, size)
+        while unseen and most_lines >= 0:
+            span = unseen.pop()
+            if is_block(*span) and self.state(*span) == MISSING:
+                unseen += halves(*span)
+            else:
+                spans.append(span)
+                most_lines -= not self.log.is_outdated(span)
+        return spans[::-1] if most_lines >= 0 else None
 
     def due(self, start: int, end: int) -> Iterator[Span]:
         """The blocks within one that need a summary: halves first, and newest first."""
@@ -3435,6 +3521,30 @@ def own_items_before(log: Log, when: str) -> Iterator[Mark]:
                 yield mark
 
 
+def summaries_that_quote(log: Log) -> Iterator[Mark]:
+    """A nap shows what replaced a note, so erasing that voids the old note's block."""
+    if not log.marks.corrections:
+        return
+    marks = log.marks.read_all()
+    new = filter(None, map(parse_mark, log.marks.new_tombstones))
+    erased = {mark.key: mark.count for mark in new if mark.kind == "erase"}
+    voided = {
+        m.position: m.count for m in marks if (m.kind, m.value) == ("forget", DESTROY)
+    }
+    starts = set()
+    for mark in reversed(marks):
+        if mark.kind == "replace" and mark.value in erased and mark.key != mark.value:
+            count = erased.setdefault(mark.key, erased[mark.value])
+            position = log.marks.positions[mark.key]
+            start = position - position % LEAF
+            if 0 <= start <= log.size - LEAF and voided.get(start, 0) < count:
+                starts.add(start)
+    for start in sorted(starts):
+        yield Mark(
+            "forget", log.order.keys_sum(start, start + LEAF), start, DESTROY, LEAF
+        )
+
+
 def complete_erasures(log: Log) -> None:
     """Erase what the writer of some new tombstones could not know of."""
     marks: list[Mark] = []
@@ -3444,6 +3554,7 @@ def complete_erasures(log: Log) -> None:
     if log.marks.barred:
         marks += [note.mark("erase", "note") for note in derived_from_erased(log)]
     log.mark(marks)
+    log.mark(list(summaries_that_quote(log)))
     if log.marks.moved:
         follow_moves(log)
 
@@ -3908,19 +4019,21 @@ def expand_shorthand(url: str, git_config: str) -> str:
     return max(rules, default=(0, url))[1]
 
 
+def fits_pattern(name: str, pattern: str) -> bool:
+    """`fnmatch` is slow to load, so one `*` is the most."""
+    start, star, end = pattern.partition("*")
+    return name.startswith(start) and name.endswith(end) if star else name == pattern
+
+
 def included_paths(ssh_config: str, home: str) -> Iterator[str]:
-    """Those of its `Include` lines. `glob` is slow to load, so one `*` is the most."""
     for keyword, *patterns in filter(None, map(str.split, ssh_config.splitlines())):
         if keyword.lower() != "include":
             continue
         for pattern in patterns:
             path = os.path.join(home, ".ssh", pattern.replace("~", home, 1))
             folder, name = os.path.split(path)
-            start, star, end = name.partition("*")
             for each in list_folder(folder):
-                if each == name or (
-                    star and each.startswith(start) and each.endswith(end)
-                ):
+                if fits_pattern(each, name):
                     yield f"{folder}/{each}"
 
 
@@ -3929,13 +4042,11 @@ def real_host(alias: str, home: str) -> str:
     config = read_text(f"{home}/.ssh/config")
     if "include" in config.lower():
         config += "".join(map(read_text, included_paths(config, home)))
-    if alias not in config.lower():
-        return alias
     is_meant = False
     for line in config.lower().replace("=", " ").replace('"', " ").splitlines():
         keyword, *values = line.split() or [""]
         if keyword in ("host", "match"):
-            is_meant = keyword == "host" and alias in values
+            is_meant = keyword == "host" and any(fits_pattern(alias, v) for v in values)
         elif keyword == "hostname" and is_meant and values:
             return values[0].replace("%h", alias)
     return alias
@@ -3976,6 +4087,19 @@ def common_address(scheme: str, host: str, path: str) -> str:
     return plain_address(host.removeprefix("altssh."), path)
 
 
+def private_address(url: str, host: str, path: str) -> list[str]:
+    """One that needs its account or port: in an account's home, or through a tunnel."""
+    account, _, place = url.rpartition("://")[2].partition("/")[0].rpartition("@")
+    port = place.partition(":")[2]
+    if host in ("localhost", "127.0.0.1") and port.isdigit():
+        return [f"{host}:{port}/{path}"]
+    is_in_home = ("://" not in url and "/" not in path) or path.startswith("~/")
+    is_forge = account.startswith(("git", "hg")) or not account
+    if is_in_home and not is_forge and ":/" not in url.replace("://", ""):
+        return [f"{host}/~{account.partition(':')[0]}/{path.removeprefix('~/')}"]
+    return []
+
+
 def folder_identity(folder: str) -> str:
     """What stays with a folder when it is moved or, where nothing does, its path."""
     try:
@@ -4004,11 +4128,12 @@ class Repository:
         self.folder = folder
         self.root = folder  # of the main work tree, if this is another
         self.home = home
-        self.data = os.path.join(folder, marker)
+        self.data = self.own_data = os.path.join(folder, marker)
         if os.path.isfile(self.data):  # a worktree or a submodule
             data = os.path.join(
                 folder, read_text(self.data).partition("gitdir:")[2].strip()
             )
+            self.own_data = data  # it has a HEAD of its own
             common = read_text(f"{data}/commondir").strip()
             self.data = os.path.realpath(os.path.join(data, common))
             is_in_work_tree = os.path.basename(self.data) == ".git"
@@ -4036,6 +4161,22 @@ class Repository:
             f"clone {self.born}" if is_precise else f"clone {self.born} {stat.st_ino}"
         )
 
+    def branch(self) -> str:
+        head = read_text(f"{self.own_data}/HEAD").strip()
+        name = head.partition("ref: refs/heads/")[2]
+        return "" if name == ".invalid" else name  # as git spells it with a reftable
+
+    def commit_of(self, branch: str) -> str:
+        packed = read_text(f"{self.data}/packed-refs")
+        for name in (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"):
+            before, is_packed, _ = packed.partition(f" {name}\n")
+            commit = read_text(f"{self.data}/{name}").strip()
+            if is_packed and not commit:
+                commit = before.rpartition("\n")[2]
+            if is_hex(commit, 40) or is_hex(commit, 64):
+                return commit
+        return ""
+
     def was_cloned(self) -> bool:
         return "\tclone: " in read_text(f"{self.data}/logs/HEAD").partition("\n")[0]
 
@@ -4056,6 +4197,7 @@ class Repository:
                 spellings.append(path.removesuffix(".git").rstrip(os.sep))
                 continue
             if scheme == "ssh":
+                spellings += private_address(each, host, path)
                 spellings.append(
                     common_address(scheme, real_host(host, self.home), path)
                 )
@@ -4103,6 +4245,7 @@ def find_repository(folder: str, home: str) -> Repository | None:
 FACTS = "projects"  # their folder
 FACT_KINDS = ("home", "seen", "link", "name", "ignore")
 ON = "on"
+UNDONE = "undone"  # withdraws a `home` that came of a mistaken origin
 NO_ADDRESS = "-"
 # Folders that hold things which have nothing to do with one another.
 CATCH_ALLS = ("tmp", "temp", "desktop", "documents", "downloads")
@@ -4230,6 +4373,7 @@ class Project:
             [] if self.homes(self.identity) else self.usable(self.logs_of_path())
         )
         self.own = self.usable(self.homes(self.identity)) + self.inherited
+        self.undo_detour()
         self.logs = unique(self.by_address + self.own) or [self.new_log()]
 
     def own_identity(self, repository: Repository) -> str:
@@ -4244,10 +4388,26 @@ class Project:
         )
         return as_a_copy if is_copy or self.homes(as_a_copy) else repository.identity
 
+    def undo_detour(self) -> None:
+        """Back at the origin that its log is named after, it leaves the last one."""
+        before = self.facts.values("seen", self.identity).get(self.root, "")
+        if before in ("", NO_ADDRESS, *self.addresses):
+            return
+        oldest = self.own[-1:]
+        if not any([project_log(address)] == oldest for address in self.addresses):
+            return
+        if project_log(before) in self.own:
+            self.own.remove(project_log(before))
+            self.withdrawn.append(
+                Fact("home", self.identity, project_log(before), UNDONE)
+            )
+        if oldest[0] in self.homes(before):
+            self.withdrawn.append(Fact("home", before, oldest[0], UNDONE))
+
     def homes(self, subject: str) -> list[str]:
         """The newest first."""
         facts = reversed(self.facts.find("home", subject))
-        return [fact.target for fact in facts if fact.value]
+        return [fact.target for fact in facts if fact.value == ON]
 
     def usable(self, logs: list[str]) -> list[str]:
         return [
@@ -4334,6 +4494,12 @@ class Project:
             assert self.repository
             for address in self.repository.addresses(name):
                 logs += [project_log(address), *self.homes(address)]
+        for seen in self.facts.find("seen") if not self.repository else ():
+            is_plain = not seen.subject.startswith("clone")
+            if is_plain and is_within(
+                seen.target, self.root
+            ):  # it began in a subfolder
+                logs += self.homes(seen.subject)
         names = {short_name(self.logs[0]), short_name(project_log(self.root))}
         logs += [log for log in self.store.logs[1:] if short_name(log) in names]
         return self.usable(logs)
@@ -4378,7 +4544,7 @@ class Projects:
             is_catch_all = os.path.basename(each).lower() in CATCH_ALLS
             if each != folder and (is_catch_all or is_within(self.home, each)):
                 break
-            if any(self.facts.values("home", folder_identity(each)).values()):
+            if ON in self.facts.values("home", folder_identity(each)).values():
                 return Project(self.facts, each, None)
         return Project(self.facts, folder, None)
 
@@ -4426,7 +4592,8 @@ class Projects:
         ignored = {fact.subject for fact in self.facts.find("ignore") if fact.value}
         if not ignored:
             return []
-        above = list(ancestors(self.folder))
+        roots = [self.folder, *([self.project.root] if self.project else [])]
+        above = [folder for root in unique(roots) for folder in ancestors(root)]
         subjects = unique(
             [*self.ignore_subjects(), *above, *map(folder_identity, above)]
         )
@@ -4489,11 +4656,166 @@ class Projects:
         return "g" if log == GLOBAL else self.title(log) + ":"
 
 
+def places_seen(facts: Facts) -> dict[str, list[str]]:
+    """By log: the addresses and paths of its project, the newest first."""
+    homes: dict[str, list[str]] = {}
+    for fact in facts.find("home"):
+        if fact.value == ON:
+            homes.setdefault(fact.subject, []).append(fact.target)
+    places: dict[str, list[str]] = {}
+    for seen in reversed(facts.find("seen")):
+        for log in homes.get(seen.subject, []):
+            places.setdefault(log, []).extend([seen.value, seen.target])
+    return {
+        log: [p for p in unique(found) if p not in (NO_ADDRESS, "")]
+        for log, found in places.items()
+    }
+
+
 def working_folder(cwd: str | None) -> str:
     try:
         return os.path.realpath(cwd or os.getcwd())
     except FileNotFoundError:  # it was deleted, but the shell still knows its name
         return os.environ.get("PWD") or os.sep
+
+
+# == Places ==
+# A note records the branch and the folder that it was written in, and which words
+# named files then. A reader is told of these only where they change what it means.
+
+MAIN_BRANCHES = ("main", "master", "trunk")
+DAYS_UNMERGED = 30  # after so many, a branch that is gone is taken to have been merged
+MOST_FILES_NAMED = 4
+AROUND_A_PATH = "`'\"()[]<>,;!?*"
+FROM_ROOT = "r"  # after a word's number: its path does not start from the note's folder
+# With one of these words, what a note says may hold only in its folder.
+LOCAL_WORDS = """here this these run runs running test tests build builds install lint
+    start npm pnpm yarn npx make cargo pytest""".split()
+
+
+def path_in(word: str) -> str:
+    """The relative path that a word may be, without its line number."""
+    path = word.strip(AROUND_A_PATH).rstrip(AROUND_A_PATH + ".:").partition(":")[0]
+    is_path = "/" in path or "." in path[:-1] or path.endswith("file")
+    return path if is_path and not os.path.isabs(path) and len(path) < 200 else ""
+
+
+class Place:
+    """Where in its project a command is run."""
+
+    def __init__(self, projects: Projects) -> None:
+        self.store = projects.store
+        project = projects.project
+        self.logs = project.logs if project else []
+        self.repository = project.repository if project else None
+        self.root = project.root if project else projects.folder
+        if self.repository:
+            self.root = self.repository.folder
+        inside = projects.folder.removeprefix(self.root)
+        self.folder = inside.replace(os.sep, "/").strip("/")
+        self.merged: dict[str, bool | None] = {}  # by branch
+
+    def attributes_for(self, text: str) -> dict[str, str]:
+        files = []
+        for number, path in enumerate(map(path_in, text.split()[:100])):
+            if path and os.path.exists(os.path.join(self.root, self.folder, path)):
+                files.append(str(number))
+            elif path and os.path.exists(os.path.join(self.root, path)):
+                files.append(f"{number}{FROM_ROOT}")
+        found = {
+            "branch": self.repository.branch() if self.repository else "",
+            "folder": self.folder,
+            "files": ",".join(files[:MOST_FILES_NAMED]),
+        }
+        return {
+            name: value
+            for name, value in found.items()
+            if value and value == fit_attribute(name, one_line(clean(value)))
+        }
+
+    def files_gone(self, note: Note) -> list[str]:
+        words = note.stored.split()
+        gone = []
+        for entry in note.attributes["files"].split(","):
+            number = entry.removesuffix(FROM_ROOT)
+            if is_number(number) and int(number) < len(words):
+                folder = note.attributes.get("folder", "") if number == entry else ""
+                path = path_in(words[int(number)])
+                if not os.path.exists(os.path.join(self.root, folder, path)):
+                    gone.append(masked(path))
+        return unique(gone)
+
+    def is_merged(self, repository: Repository, branch: str) -> bool | None:
+        """Into the branch that is checked out. None if it is gone without a trace."""
+        here = repository.branch()
+        default = read_text(f"{repository.data}/refs/remotes/origin/HEAD").strip()
+        if branch in (here, *MAIN_BRANCHES) or default.endswith(f"/origin/{branch}"):
+            return True
+        if not (commit := repository.commit_of(branch)):
+            moves = read_text(f"{repository.own_data}/logs/HEAD")
+            return True if f"\tmerge {branch}: " in moves else None
+        history = read_text(f"{repository.data}/logs/refs/heads/{branch}")
+        if history.count("\n") == 1 and "origin/" not in history:
+            return False  # its work is not committed yet
+        head = repository.commit_of(here) or read_text(f"{repository.own_data}/HEAD")
+        return self.is_ancestor(commit, head.strip())
+
+    def is_ancestor(self, commit: str, head: str) -> bool:
+        """Only git can tell, and it is asked once."""
+        path = f"{self.store.cache}/ancestors"
+        known: dict[str, bool] = load_cache(self.store, path) or {}
+        if commit + head not in known:
+            import subprocess
+
+            words = [
+                "git",
+                "-C",
+                self.root,
+                "merge-base",
+                "--is-ancestor",
+                commit,
+                "HEAD",
+            ]
+            try:
+                done = subprocess.run(words, input=b"", capture_output=True, timeout=1)
+            except (OSError, subprocess.TimeoutExpired):
+                return False
+            known[commit + head] = not done.returncode
+            save_cache(path, dict(list(known.items())[-200:]))
+        return known[commit + head]
+
+    def lacks_branch_of(self, note: Note) -> bool:
+        branch = note.attributes.get("branch")
+        if not branch or not self.repository:
+            return False
+        if branch not in self.merged:
+            self.merged[branch] = self.is_merged(self.repository, branch)
+        if self.merged[branch] is None:
+            return note.time > utc_time(time.time() - DAYS_UNMERGED * SECONDS["d"])
+        return not self.merged[branch]
+
+    def tell(self, note: Note, line: Line, for_anyone: bool = False) -> None:
+        """Add to a note's line what its reader, or any later one, must know."""
+        folder = note.attributes.get("folder", "")
+        if (
+            folder
+            and (for_anyone or folder != self.folder)
+            and folder not in note.stored
+        ):
+            words = {
+                word.strip(AROUND_A_PATH + ".:") for word in gist(note.stored).split()
+            }
+            names_files = any(
+                map(is_number, note.attributes.get("files", "").split(","))
+            )
+            if names_files or not words.isdisjoint(LOCAL_WORDS):
+                line["folder"] = folder
+        if note.log.name not in self.logs:
+            return
+        if self.lacks_branch_of(note):
+            line["branch"] = note.attributes["branch"]
+        elif "files" in note.attributes and (gone := self.files_gone(note)):
+            line["gone"] = gone
 
 
 # == Calls ==
@@ -4512,6 +4834,7 @@ class Caller:
     most_bytes = UNLIMITED  # in one reply
     wants_colour = False
     has_output = False  # whether a command may `write` to it as it goes
+    knows_folder = True  # whether it knows which folder it is taken to be in
     owns_process = False  # whether a command may fork
     lock_seconds = LOCK_SECONDS
 
@@ -4581,6 +4904,7 @@ class Call:
         project = memory.project if needs_memory else GLOBAL
         self.projects = Projects(self.store, memory.cwd, project, self.say)
         self.here = self.projects.here  # the log that `note` writes to
+        self.place = Place(self.projects)
         self.names_logs = False  # whether every id says which log it is in
         self.meanings: dict[str, str] = {}  # of the ids that the reply may show
 
@@ -4827,7 +5151,6 @@ def find_turn(call: Call, given: Id, or_erased: bool = False) -> tuple[Turns, Tu
 
 MOST_CORRECTIONS = 8  # beside one summary
 ECHO_WIDTH = 300  # characters of a note that a reply repeats
-LINE_OVERHEAD = 100  # bytes, at most, for a line's id, days and tags
 SENTENCE_BYTES = 300  # at most, for one sentence of a reply
 
 
@@ -4861,12 +5184,18 @@ def note_line(call: Call, note: Note, width: int = 0) -> Line:
         line["expires"] = note.attributes["expires"]
     if "derived" in note.attributes:
         line["derived"] = note.attributes["derived"]
-    if note.is_replaced():
+    if note.is_forgotten():
+        line["forgotten"] = True
+    elif note.is_replaced():
         latest = note.log.marks.latest(note.position)
         is_known = latest != note.position
         line["replaced_by"] = position_id(call, note.log, latest) if is_known else "?"
     elif note.is_pinned():
         line["pinned"] = True
+    if note.is_todo():
+        line["todo"] = True
+    if note.attributes:
+        call.place.tell(note, line)
     return shorten_line(line, width) if width else line
 
 
@@ -4886,6 +5215,12 @@ def turn_line(call: Call, log: Log, turn: Turn, width: int = 0) -> Line:
     return shorten_line(line, width) if width else line
 
 
+def without_outer_headings(note: Note) -> str:
+    path, colon, rest = note.text.partition(": ")
+    is_imported = colon and "src" in note.attributes
+    return path.rpartition(" > ")[2] + colon + rest if is_imported else note.text
+
+
 def excerpt(tree: Tree, start: int, end: int, width: int) -> tuple[str, list[str]]:
     """What stands in for a missing summary, with its days.
 
@@ -4903,7 +5238,7 @@ def excerpt(tree: Tree, start: int, end: int, width: int) -> tuple[str, list[str
             if note := tree.log.note(position, whole=False):
                 days.append(day_of(note.time))
                 if note.is_current() and not note.is_short_term():
-                    texts.append(note.text)
+                    texts.append(without_outer_headings(note))
     share = max(10, width // max(1, len(texts)) - len(" / "))
     return " / ".join([shorten(text, share) for text in texts]), days
 
@@ -4930,7 +5265,10 @@ def correction_line(call: Call, log: Log, position: int, width: int) -> Line:
     """What now stands for a note: its last correction, or itself if it has returned."""
     latest = log.marks.latest(position)
     line: Line = {"id": "?", "text": ""}
-    if latest not in log.marks.replaced and (note := log.note(latest)):
+    if log.marks.replaced.get(latest) == latest and (note := log.note(position)):
+        line = note_line(call, note, width)
+        line["forgotten"] = True
+    elif latest not in log.marks.replaced and (note := log.note(latest)):
         line = note_line(call, note, width)
         if not note.is_current():
             line["text"] = "(expired or erased)"
@@ -4996,8 +5334,13 @@ def tags(line: Line) -> list[str]:
         found.append(speaker_tag(line))
     if "replaced_by" in line:
         found.append(f"replaced by #{line['replaced_by']}")
-    if "pinned" in line:
-        found.append("pinned")
+    found += [flag for flag in ("forgotten", "pinned", "todo", "weak") if flag in line]
+    if "branch" in line:
+        found.append(f"on branch {line['branch']}")
+    if "folder" in line:
+        found.append(f"in {line['folder']}")
+    if "gone" in line:
+        found.append(f"gone: {', '.join(line['gone'])}")
     if "expires" in line:
         state = "until" if line["expires"] > utc_time() else "expired"
         found.append(f"{state} {day_of(line['expires'])}")
@@ -5006,11 +5349,22 @@ def tags(line: Line) -> list[str]:
     return found
 
 
+def weekday_of(day: str) -> str:
+    from datetime import date
+
+    try:
+        return date.fromisoformat(day).strftime(" %a")
+    except ValueError:
+        return ""
+
+
 def show(line: Line) -> str:
     """A line as text. Further lines are indented, so that none passes for memo's."""
     days = day_of(line["time"])
     if line.get("last", days) != days:
         days += ".." + line["last"]
+    if line["kind"] == "turn":
+        days += weekday_of(days)
     text = f"#{inert(line['id'])} {days} "
     for tag in tags(line):
         text += f"[{inert(tag.replace('[', '(').replace(']', ')'))}] "
@@ -5018,6 +5372,8 @@ def show(line: Line) -> str:
     for correction in line.get("corrections", ()):
         old, new = correction["replaces"], correction["id"]
         change = "holds again" if old == new else f"is replaced by #{new}"
+        if "forgotten" in correction:
+            change = "is no longer true"
         text += f" [#{old} {change}: {inert(correction['text'])}]"
     if "more" in line:
         unit = "correction" if line["kind"] == "summary" else "char"
@@ -5042,14 +5398,13 @@ def echo(call: Call, note: Note) -> str:
 
 
 def lines_of(reply: Reply) -> list[Line]:
-    return reply.get("lines", []) + reply.get("hits", [])
+    return reply.get("lines", []) + reply.get("hits", []) + reply.get("similar", [])
 
 
 def render(reply: Reply, paint: Callable[[Line], str] = show) -> str:
     rows = [clean(message) for message in reply.get("messages", ())]
     for line in lines_of(reply):
-        rows.append(paint(line))
-        rows += ["  " + paint(near) for near in line.get("context", ())]
+        rows.append(line.get("margin", "") + paint(line))
     if reply.get("due"):
         request, _, answer = reply["ask"].partition("\n")
         rows.append(request)
@@ -5078,14 +5433,10 @@ def first_that_fit(lines: Iterable[Line], room: int) -> list[Line]:
 def split_line(line: Line, size: int) -> list[Line]:
     """A line as several, if it takes more than some bytes."""
     # Ids are left out of the count, as their length depends on the working folder.
-    texts = [each["text"] for each in (line, *line.get("context", ()))]
-    used = sum(size_of(inert(text).replace("\n", "\n  | ")) for text in texts)
-    if used + LINE_OVERHEAD * (len(texts) - 1) <= size:
+    text = line["text"]
+    if size_of(inert(text).replace("\n", "\n  | ")) <= size:
         return [line]
     first = line.copy()
-    if context := first.pop("context", None):
-        return [part for each in (first, *context) for part in split_line(each, size)]
-    text = line["text"]
     middle = text.rfind(" ", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
     second = first.copy()
     first["text"], second["text"] = text[:middle], text[middle:]
@@ -5357,7 +5708,7 @@ def check_ids(
 #     [--pin]  [--limit N]  a flag, and an option whose value is a number
 
 SCOPE = ("[--project NAME]", "[--all]")
-SENTENCES = ("TEXT", "WORDS", "WHEN")  # may be given as several words
+SENTENCES = ("TEXT", "WORDS", "WHEN", "REGEX")  # may be given as several words
 RESERVED = ("global", "all", "bytes", "format")  # these take an underscore in Python
 
 
@@ -5546,14 +5897,18 @@ a preference, a fix, a dead end, where work stands), run `{memo} note '<one line
 One fact, clear on its own, at most 280 characters. Skip secrets and what the code \
 already says.
 - Always use single quotes, and spell an apostrophe `'"'"'`, as in `'it'"'"'s $5'`.
-- A note belongs to the current repository. Add `--global` if it holds everywhere, \
-like facts about the user. Global ids start with g.
-- If it changes an earlier note, add `--replaces ID` and restate what still holds. \
-Add `--pin` for a standing rule, `--expires 7d` for something passing.
+- A note belongs to the current project. Add `--global` if it holds everywhere, like \
+facts about the user. Global ids start with g.
+- If it changes an earlier note, name the old value, add `--replaces ID` and restate \
+what still holds. Add `--pin` for a standing rule, `--todo` for open work, \
+`--expires 7d` for something passing.
+- When you see any line that is no longer true, or a todo that is done, run \
+`{memo} forget ID [--replaced-by ID]`.
 - When a reply asks for a nap, write the summaries and run the command it prints \
 before you go on.
-- Before you guess or ask, look: `{memo} search '<question>'`, `{memo} recall \
-'<regex>'`, or `{memo} zoom ID` to open a summary or a shortened note.
+- Before you guess or ask, look: `{memo} search '<question, then synonyms and likely \
+answers>'`, `{memo} recall '<regex>'`, or `{memo} zoom ID` to open a summary or a \
+shortened note.
 """
 PROMPT_BYTES = 1677
 GIT_PATHS = ("global/**", "project-*/**", "projects/**", "/config", "/format.txt")
@@ -5746,16 +6101,27 @@ def config(call: Call, assignments: Sequence[str] = ()) -> Reply:
 
 
 # == Naps ==
-# Asking for the summaries that are due, and saving them against the very notes shown.
+# Asking for summaries, and saving them against the very notes shown. A wake shows the
+# notes of a block that has no summary, so a nap is asked for only when the smallest
+# wake is about to run out of room for those. A correction stands beside its summary,
+# which is written again only when several do.
 
 LEASE_SECONDS = 120  # for so long, a nap that one note asked for goes to no other
-SMALL_BACKLOG = 24  # summaries due; any more are paid off a little at a time
-GROUPS_AT_ONCE = 8  # a group is a block, and the parents that it completes
+SMALL_BACKLOG = 32  # summaries due; any more are paid off a little at a time
+GROUPS_AT_ONCE = 12  # a group is a block, and the parents that it completes
 GROUPS_OF_BACKLOG = 2
 GROUPS_IN_FULL_NAP = 64
+SMALLEST_WAKE = 9600  # bytes: a hook's, without its first and last lines
+NOTES_BETWEEN_CHECKS = 4
+SPARE_BYTES = 1400  # for the notes that may come before the next check
+SPARE_LINES = 6
+LINE_OVERHEAD = 30  # bytes for an id and a day
+LINES_OF_SMALLEST_WAKE = 32
+WORN = 3  # corrections beside a summary, with which it joins a nap
+WORN_OUT = 6  # and with which it calls for one
 RECENT_NOTES = 256  # a gap among these is worth waiting for
 REQUESTS_KEPT = 400
-NAP_OVERHEAD = 500  # bytes of a reply that are not the blocks' lines
+NAP_OVERHEAD = 600  # bytes of a reply that are not the blocks' lines
 BLOCK_OVERHEAD = 100  # and of each block
 ABOVE = "(your summary of it, above)"
 
@@ -5767,20 +6133,85 @@ def condense_into(call: Call) -> str:
     )
 
 
-def nap_lines(call: Call, tree: Tree, block: Span) -> list[str]:
-    """What a summary is written from. Replaced and short-term notes are kept out."""
+def note_for_nap(call: Call, note: Note, width: int) -> Line:
+    """A replaced note gives way to what is true now."""
+    line = note_line(call, note, width)
+    call.place.tell(note, line, for_anyone=True)
+    if note.is_replaced():
+        now = note.successor()
+        line.pop("more", None)
+        if now and now.is_current() and not now.is_short_term():
+            line["text"] = "Now: " + shorten(now.text, width)
+        elif now and now.is_current():
+            line["text"] = "(leave out)"
+        else:
+            line["text"] = "No longer true: " + shorten(note.text, width)
+    return line
+
+
+def nap_lines(call: Call, tree: Tree, block: Span, above: set[Span]) -> list[str]:
+    """What a summary is written from. What is passing or still to do is kept out."""
     width = 2 * call.config["ENTRY_CHARS"]
     lines = []
     for half in halves(*block):
-        if is_block(*half) and tree.is_due(*half):
+        if half in above:
             lines.append(f"#{span_id(call, tree.log, *half)} {ABOVE}")
-        elif (line := span_line(call, tree, *half, width)) and "expires" not in line:
-            if "replaced_by" in line:
-                line["text"] = "(leave out)"
-                line.pop("more", None)
-            line.pop("corrections", None)
+        elif not is_block(*half):
+            for note in tree.log.notes(half[:1]):
+                if not note.is_short_term() and not note.is_todo():
+                    lines.append(show(note_for_nap(call, note, width)))
+        elif line := span_line(call, tree, *half, width):
+            for correction in line.get("corrections", ()):
+                if "expires" in correction:
+                    correction["text"] = "(leave out both)"
             lines.append(show(line))
     return lines or ["(nothing lasting: say so)"]
+
+
+def worn_summaries(tree: Tree, least: int) -> set[Span]:
+    """Those that a wake shows with at least so many corrections beside them."""
+    if len(tree.log.marks.corrections) < least or STALE not in tree.states:
+        return set()
+    counts = LINES_OF_SMALLEST_WAKE, tree.log.store.config["WAKE_LINES"]
+    spans = {span for count in counts for span in cover([tree.log.size], count)[0]}
+    blocks = [span for span in spans if is_block(*span)]
+    return {block for block in blocks if tree.corrections_behind(*block) >= least}
+
+
+def rough_size(tree: Tree, span: Span, width: int) -> int:
+    """Of a span's line in a wake, in bytes."""
+    if not is_block(*span):
+        notes = () if tree.log.is_outdated(span) else tree.log.notes(span[:1])
+        return sum(size_of(note.stored[:width]) + LINE_OVERHEAD for note in notes)
+    summary = tree.summary(*span)
+    corrections = min(tree.corrections_behind(*span), MOST_CORRECTIONS)
+    own = size_of(summary.stored) + 2 * LINE_OVERHEAD if summary else 0
+    return own + corrections * (width // 2 + LINE_OVERHEAD)
+
+
+def needs_naps(call: Call, trees: list[Tree], looks_ahead: bool = True) -> bool:
+    """Whether the wake of some logs is short of summaries, or soon will be."""
+    if any(worn_summaries(tree, WORN_OUT) for tree in trees):
+        return True
+    if not any(tree.missing() for tree in trees):
+        return False
+    lines = call.config["WAKE_LINES"] - (SPARE_LINES if looks_ahead else 0)
+    room = SMALLEST_WAKE - (SPARE_BYTES if looks_ahead else 0)
+    width = call.config["ENTRY_CHARS"]
+    for tree in trees:
+        log = tree.log
+        older = tree.told(max(0, log.size - 1), lines)
+        if older is None:
+            return True
+        spans = set(older) | set(tile(max(0, log.size - 1), log.size))
+        for note in [*log.pinned(), *log.todos(), *log.short_term()]:
+            spans.discard((note.position, note.position + 1))
+            room -= size_of(note.stored if note.is_pinned() else note.stored[:width])
+            room -= LINE_OVERHEAD
+            lines -= 1
+        room -= sum(rough_size(tree, span, width) for span in spans)
+        lines -= tree.lines_for(list(spans))
+    return room < 0 or lines < 0
 
 
 class Requests:
@@ -5819,14 +6250,23 @@ class Requests:
 
 
 def writable_groups(
-    tree: Tree, first: Iterable[Span], leases: Requests | None
+    tree: Tree, first: Iterable[Span], leases: Requests | None, full: bool
 ) -> Iterator[list[Span]]:
     """Blocks that can be written now, each with the parents that it completes."""
     log = tree.log
     chosen = set()
+    worn = worn_summaries(tree, WORN)
+
+    def is_wanted(start: int, end: int) -> bool:
+        if full or tree.state(start, end) != STALE:
+            return tree.is_due(start, end)
+        if len(tree.corrections(start, end)) > MOST_CORRECTIONS:
+            if tree.corrections_behind(start, end) > MOST_CORRECTIONS:
+                return True  # or a parent's writer would not be shown them all
+        return (start, end) in worn
 
     def is_ready(start: int, end: int) -> bool:
-        if (start, end) in chosen or end > log.size or not tree.is_due(start, end):
+        if (start, end) in chosen or end > log.size or not is_wanted(start, end):
             return False
         if leases and leases.is_leased(tree, (start, end)):
             return False
@@ -5834,7 +6274,7 @@ def writable_groups(
             is_recent = log.size - end < RECENT_NOTES
             return not (is_recent and any(log.order.gaps(start, end)))
         return all(
-            half in chosen or not tree.is_due(*half) for half in halves(start, end)
+            half in chosen or not is_wanted(*half) for half in halves(start, end)
         )
 
     def by_urgency() -> Iterator[Span]:
@@ -5856,10 +6296,14 @@ def writable_groups(
 
 
 def blocks_to_ask(
-    trees: list[Tree], first: Sequence[Span], leases: Requests | None, groups: int
+    trees: list[Tree], first: Sequence[Span], leases: Requests | None, full: bool
 ) -> Iterator[tuple[Tree, Span]]:
+    is_backlog = sum(tree.missing() for tree in trees) > SMALL_BACKLOG
+    groups = GROUPS_OF_BACKLOG if is_backlog else GROUPS_AT_ONCE
+    if full:
+        groups = GROUPS_IN_FULL_NAP
     for tree in trees:
-        for group in writable_groups(tree, first, leases):
+        for group in writable_groups(tree, first, leases, full):
             yield from ((tree, block) for block in group)
             groups -= 1
             if not groups:
@@ -5875,18 +6319,20 @@ def ask_naps(
     full: bool = False,
     lease: bool = False,
 ) -> Reply:
-    """Ask for all that is due or, of a backlog, for a little. `full` fills the room."""
+    """Ask for what is missing or, of a backlog, for a little.
+
+    `full` fills the room, and takes each summary that has had a correction too.
+    """
     backlog = sum(tree.backlog() for tree in trees)
     if not backlog:
         return {"due": [], "remaining": 0}
     requests = Requests(call.store)
-    groups = GROUPS_AT_ONCE if backlog <= SMALL_BACKLOG else GROUPS_OF_BACKLOG
-    if full:
-        groups = GROUPS_IN_FULL_NAP
     room -= NAP_OVERHEAD
     chosen: dict[tuple[str, int, int], Due] = {}
-    for tree, block in blocks_to_ask(trees, first, requests if lease else None, groups):
-        lines = nap_lines(call, tree, block)
+    above: dict[Tree, set[Span]] = {tree: set() for tree in trees}
+    for tree, block in blocks_to_ask(trees, first, requests if lease else None, full):
+        lines = nap_lines(call, tree, block, above[tree])
+        above[tree].add(block)
         room -= size_of("\n  ".join(lines)) + BLOCK_OVERHEAD
         if room < 0 and (chosen or not full):
             break
@@ -5905,16 +6351,32 @@ def nap_request(call: Call, due: list[Due]) -> str:
     words = []
     for item in due:
         words += [item["id"], f"<summary of {item['id'].partition('@')[0]}>"]
-    request = f"Time for a nap. Condense each block into {condense_into(call)}"
+    request = (
+        f"Time for a nap. Condense each block into {condense_into(call)} If a note "
+        "below is no longer true, leave it out, and `forget` it after the nap."
+    )
     return f"{request}\nThen run: {call.say('nap', *words)}"
 
 
-def naps_after_change(call: Call, log: Log, positions: Iterable[int]) -> Reply:
-    """The request that goes with a change to some notes. The caller holds the lock."""
-    starts = [position - position % LEAF for position in positions]
-    leaves = [(start, start + LEAF) for start in starts if start + LEAF <= log.size]
-    room = call.room() - 3 * SENTENCE_BYTES
-    return ask_naps(call, [Tree(log)], room, leaves, lease=True)
+def naps_if_needed(
+    call: Call, trees: list[Tree], room: int, lease: bool = False
+) -> Reply:
+    """Only a writer looks ahead, and takes a lease. It holds the lock."""
+    if needs_naps(call, trees, looks_ahead=lease):
+        return ask_naps(call, trees, room, lease=lease)
+    return {"due": [], "remaining": sum(tree.backlog() for tree in trees)}
+
+
+def naps_after_change(call: Call, log: Log, is_plain_note: bool = False) -> Reply:
+    """The request that goes with a change to a log. The caller holds the lock."""
+    trees = [Tree(log)]
+    is_time = not is_plain_note or not log.size % NOTES_BETWEEN_CHECKS
+    if not is_time and trees[0].missing() <= SMALL_BACKLOG:
+        return {"due": [], "remaining": trees[0].backlog()}
+    for name in reversed(call.scope() if log.name in call.scope() else [GLOBAL]):
+        if name != log.name:
+            trees.append(Tree(Log(call.store, name)))
+    return naps_if_needed(call, trees, call.room() - 8 * SENTENCE_BYTES, lease=True)
 
 
 def as_stored(removed: Removed, text: str) -> list[str]:
@@ -5989,7 +6451,8 @@ class SummaryWriter:
         asked_as = self.requests.token(tree, block) or token
         if token not in (Id(given).anchor, asked_as):
             raise changed_block(call, name)
-        if end - start > LEAF and any(tree.is_due(*half) for half in halves(*block)):
+        states = [tree.state(*half) for half in halves(*block) if is_block(*half)]
+        if MISSING in states:
             raise MemoError(
                 f"The halves of {name} need their summaries first: {call.say('nap')}"
             )
@@ -6055,13 +6518,14 @@ def nap(
     backlog = sum(tree.backlog() for tree in trees)
     reply: Reply = {"due": [], "remaining": backlog}
     # An agent that paid the little that `note` asked for is not drawn into a backlog.
-    if not summaries or len(summaries) > SMALL_BACKLOG // 2:
+    is_backlog = sum(tree.missing() for tree in trees) > SMALL_BACKLOG
+    if not summaries or len(summaries) > SMALL_BACKLOG:
         reply = ask_naps(call, trees, call.room(), full=True)
-    elif 0 < backlog <= SMALL_BACKLOG:
+    elif backlog and not is_backlog:
         with call.store.lock():  # a lease is read and taken in one step
             trees = [Tree(writable_log(call.store, tree.log.name)) for tree in trees]
-            reply = ask_naps(call, trees, call.room(), lease=True)
-    if reply["remaining"] and (reply["due"] or backlog > SMALL_BACKLOG):
+            reply = naps_if_needed(call, trees, call.room(), lease=True)
+    if reply["remaining"] and (reply["due"] or is_backlog):
         more = plural(reply["remaining"], "more summary")
         reply["closing"] = [f"{more} can wait for a later nap."]
     elif not reply["due"] and not summaries:
@@ -6069,24 +6533,6 @@ def nap(
         messages.append(waiting if backlog else "Nothing is due.")
     reply["messages"] = messages
     reply["added"] = saved
-    return reply
-
-
-@command("ID", example="8-15", traits=[ONLY_ADDS])
-def forget(call: Call, id: str) -> Reply:
-    """Drop a bad summary and those above it. The next nap redoes them."""
-    with call.store.lock():
-        check_ids(call, [id], lambda ids: call.say("forget", *ids))
-        log, start, end = find_block(call, id, writable_log)
-        if not (dropped := forget_summaries(Tree(log), (start, end))):
-            raise MemoError(
-                f"#{span_id(call, log, start, end)} has no summary to forget. "
-                f"See what is due: {call.say('nap')}"
-            )
-        log = writable_log(call.store, log.name)
-        reply = ask_naps(call, [Tree(log)], call.room(), [(start, end)])
-    names = ["#" + span_id(call, log, *summary.block) for summary in dropped]
-    reply["messages"] = [f"Forgot {', '.join(names)}."]
     return reply
 
 
@@ -6101,6 +6547,39 @@ PINS_FULL = (
 )
 REPEAT_WINDOW = 128  # notes
 LONGEST_EXPIRY = 3660 * SECONDS["d"]
+CHANGE_WORDS = """now anymore longer previously formerly old switched moved migrated
+    ported replaced replaces supersedes renamed dropped removed deleted gone deprecated
+    retired obsolete stopped upgraded downgraded updated bumped raised lowered increased
+    decreased reduced doubled halved changed reverted reversed rewrote rewritten merged
+    landed shipped finished fixed resolved correction actually instead ->"""
+
+
+def tells_of_change(text: str) -> bool:
+    """Whether a note is worth a look for the ones that it outdates."""
+    words = {word.strip(".,;:!()") for word in text.lower().split()}
+    return not words.isdisjoint(CHANGE_WORDS.split())
+
+
+def pasted_from(call: Call, text: str) -> tuple[str, str]:
+    """For a line of a wake: the id that it repeats, or else its text alone."""
+    name, day, rest = (text.split(" ", 2) + ["", ""])[:3]
+    if not name.startswith("#") or not day[:4].isdigit():
+        return "", text
+    try:
+        log, start, end = find_span(call, name)
+    except MemoError:
+        return "", text
+    line = span_line(call, Tree(log), start, min(end, log.size), UNLIMITED)
+    if not line or day_of(line["time"]) != day_of(day):
+        return "", text
+    for _ in range(rest.count("] ")):
+        if rest.startswith("[") and escape_memo_tags(rest).startswith("\\["):
+            rest = rest.partition("] ")[2]
+    said, is_cut, _ = gist(rest.partition(" [#")[0]).partition("…")
+    whole = gist(inert(line["text"]))
+    is_same = whole.startswith(said) if is_cut else whole == said
+    is_current = "replaced_by" not in line and "forgotten" not in line
+    return (line["id"], line["text"]) if is_same and is_current else ("", rest)
 
 
 def expiry_time(text: str) -> str:
@@ -6164,6 +6643,18 @@ def pin_message(fits: bool) -> str:
     return "It is pinned." if fits else f"It is not pinned: {PINS_FULL}"
 
 
+def todo_marks(note: Note, leaving: Sequence[Note]) -> tuple[list[Mark], str]:
+    gone = {note.key, *(each.key for each in leaving)}
+    others = [each for each in note.log.todos() if each.key not in gone]
+    if sum(pin_size(each.text) for each in [*others, note]) > PIN_BYTES:
+        return [], (
+            f"It is not a todo: those of a log hold {PIN_BYTES:,} bytes in all. "
+            "Shorten it, or `forget` those that are done."
+        )
+    marks = [] if note.is_todo() else [note.mark("todo")]
+    return marks, "It stays on top until you forget or replace it."
+
+
 def notes_to_replace(call: Call, ids: Sequence[str]) -> list[Note]:
     """What now stands for each of some notes, all in one snapshot of one log.
 
@@ -6200,7 +6691,9 @@ def save_note(log: Log, new: NewNote, replaced: Sequence[Note]) -> tuple[Note, b
     return added, True
 
 
-def mark_new_note(call: Call, note: Note, replaced: list[Note], pin: bool) -> list[str]:
+def mark_new_note(
+    call: Call, note: Note, replaced: list[Note], pin: bool, todo: bool = False
+) -> list[str]:
     """If a crash came between a note and its marks, saying it again completes them."""
     marks = []
     messages = []
@@ -6219,14 +6712,41 @@ def mark_new_note(call: Call, note: Note, replaced: list[Note], pin: bool) -> li
         if pin or not fits:  # a pin that it only takes over needs no mark
             marks.append(note.mark("pin" if fits else "unpin"))
         messages.append(pin_message(fits))
+    if todo:
+        more, message = todo_marks(note, replaced)
+        marks += more
+        messages.append(message)
     note.log.mark(marks)
     return messages
+
+
+def remarks_on_log(call: Call, log: Log, was_named: bool) -> Iterator[str]:
+    """What the writer of a note may not expect of the log that it went to."""
+    project = call.projects.project
+    if log.name not in call.store.logs:
+        yield f"It starts the log of the project {call.title(log)}."
+    elif log.name == GLOBAL and not was_named and not call.caller.knows_folder:
+        yield "No project is open, so it is in the global log, which all projects read."
+    elif project and log.name in project.logs and project.move() == "origin":
+        yield (
+            f"This folder's origin has changed, and it writes to {call.title(log)}. "
+            f"If it is another project: {call.say('project', 'unlink', call.title(log))}"
+        )
+
+
+def suggest_links(call: Call, saved: Note, reply: Reply) -> None:
+    finders = OUTDATED_BY.load_and_list(call.store)
+    reply["similar"] = [line for find in finders for line in find(call, saved)]
+    if reply["similar"]:
+        link = call.say("forget", "ID", "--replaced-by", note_id(call, saved))
+        reply["messages"].append(f"If it outdates one of these, run now: {link}")
 
 
 @command(
     "TEXT|-",
     "[--global]",
     "[--pin]",
+    "[--todo]",
     "[--replaces ID]...",
     "[--expires 7d]",
     example="'Tests need the database on port 5434.' --replaces 12",
@@ -6238,6 +6758,7 @@ def note(
     *,
     global_: bool = False,
     pin: bool = False,
+    todo: bool = False,
     replaces: str | Sequence[str] = "",
     expires: str = "",
 ) -> Reply:
@@ -6249,12 +6770,15 @@ def note(
 
     def spell(ids: list[str]) -> str:
         options = [word for name in ids for word in ("--replaces", name)]
-        options += option_words(pin=pin, expires=expires)
+        options += option_words(pin=pin, todo=todo, expires=expires)
         return call.say("note", *options, *as_argument(text))
 
     call.projects.check_not_ignored()
     removed = Removed()
-    text = admit_words(text, "note", removed)
+    repeated, text = pasted_from(call, admit_words(text, "note", removed))
+    if repeated and not (global_ or pin or todo or replaces or expires):
+        messages = [f"Already noted as #{repeated}."]
+        return {"id": repeated, "messages": messages, "due": [], "similar": []}
     new = NewNote(local_time(), new_key(), text, call.origin())
     if expires:
         new.attributes["expires"] = expiry_time(expires)
@@ -6271,20 +6795,24 @@ def note(
             raise MemoError(
                 f"A correction goes to the log of #{name}. Leave out --global."
             )
+        if log.name in call.place.logs:
+            new.attributes |= call.place.attributes_for(text)
         saved, is_new = save_note(log, new, replaced)
         replaced = [old for old in replaced if old.key != saved.key]
         name = note_id(call, saved)
         messages = [f"{'Saved' if is_new else 'Already noted'} as #{name}."]
-        if log.name not in call.store.logs:
-            messages.append(f"It starts the log of the project {call.title(log)}.")
-        messages += mark_new_note(call, saved, replaced, pin)
-        reply = naps_after_change(call, log, [n.position for n in (saved, *replaced)])
+        messages += remarks_on_log(call, log, was_named=global_ or bool(ids))
+        messages += mark_new_note(call, saved, replaced, pin, todo)
+        reply = naps_after_change(call, log, not (replaced or pin or todo or expires))
     announce_write(call.store)
     width = call.config["ENTRY_CHARS"]
     if len(text) > width and not saved.is_pinned():
         messages.append(f"It is kept whole; wake shows its first {width} characters.")
     reply["id"] = name
     reply["messages"] = messages + as_stored(removed, text)
+    reply["similar"] = []
+    if is_new and saved.position and not ids and not todo and tells_of_change(text):
+        suggest_links(call, saved, reply)
     return reply
 
 
@@ -6299,6 +6827,8 @@ def set_pin(call: Call, verb: str, text: str) -> Reply:
     with call.store.lock():
         note = note_to_change(call, verb, text)
         name = note_id(call, note)
+        if note.is_forgotten():
+            raise MemoError(f"#{name} was forgotten. Run: {call.say('restore', name)}")
         if note.is_replaced():
             latest = position_id(call, note.log, note.log.marks.latest(note.position))
             raise MemoError(f"#{name} was replaced by #{latest}. Name that one.")
@@ -6330,9 +6860,93 @@ def unpin(call: Call, id: str) -> Reply:
     return set_pin(call, "unpin", id)
 
 
-@command("ID", example="12")
+def forget_block(call: Call, text: str) -> str:
+    log, start, end = find_block(call, text, writable_log)
+    if not (dropped := forget_summaries(Tree(log), (start, end))):
+        raise MemoError(
+            f"#{span_id(call, log, start, end)} has no summary to forget. "
+            f"See what is due: {call.say('nap')}"
+        )
+    names = ["#" + span_id(call, log, *summary.block) for summary in dropped]
+    return f"Forgot {', '.join(names)}."
+
+
+def forget_note(call: Call, text: str, successor_id: str) -> list[str]:
+    note = find_note(call, text, writable_log)
+    log, name = note.log, note_id(call, note)
+    new = find_note(call, successor_id, writable_log) if successor_id else None
+    if not note.stored or (note.is_replaced() and not (new and note.is_forgotten())):
+        return [f"#{name} is not current, so nothing was changed."]
+    if new and new.log.name == log.name:
+        new.log = log
+        first, *rest = mark_new_note(call, new, [note], pin=False)
+        subject = "#" + note_id(call, new)
+        return [first.replace("It replaces", f"{subject} replaces", 1), *rest]
+    log.mark([note.mark("replace", note.key, note.position)])
+    return [f"Forgot {echo(call, note)}"]
+
+
+@command(
+    "ID...", "[--replaced-by ID]", example="12 --replaced-by 40", traits=[ONLY_ADDS]
+)
+def forget(call: Call, id: str | Sequence[str], *, replaced_by: str = "") -> Reply:
+    """Say that notes are no longer true, or that a summary is bad.
+
+    A note leaves the wake but keeps its text, and `restore` brings it back. A summary
+    is dropped with those above it, and the next nap redoes them.
+    """
+
+    def spell(ids: list[str]) -> str:
+        options = ["--replaced-by", ids.pop()] if replaced_by else []
+        return call.say("forget", *ids, *options)
+
+    if not (ids := id_list(id)) or any(Id(text).is_turn for text in ids):
+        raise MemoError("forget takes the ids of notes or summaries.")
+    with call.store.lock():
+        check_ids(call, ids + id_list(replaced_by)[:1], spell)
+        spans = [find_span(call, text) for text in ids]
+        blocks = [(start, end) for _, start, end in spans if end - start > 1]
+        for text, (log, start, end) in zip(ids, spans):  # before any is changed
+            if end - start == 1 or replaced_by:
+                note_in(call, log, start, end)
+            else:
+                find_block(call, text, open_log)
+        if replaced_by:
+            check_successor(call, find_note(call, replaced_by), spans)
+        messages = []
+        for text, (_, start, end) in zip(ids, spans):
+            if end - start > 1:
+                messages.append(forget_block(call, text))
+            else:
+                messages += forget_note(call, text, replaced_by)
+        log = writable_log(call.store, spans[-1][0].name)
+        if blocks:
+            reply = ask_naps(call, [Tree(log)], call.room(), blocks[-1:])
+        else:
+            reply = naps_after_change(call, log)
+    announce_write(call.store)
+    reply["messages"] = unique(messages)
+    return reply
+
+
+def check_successor(call: Call, new: Note, spans: Sequence[Located]) -> None:
+    name = note_id(call, new)
+    if not new.is_current():
+        raise MemoError(f"#{name} is not current, so it can replace nothing.")
+    if any(
+        (log.name, start) == (new.log.name, new.position) for log, start, _ in spans
+    ):
+        raise MemoError(f"#{name} cannot replace itself. Name the outdated note first.")
+    if new.log.name != GLOBAL and any(log.name == GLOBAL for log, _, _ in spans):
+        raise MemoError(
+            f"#{name} holds only in its project, so it cannot replace a global note. "
+            "If that is true nowhere, leave out --replaced-by."
+        )
+
+
+@command("ID", example="12", traits=[ONLY_ADDS])
 def restore(call: Call, id: str) -> Reply:
-    """Make a replaced note current again, with its pin."""
+    """Make a replaced or forgotten note current again, with its pin."""
     with call.store.lock():
         note = note_to_change(call, "restore", id)
         name = note_id(call, note)
@@ -6352,7 +6966,7 @@ def restore(call: Call, id: str) -> Reply:
             messages.append(pin_message(fits))
         if successor and successor.is_current():
             messages.append(f"What replaced it is current too: {echo(call, successor)}")
-        reply = naps_after_change(call, note.log, [note.position])
+        reply = naps_after_change(call, note.log)
     announce_write(call.store)
     reply["id"] = name
     reply["messages"] = messages
@@ -6585,15 +7199,6 @@ LEFT_OUT_BYTES = 80  # for the message that says what did not fit
 AWAKE = "You are awake."
 
 
-def short_term_notes(log: Log) -> Iterator[Note]:
-    """Those that are live. They are in no summary, so they stand beside the pins."""
-    now = utc_time()
-    live = [position for position, until in log.marks.expiry.items() if until > now]
-    for note in log.notes(sorted(live)):
-        if note.is_current() and not note.is_pinned():
-            yield note
-
-
 class Wake:
     """Turns a number of lines into the lines of a wake, reading each at most once."""
 
@@ -6602,8 +7207,12 @@ class Wake:
         self.trees = [Tree(log) for log in logs]
         self.sizes = sizes
         self.width = call.config["ENTRY_CHARS"]
-        self.pins = [note_line(call, note) for log in logs for note in log.pinned()]
-        self.short_term = [note for log in logs for note in short_term_notes(log)]
+        kept = {(n.log, n.key): n for log in logs for n in log.pinned() + log.todos()}
+        self.pins = [note_line(call, note) for note in kept.values()]  # and the todos
+        # Short-term notes are in no summary, so they stand beside the pins.
+        passing = [note for log in logs for note in log.short_term()]
+        self.short_term = [note for note in passing if (note.log, note.key) not in kept]
+        self.avoids_excerpts = True
         self.top = self.pins + self.short_term_lines(self.width)
         self.read: dict[tuple[Tree, Span, int], Line | None] = {}
         self.left_out: list[str] = []
@@ -6611,21 +7220,47 @@ class Wake:
     def short_term_lines(self, width: int) -> list[Line]:
         return [note_line(self.call, note, width) for note in self.short_term]
 
+    def cover(self, sizes: Sequence[int], count: int) -> list[list[Span]]:
+        """If there is room, a block with no summary is opened before any other."""
+
+        def lines_for(log: int, spans: list[Span]) -> int:
+            return self.trees[log].lines_for(spans)
+
+        covers = [tile(0, size) for size in sizes]
+        choices = [covers]
+        if self.avoids_excerpts:
+            told = [tree.told(size, count) for tree, size in zip(self.trees, sizes)]
+            choices.insert(0, [best or rough for best, rough in zip(told, covers)])
+        for covers in choices:
+            spare = count - sum(lines_for(*each) for each in enumerate(covers))
+            if spare >= 0:
+                return refine(covers, spare, lines_for)
+        return cover(sizes, count)
+
     def spans(self, count: int) -> list[list[Span]]:
         """Each log's last note stands alone, whatever that costs the older blocks."""
-        covers = cover(self.sizes, count)
+        covers = self.cover(self.sizes, count)
         newest = [[(size - 1, size)] if size else [] for size in self.sizes]
         if [spans[-1:] for spans in covers] == newest:
             return covers
         older = [max(0, size - 1) for size in self.sizes]
-        covers = cover(older, count - sum(map(len, newest)))
+        covers = self.cover(older, count - sum(map(len, newest)))
         return [spans + last for spans, last in zip(covers, newest)]
+
+    def fewest_without_excerpts(self, most: int) -> int:
+        count = len(self.top)
+        for tree, size in zip(self.trees, self.sizes):
+            older = tree.told(max(0, size - 1), most)
+            count += most + 1 if older is None else tree.lines_for(older) + bool(size)
+        return count
 
     def lines(self, count: int, width: int) -> list[Line]:
         lines = list(self.top)
         on_top = {line["id"] for line in lines}
         for tree, spans in zip(self.trees, self.spans(count - len(lines))):
             for span in spans:
+                if tree.log.is_outdated(span):
+                    continue
                 key = tree, span, width
                 if key not in self.read:
                     self.read[key] = span_line(self.call, tree, *span, width)
@@ -6644,8 +7279,14 @@ class Wake:
 
         if size_as_text(lines := self.lines(most, width)) <= room:
             return lines
-        coarsest = sum(min(size, size.bit_length() + LEAF) for size in self.sizes)
-        count = min(most, len(self.top) + coarsest)
+        count = self.fewest_without_excerpts(most)
+        while count <= most and not fits(count) and width > self.width * 2 // 3:
+            width = width * 4 // 5
+        if count > most or not fits(count):
+            self.avoids_excerpts = False
+            width = self.width
+            coarsest = sum(min(size, size.bit_length() + LEAF) for size in self.sizes)
+            count = min(most, len(self.top) + coarsest)
         while not fits(count) and width > 2 * NARROWEST:
             width = width * 4 // 5
         if not fits(count):
@@ -6683,7 +7324,7 @@ class Wake:
         return [line for line in self.pins + short_term + others if line["id"] in kept]
 
     def ending(self, room: int) -> Reply:
-        reply = ask_naps(self.call, self.trees[::-1], room)
+        reply = naps_if_needed(self.call, self.trees[::-1], room)
         reply["closing"] = [AWAKE]
         return reply
 
@@ -6709,10 +7350,16 @@ def news_of_project(call: Call, logs: Sequence[Log]) -> list[str]:
     decided = {*projects.current, *projects.links(project.logs[0])}
     likely = [name for name in project.namesakes() if name not in decided]
     return [
-        f"The log {title} may be this project's. If the user says so, run: "
-        f"{call.say('project', 'link', title)}"
-        for title in map(projects.title, likely[:MOST_NAMESAKES])
+        f"The log {projects.title(name)}{where_seen(projects, name)} may be this "
+        "project's. If the user says so, run: "
+        + call.say("project", "link", projects.title(name))
+        for name in likely[:MOST_NAMESAKES]
     ]
+
+
+def where_seen(projects: Projects, log: str) -> str:
+    places = places_seen(projects.facts).get(log)
+    return f" (of {inert(one_line(places[0]))})" if places else ""
 
 
 def whole_wake(call: Call, logs: Sequence[Log], room: int) -> Reply:
@@ -6857,14 +7504,15 @@ def zoom_note(call: Call, note: Note) -> Reply:
     if not note.stored:
         return {"lines": [], "messages": [f"#{name} was {fate_of(call, note)}."]}
     lines = [note_line(call, note)]
-    origin = {k: v for k, v in note.attributes.items() if k in ("agent", "session")}
+    names = ("agent", "session", "branch", "folder")
+    origin = {name: v for name, v in note.attributes.items() if name in names}
     lines[0]["origin"] = origin
     if (successor := note.successor()) and successor.stored:
         lines.append(note_line(call, successor))
     facts = [f"#{name} was noted {note.time} in the {call.title(note.log)} log"]
     facts += [f"{attribute} {inert(value)}" for attribute, value in origin.items()]
     for old, new in note.log.marks.replaced.items():
-        if new == note.position:
+        if new == note.position != old:
             facts.append(f"replacing #{position_id(call, note.log, old)}")
     closing = [f"Origin: {', '.join(facts)}."]
     if turn := conversation_of(call, note):
@@ -7141,8 +7789,8 @@ def recalled(log: Log, pattern: Pattern, prefix: str) -> Iterator[Note]:
 def no_match(call: Call, logs: list[Log], regex: str) -> Reply:
     messages = ["No match.", *look_elsewhere(call, logs, "recall", regex)]
     reply: Reply = {"hits": [], "messages": messages + warnings_about(call, logs)}
-    is_words = all(char.isalnum() or char in " '-_," for char in regex.rstrip("?"))
-    if is_words and any(map(str.isalpha, regex)):
+    is_words = set(regex).isdisjoint("\\[]{}*|^")
+    if is_words and any(map(str.isalnum, regex)):
         finders = NEAR_MISSES.load_and_list(call.store)
         reply["lines"] = [line for find in finders for line in find(call, logs, regex)]
         if reply["lines"]:
@@ -7209,7 +7857,9 @@ FIRST_COMMANDS = ("wake", "note", "nap", "search", "recall", "zoom")
 OTHER_WORDS = {
     "list ls show": "To list the notes: {0} recall . (and the projects: {0} project)",
     "edit update change": "To correct a note: {0} note 'the new text' --replaces ID",
-    "delete rm remove del": "To destroy a note's text: {0} erase ID",
+    "delete rm remove del": (
+        "To destroy a note's text: {0} erase ID (or, if it is only outdated, forget ID)"
+    ),
     "add save remember": "To record a note: {0} note 'the text'",
 }
 
@@ -7270,7 +7920,7 @@ def paint(line: Line) -> str:
     """A line for a terminal: a replaced note is dim, and what matched is bold."""
     name, days, text = show(line).split(" ", 2)
     words = sorted(filter(str.strip, line.get("matched", ())), key=len, reverse=True)
-    if "replaced_by" in line:
+    if "replaced_by" in line or "forgotten" in line:
         text = f"\x1b[2m{text}\x1b[0m"
     elif words:
         import re
@@ -7411,7 +8061,8 @@ def copy_to(log: Log, notes: list[Note]) -> list[Note]:
     for key, note in zip(keys, notes):
         if positions[key] < 0:
             positions[key] = log.size + len(new)
-            attributes = {n: v for n, v in note.attributes.items() if n != "replaces"}
+            left = ("replaces", *OF_ITS_PLACE)
+            attributes = {n: v for n, v in note.attributes.items() if n not in left}
             new.append(NewNote(note.time, key, note.text, attributes))
     if new:
         log.add(new, imported=True)
@@ -7436,7 +8087,7 @@ def move(call: Call, ids: Sequence[str], destination: str) -> Reply:
         call.names_logs = True
         for note, copy in zip(notes, copy_to(writable_log(store, name), notes)):
             messages.append(f"Moved #{note_id(call, note)} to {echo(call, copy)}")
-            messages += mark_new_note(call, copy, [], note.is_pinned())
+            messages += mark_new_note(call, copy, [], note.is_pinned(), note.is_todo())
         for source in unique(note.log.name for note in notes):
             leaving = [note for note in notes if note.log.name == source]
             log = writable_log(store, source)
@@ -7460,22 +8111,6 @@ def last_use(log: Log) -> str:
     note = log.note(log.size - 1) if log.size else None
     turn = turns.get(turns.size - 1) if turns.size else None
     return max([item.time for item in (note, turn) if item], key=instant, default="")
-
-
-def places_seen(facts: Facts) -> dict[str, list[str]]:
-    """By log: the addresses and paths of its project, the newest first."""
-    homes: dict[str, list[str]] = {}
-    for fact in facts.find("home"):
-        if fact.value:
-            homes.setdefault(fact.subject, []).append(fact.target)
-    places: dict[str, list[str]] = {}
-    for seen in reversed(facts.find("seen")):
-        for log in homes.get(seen.subject, []):
-            places.setdefault(log, []).extend([seen.value, seen.target])
-    return {
-        log: [p for p in unique(found) if p not in (NO_ADDRESS, "")]
-        for log, found in places.items()
-    }
 
 
 def list_projects(call: Call) -> Reply:
@@ -7547,7 +8182,12 @@ def unlink_project(call: Call, name: str) -> Reply:
     here, other = own_log(call), find_project(call, name)
     project = call.projects.project
     facts = [Fact("link", here, other, "")] if other != here else []
-    if project and other in project.logs:
+    folder = call.projects.folder
+    if project and not project.repository and project.root != folder and other == here:
+        own = project_log(folder)  # a subfolder leaves the project above it
+        make_folder(f"{call.store.folder}/{own}")
+        facts = [Fact("home", folder_identity(folder), own)]
+    elif project and other in project.logs:
         is_its_own = other in map(project_log, project.addresses or [project.root])
         if not is_its_own or other != here:
             subjects = [project.identity, *project.addresses[:1]]
@@ -7556,7 +8196,14 @@ def unlink_project(call: Call, name: str) -> Reply:
         raise MemoError(f"{name} is this folder's own log, and is not linked.")
     record(call, *facts)
     call.projects.project = None  # what was found out about it no longer holds
-    return {"messages": [f"This project no longer reads {call.projects.title(other)}."]}
+    title = call.projects.title(other)
+    messages = [f"This project no longer reads {title}."]
+    if project and other in project.logs:
+        listing = command_line("recall", ".", "--project", title)
+        messages.append(
+            f"To see what stays there, and `move` what is its own: {listing}"
+        )
+    return {"messages": messages}
 
 
 def rename_project(call: Call, old: str, new: str) -> Reply:
@@ -7651,7 +8298,8 @@ def project(
     if action == "ignore" and not names:
         return ignore_folder(call, off)
     raise MemoError(
-        f"That is not a project command. See: {command_line('project', '--help')}"
+        "project takes link NAME, unlink NAME, rename OLD NEW, erase NAME, or ignore, "
+        "which is run in the folder to ignore."
     )
 
 
@@ -7948,6 +8596,7 @@ ENDINGS = tuple("ness ship ful ion at er ly e y i".split())  # if four letters r
 WEAK_ENDINGS = tuple("ment ent ant anc enc ous ity ic al iv iz is or".split())  # five
 UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "IDEOGRAPHIC", "THAI")
 LONGEST_TERM = 64
+SHORTEST_BEGINNING = 3
 LEXICON_TOKENS = 200_000
 SIGNS = b"!\"#$%&'()*+,./:;<=>?@[\\]^`{|}~"
 NO_SIGNS = bytes.maketrans(SIGNS, b" " * len(SIGNS))
@@ -7987,6 +8636,13 @@ def stem(word: str) -> str:
     if len(word) > 3 and word[-1] == "y":
         return word[:-1] + "i"
     return word
+
+
+def beginning_of(term: str) -> str:
+    """Without what may be an ending that `stem` does not know: сборка gives сборк."""
+    ending = 2 if len(term) > 6 else 1
+    least = 5 if term.isascii() else SHORTEST_BEGINNING
+    return term[: max(len(term) - ending, least)]
 
 
 def split_camel_case(word: str) -> list[str]:
@@ -8246,6 +8902,7 @@ def sql_list(numbers: Iterable[int]) -> str:
 INDEX_WAIT = 3600.0  # seconds, for another process that is building the index
 BATCH_BYTES = 8 * MEBIBYTE
 UNINDEXED_NOTES = 256  # so many are quicker read than added to the trigrams
+MOST_RELATIVES = 8  # of one term
 
 # In the word index, a note's id is its position. A turn's id is its conversation's
 # number and then its place in that conversation, so its neighbours are a step away.
@@ -8633,6 +9290,15 @@ class Words(Index):
         query = f"SELECT word, items FROM term WHERE items > 0 AND word IN ({places})"
         return dict(self.rows([str, int], query, *terms))
 
+    def relatives(self, term: str) -> dict[str, int]:
+        """The commonest terms that begin as one does, or that it may be cut down to."""
+        start = beginning_of(term)
+        shorter = [term[:size] for size in range(SHORTEST_BEGINNING, len(term) - 1)]
+        alike = "SELECT * FROM term WHERE word BETWEEN ? AND ? AND items > 0 LIMIT 500"
+        query = f"SELECT * FROM ({alike}) ORDER BY items DESC, word LIMIT ?"
+        rows = self.rows([str, int], query, start, start + "\U0010ffff", MOST_RELATIVES)
+        return dict(rows) | self.frequencies(shorter)
+
     def item(self, id: int) -> Note | Turn | None:
         if id < FIRST_TURN:
             return self.log.note(id) if 0 <= id < self.log.size else None
@@ -8679,22 +9345,27 @@ AFTER_ERASURE.add(index_after_erasure)
 # Posting lists choose a few hundred candidates, whatever the size of the memory. These
 # are then scored by the question's terms in them and around them, and by a few priors.
 
-# The weights of a match.
+# The weights of a match, and then of the priors, as tests/bench/weights.py gives them.
 IN_ITEM = 1.0
-IN_CONTEXT = 4.0
-IN_CONVERSATION = 1.5
-IN_MEANING = 4.0
-# The weights of the priors.
-BY_USER = 3.0
-BY_SPEAKER = 2.0
-AT_DATE = 5.0
-TELLS_WHEN = 2.0
+IN_CONTEXT = 3.7
+IN_REPLY = 0.3
+IN_CONVERSATION = 1.1
+BY_USER = 2.7
+BY_SPEAKER = 2.3
+AT_DATE = 5.7
+TELLS_WHEN = 2.4
 HOLDS_NAME = 0.5
-OPENS_TALK = 0.5
-IS_QUESTION = -0.5
+OPENS_TALK = 0.4
+IS_QUESTION = -0.6
+# These are set by hand.
+IN_MEANING = 4.0
+IN_LOOK_UP = 3.0
+AS_RELATIVE = 0.8
+DEEP_INSIDE = 0.3  # what a term is worth far from the start of an item
 # What a term is worth so many turns away, and in a question just before.
 NEARBY = {-4: 0.5, -3: 0.5, -2: 0.8, -1: 0.7, 1: 0.6, 2: 0.6}
 IN_QUESTION_BEFORE = 1.2
+SHORT_TURN = 150  # characters of terms; a longer one leans less on those around it
 
 SEEDS = 60  # items looked at closely, with their neighbours
 ROUGH_PER_SEED = 25  # items that are given their priors
@@ -8702,6 +9373,7 @@ POSTINGS_PER_SEED = 400
 MOST_POSTINGS = 100_000
 MOST_WORDS = 400  # of a question
 MOST_TERMS = 16  # the rarest of them
+MOST_SEARCH_TERMS = 32  # a search may bring synonyms
 DAYS_LATE = 7  # things are told up to about a week after they happen
 SMALL_MEMORY = 50  # items; with fewer, a word that is missing says little
 LEAST_COVERAGE = 0.15
@@ -8715,6 +9387,13 @@ WHEN_PHRASES = (
     "what year",
     "which year",
 )
+YOU_SAID = tuple(
+    f"you {verb}"
+    for verb in "said told gave wrote mentioned suggested recommended".split()
+)
+COURTESIES = "hi hello hey bye goodbye thanks thx cheers welcome ok okay good great"
+SMALL_TALK = """morning afternoon evening night day see talk chat soon later take care
+    nice cool awesome perfect glad hear sounds looks works lot really help oh wow"""
 ANY_ITEM = "1"  # as an SQL condition
 
 
@@ -8746,6 +9425,7 @@ class Question:
         self.seeds = seeds
         self.asks_when = text.lower().startswith("when ")
         self.asks_when |= any(phrase in text.lower() for phrase in WHEN_PHRASES)
+        self.asks_what_you_said = any(p in text.lower() for p in ("did you", *YOU_SAID))
         self.is_look_up = len(text.split()) <= 3  # what holds it beats what is near it
         # By log, with embeddings: the cosine of some items, and of others close by.
         self.closeness: dict[str, Callable[[set[int]], dict[int, float]]] = {}
@@ -8761,26 +9441,61 @@ class Question:
         self.speaker = speakers[0] if speakers else ""
         self.words = [word for word in words if word not in speakers] or words
         self.total = self.count(EVERY_ITEM)
-        self.weigh_words()
+        self.relatives: dict[str, list[str]] = {}  # by word
+        self.weigh_words(MOST_TERMS)
 
     def count(self, term: str) -> int:
         return sum(counts.get(term, 0) for counts in self.counts.values())
 
-    def weigh_words(self) -> None:
-        from math import hypot, log
+    def count_relatives(self, word: str) -> int:
+        return sum(map(self.count, self.relatives.get(word, [])))
 
-        counts = {word: self.count(word) for word in self.words}
-        rarity = {w: log(1 + (self.total + 10) / max(n, 1)) for w, n in counts.items()}
-        known = sorted(filter(counts.get, counts), key=counts.__getitem__)[:MOST_TERMS]
+    def rarity(self, count: int) -> float:
+        from math import log
+
+        return log(1 + (self.total + 10) / max(count, 1))
+
+    def weigh_words(self, most: int) -> None:
+        from math import hypot
+
+        counts = {w: self.count(w) or self.count_relatives(w) for w in self.words}
+        rarity = {word: self.rarity(count) for word, count in counts.items()}
+        known = sorted(filter(counts.get, counts), key=counts.__getitem__)[:most]
         # The power flattens rarity: holding more terms beats holding one rare term.
         length = hypot(*(rarity[word] ** 0.75 for word in known))
         self.weights = {word: rarity[word] ** 0.75 / length for word in known}
         whole = sum(rarity.values())  # words that the memory lacks count too
         self.shares = {word: rarity[word] / whole for word in known}
-        self.specificity = whole / log(11 + self.total)  # in words that occur once
+        self.specificity = whole / self.rarity(1)  # in words that occur once
+
+    def widen(self) -> None:
+        """Take in more of its words, and the terms that begin as they do."""
+        for word in self.words[:MOST_SEARCH_TERMS]:
+            if len(word) < SHORTEST_BEGINNING or not word[0].isalpha():
+                continue
+            terms: set[str] = set()
+            for index, counts in self.counts.items():
+                found = index.relatives(word)
+                counts.update(found)
+                terms.update(found)
+            if others := sorted(terms.difference(self.words)):
+                others.sort(key=self.count, reverse=True)
+                self.relatives[word] = others[:MOST_RELATIVES]
+        self.weigh_words(MOST_SEARCH_TERMS)
+
+    def worth_of_relatives(self, word: str) -> float:
+        """Beside the word itself. The commoner they are, the less they tell."""
+        own = self.count(word)
+        whole = own + self.count_relatives(word)
+        return AS_RELATIVE * self.rarity(whole) / self.rarity(own or whole)
+
+    def is_known(self, word: str) -> bool:
+        """Whether the memory holds it. To hold only its first letters is not enough."""
+        terms = filter(self.count, [word, *self.relatives.get(word, [])])
+        return any(term.startswith(beginning_of(word)) for term in terms)
 
     def prior(self, id: int, day: int, speaker: str, flags: int) -> float:
-        score = BY_USER if flags & FROM_USER else 0.0
+        score = BY_USER if flags & FROM_USER or self.asks_what_you_said else 0.0
         if flags & HAS_NAME:
             score += HOLDS_NAME
         if flags & ASKS:
@@ -8818,6 +9533,7 @@ class Match:
         self.relevance = 0.0  # the share of the question that it or its context holds
         self.own_share = 0.0  # and that it alone holds
         self.closeness = 0.0
+        self.is_weak = False
 
 
 def postings(index: Words, question: Question, match: str, limit: int) -> list[int]:
@@ -8860,14 +9576,34 @@ def posting_lists(index: Words, question: Question) -> dict[str, list[int]]:
     return lists
 
 
+def relative_lists(index: Words, question: Question) -> dict[str, list[int]]:
+    """By word: the newest items that hold one of its relatives."""
+    lists = {}
+    for word in filter(question.relatives.get, question.weights):
+        limit = ROUGH_PER_SEED * question.seeds // len(question.relatives)
+        if terms := list(filter(question.counts[index].get, question.relatives[word])):
+            match = " OR ".join(f'"{term}"' for term in terms)
+            lists[word] = postings(index, question, match, limit)
+    return lists
+
+
 def candidates(
-    index: Words, question: Question, lists: dict[str, list[int]]
+    index: Words,
+    question: Question,
+    lists: dict[str, list[int]],
+    related: dict[str, list[int]],
 ) -> set[int]:
     """The best items by terms and priors, their neighbours, and some of the period."""
     rough: dict[int, float] = {}
-    for word, ids in lists.items():
+    holders: list[tuple[str, Iterable[int], float]]
+    holders = [(word, ids, 1.0) for word, ids in lists.items()]
+    for word, ids in related.items():
+        others = set(ids).difference(lists.get(word, []))
+        holders.append((word, others, question.worth_of_relatives(word)))
+    for word, holding, worth in holders:
         weight = (IN_ITEM + IN_CONTEXT + IN_CONVERSATION) * question.weights[word]
-        for id in ids:
+        weight *= worth
+        for id in holding:
             rough[id] = rough.get(id, 0.0) + weight
     newest_first = sorted(rough, reverse=True)
     best = sorted(newest_first, key=rough.__getitem__, reverse=True)
@@ -8887,14 +9623,19 @@ def candidates(
     return chosen
 
 
+def strength_at(depth: int) -> float:
+    """Of a term so many characters into an item's terms. It is 1 at the start."""
+    return DEEP_INSIDE + (1 - DEEP_INSIDE) * 120 / (120 + depth)
+
+
 def term_strengths(
     question: Question, openings: dict[int, str], lists: dict[str, list[int]]
 ) -> dict[int, dict[str, float]]:
-    """By item: each term's strength, from 1 at its start to 0.5 deep inside it."""
+    """By item: the strength of each term that it holds."""
     spaced = [(word, f" {word} ") for word in question.weights]
     strengths = {
         id: {
-            word: 0.5 + 60 / (120 + depth)
+            word: strength_at(depth)
             for word, term in spaced
             if (depth := opening.find(term)) >= 0
         }
@@ -8902,19 +9643,51 @@ def term_strengths(
     }
     for word, holders in lists.items():
         for id in strengths.keys() & holders:
-            strengths[id].setdefault(word, 0.5)
+            strengths[id].setdefault(word, DEEP_INSIDE)
     return strengths
 
 
+def with_relatives(
+    question: Question,
+    openings: dict[int, str],
+    related: dict[str, list[int]],
+    exact: dict[int, dict[str, float]],
+) -> dict[int, dict[str, float]]:
+    """The strengths of the terms, or of their relatives where these are stronger."""
+    strengths = dict(exact)
+    for word, holders in related.items():
+        worth = question.worth_of_relatives(word)
+        for id in strengths.keys() & holders:
+            depths = [openings[id].find(f" {t} ") for t in question.relatives[word]]
+            found = [strength_at(depth) for depth in depths if depth >= 0]
+            strength = worth * max(found, default=DEEP_INSIDE)
+            if strength > strengths[id].get(word, 0.0):
+                strengths[id] = {**strengths[id], word: strength}
+    return strengths
+
+
+def small_talk(lexicon: Lexicon, openings: dict[int, str]) -> set[int]:
+    """The turns that greet or thank, and hold no more than one other word: a name."""
+    short = [id for id in openings if id >= FIRST_TURN and len(openings[id]) < 60]
+    if not short:
+        return set()
+    courtesies = lexicon.term_set(COURTESIES)
+    empty = courtesies | lexicon.term_set(SMALL_TALK)
+    terms = {id: set(openings[id].split()) for id in short}
+    return {id for id in short if terms[id] & courtesies and len(terms[id] - empty) < 2}
+
+
 def in_context(
-    id: int, strengths: dict[int, dict[str, float]], asking: set[int]
+    id: int, size: int, strengths: dict[int, dict[str, float]], asking: set[int]
 ) -> dict[str, float]:
     """Each term's best strength in a turn or, discounted, in the turns around it."""
     if id < FIRST_TURN:
         return strengths[id]
     best = dict(strengths[id])
+    leaning = (SHORT_TURN / max(size, SHORT_TURN)) ** 0.5
     for step, discount in NEARBY.items():
         factor = IN_QUESTION_BEFORE if step == -1 and id - 1 in asking else discount
+        factor *= leaning
         for word, strength in strengths.get(id + step, {}).items():
             if factor * strength > best.get(word, 0.0):
                 best[word] = factor * strength
@@ -8923,7 +9696,8 @@ def in_context(
 
 def matches(index: Words, question: Question) -> Iterator[Match]:
     lists = posting_lists(index, question)
-    chosen = candidates(index, question, lists)
+    related = relative_lists(index, question)
+    chosen = candidates(index, question, lists, related)
     measure = question.closeness.get(index.log.name)
     closeness = measure(chosen) if measure else {}
     query = f"""SELECT id, day, speaker, flags, ' ' || substr(c0, 1, 1000),
@@ -8932,29 +9706,34 @@ def matches(index: Words, question: Question) -> Iterator[Match]:
     rows = index.rows([int, int, str, int, str, int], query)
     openings = {id: opening for id, _, _, _, opening, _ in rows}
     asking = {id for id, _, _, flags, _, _ in rows if flags & ASKS}
-    strengths = term_strengths(question, openings, lists)
+    exact = term_strengths(question, openings, lists)
+    strengths = with_relatives(question, openings, related, exact)
+    idle = {id for id in small_talk(index.lexicon, openings) if not exact[id]}
     own = {id: question.weigh(found) for id, found in strengths.items()}
     best_in_talk = {
         id // FIRST_TURN: own[id] for id in sorted(own, key=own.__getitem__)
     }
     for id, day, speaker, flags, opening, is_allowed in rows:
-        context = in_context(id, strengths, asking)
-        if not is_allowed or not (context or question.is_about(day) or id in closeness):
+        if not is_allowed or id in idle:
+            continue
+        context = in_context(id, len(opening), strengths, asking)
+        if not (context or question.is_about(day) or id in closeness):
             continue
         is_note = id < FIRST_TURN
         if is_note and f" {question.speaker} " in opening:
             speaker = question.speaker
         match = Match(index, id, question.prior(id, day, speaker, flags))
         match.relevance = question.share_of(context)
-        match.own_share = question.share_of(strengths[id])
+        match.own_share = question.share_of(exact[id])
         match.closeness = closeness.get(id, 0.0)
         match.score += IN_ITEM * own[id] + IN_CONTEXT * question.weigh(context)
+        match.score += IN_REPLY * own.get(id if is_note else id + 1, 0.0)
         match.score += IN_CONVERSATION * (
             own[id] if is_note else best_in_talk[id // FIRST_TURN]
         )
         match.score += IN_MEANING * match.closeness
         if question.is_look_up:
-            match.score += BY_USER * match.own_share
+            match.score += IN_LOOK_UP * match.own_share
         yield match
 
 
@@ -8964,17 +9743,46 @@ def ranked(indexes: Sequence[Words], question: Question) -> list[Match]:
     return sorted(found, key=lambda m: (-round(m.score, 9), m.id >= FIRST_TURN, -m.id))
 
 
-def good_matches(indexes: Sequence[Words], question: Question) -> list[Match]:
-    """The ranking, unless no hit covers the question and many words are unknown."""
-    found = ranked(indexes, question)
+def is_covered(question: Question, found: list[Match]) -> bool:
+    """Whether some hit holds enough of the question, and few words are unknown."""
     best = max((match.relevance for match in found[:10]), default=0.0)
-    coverage = best * sum(question.shares.values())
+    known = question.share_of(filter(question.is_known, question.shares))
     needed = LEAST_COVERAGE * min(question.total / SMALL_MEMORY, 1) ** 2
+    return best * known >= needed
+
+
+def good_matches(indexes: Sequence[Words], question: Question) -> list[Match]:
+    """The ranking for a search. Weak matches are marked, and come last."""
+    question.widen()
+    found = ranked(indexes, question)
     if question.period:
         return found
-    if coverage >= needed or question.speaker:
-        return [m for m in found if m.relevance or m.closeness >= CLOSE_WITH_WORDS]
-    return [match for match in found if match.closeness >= CLOSE_ALONE]
+    if not question.speaker and not is_covered(question, found):
+        for match in found:
+            match.is_weak = match.closeness < CLOSE_ALONE
+    found = [m for m in found if m.relevance or m.closeness >= CLOSE_WITH_WORDS]
+    return sorted(found, key=lambda match: match.is_weak)
+
+
+MOST_OUTDATED = 3
+LEAST_IN_COMMON = 0.05  # the share of a new note that an outdated one holds
+
+
+def probably_outdated(index: Words, text: str, before: int) -> list[int]:
+    """The positions of the current notes that are most like a new one, best first."""
+    changes = CHANGE_WORDS.split()
+    subject = " ".join(word for word in text.split() if word.lower() not in changes)
+    question = Question([index], subject, f"id < {before}")
+    question.period = None  # a date in it says when things changed
+    question.widen()
+    positions: list[int] = []
+    for match in ranked([index], question):
+        note = index.log.note(match.id) if match.relevance >= LEAST_IN_COMMON else None
+        if note and note.is_current():
+            positions.append(match.id)
+        if len(positions) == MOST_OUTDATED:
+            break
+    return positions
 
 
 # == Search ==
@@ -8985,6 +9793,10 @@ OUTSIDE_HIT_WIDTH = 2000  # and of one that cannot be opened with `zoom`
 LONGEST_QUERY = 20_000
 MOST_HITS = 1000
 MOST_NEIGHBOURS = 50
+QUICK_INDEX_WORK = 1000  # items; in passing, an index further behind is left for later
+OPEN_WORK_WORDS = "working work todo todos left leave unfinished pending remaining next"
+LATELY = "open last time task stand still recently currently now things items steps"
+TRY_SYNONYMS = "Search again, adding synonyms and words that the answer might hold."
 
 
 class Source:
@@ -9108,6 +9920,24 @@ class Search:
             return note_line(self.call, item, width)
         return None
 
+    def neighbours(self, index: Words, ids: Iterable[int]) -> list[Line]:
+        return list(filter(None, (self.item_line(index, id, HIT_WIDTH) for id in ids)))
+
+    def open_work(self) -> list[Line]:
+        """For "what was I working on": the todos, and then the newest notes."""
+        about_work = self.lexicon.term_set(OPEN_WORK_WORDS)
+        is_asked = self.terms and self.terms <= about_work | self.lexicon.term_set(
+            LATELY
+        )
+        if not is_asked or self.terms.isdisjoint(about_work):
+            return []
+        logs = self.logs[::-1]
+        notes = [note for log in logs for note in log.todos()]
+        for log in [log for log in logs if log.size][:1]:
+            newest = log.notes(range(log.size - 1, max(0, log.size - LEAF) - 1, -1))
+            notes += [note for note in newest if note.is_current()][:3]
+        return [{**note_line(self.call, n), "score": 0, "relevance": 1} for n in notes]
+
     def lines(self, found: Iterable[Match], limit: int, context: int = 0) -> list[Line]:
         """The lines of the best matches. A correction comes before what it replaced."""
         lines: dict[str, Line] = {}
@@ -9119,10 +9949,14 @@ class Search:
                     continue
                 line["score"] = round(match.score, 3)
                 line["relevance"] = round(match.relevance, 3)
+                if match.is_weak:
+                    line["weak"] = True
                 if context:
-                    ids = [*range(id - context, id), *range(id + 1, id + context + 1)]
-                    near = [self.item_line(match.index, n, HIT_WIDTH) for n in ids]
-                    line["context"] = list(filter(None, near))
+                    before = self.neighbours(match.index, range(id - context, id))
+                    after = self.neighbours(
+                        match.index, range(id + 1, id + context + 1)
+                    )
+                    line["context"], line["before"] = before + after, len(before)
                 lines.setdefault(line["id"], line)
         return list(lines.values())
 
@@ -9148,10 +9982,34 @@ class Filter:
         return is_in_time and self.role in ("", hit.get("role", "note"))
 
 
+def in_order_spoken(hits: list[Line]) -> list[Line]:
+    """Hits with their context, each line once. Stretches that overlap are joined."""
+    stretches: list[list[Line]] = []
+    for hit in hits:
+        context, before = hit.pop("context", []), hit.pop("before", 0)
+        new = [*context[:before], hit, *context[before:]]
+        place = len(stretches)
+        for number, old in reversed(list(enumerate(stretches))):
+            ids, old_ids = ([line["id"] for line in each] for each in (new, old))
+            if not set(ids).isdisjoint(old_ids):
+                new = old + new if ids[0] in old_ids else new + old
+                new = list({line["id"]: line for line in new}.values())
+                place = number
+                del stretches[number]
+        stretches.insert(place, new)
+    marked = {hit["id"]: hit for hit in hits}
+    lines = [marked.get(line["id"], line) for each in stretches for line in each]
+    for line in lines:
+        line["margin"] = "> " if line["id"] in marked else "  "
+    return lines
+
+
 def remarks_on(asked: Search, hits: list[Line]) -> list[str]:
-    if not hits:
+    if all("weak" in hit for hit in hits):
+        verdict = "No good match." if hits else "No match."
         words = shorten(asked.text, 200)
-        return ["No match.", *look_elsewhere(asked.call, asked.logs, "search", words)]
+        elsewhere = look_elsewhere(asked.call, asked.logs, "search", words)
+        return [verdict, TRY_SYNONYMS, *elsewhere]
     if asked.terms and not any(hit.get("relevance") for hit in hits):
         period, rest = find_period(asked.text)
         if period and asked.lexicon.terms(rest):
@@ -9186,7 +10044,7 @@ def search(
     profile: str = "",
     skip: int = 0,
 ) -> Reply:
-    """Find notes and captured turns, best first. Ask in plain words."""
+    """Find notes and turns, best first. Add synonyms to your question."""
 
     def look(indexes: list[Words]) -> list[Line]:
         question = Question(indexes, asked.text, only.condition, max(SEEDS, limit))
@@ -9205,7 +10063,10 @@ def search(
         )
     asked.ask_sources()
     hits = asked.merge(asked.local_hits(look))
-    hits = [hit for hit in hits if "source" not in hit or only.allows(hit)][:limit]
+    hits = [hit for hit in hits if "source" not in hit or only.allows(hit)]
+    first = {line["id"]: line for line in asked.open_work() if only.allows(line)}
+    others = [hit for hit in hits if "source" in hit or hit["id"] not in first]
+    hits = sorted([*first.values(), *others], key=lambda hit: "weak" in hit)[:limit]
     for hit in hits:
         asked.focus(hit, OUTSIDE_HIT_WIDTH if "source" in hit else HIT_WIDTH)
         hit.setdefault("source", "local")
@@ -9218,6 +10079,8 @@ def search(
         "closing": closing,
     }
     reply["failed"] = asked.failed
+    if context and call.caller.reads_text:
+        reply["hits"] = in_order_spoken(hits)
     again = ["search", *call.scope_options(project, all_)]
     again += option_words(limit=limit, context=context, role=role, profile=profile)
     again += [*option_words(since=since, until=until), *as_argument(asked.text)]
@@ -9232,7 +10095,19 @@ def near_misses(call: Call, logs: list[Log], words: str) -> list[Line]:
     return [asked.focus(line) for line in asked.local_hits(look, SCAN_LIMIT)]
 
 
+def outdated_by(call: Call, new: Note) -> list[Line]:
+    def look(indexes: list[Words]) -> list[Line]:
+        positions = probably_outdated(indexes[0], new.stored, new.position)
+        return [note_line(call, note, ECHO_WIDTH) for note in new.log.notes(positions)]
+
+    try:
+        return Search(call, [new.log], new.stored, 0).local_hits(look, QUICK_INDEX_WORK)
+    except Busy:  # the note is saved, and must not seem to have failed
+        return []
+
+
 NEAR_MISSES.add(near_misses)
+OUTDATED_BY.add(outdated_by)
 
 
 @command(*SCOPE, example="--all")
@@ -9393,6 +10268,8 @@ def note_rows(log: Log) -> Iterator[Json]:
             row["erased"] = True
         if note.is_pinned():
             row["pinned"] = True
+        if note.is_todo():
+            row["todo"] = True
         if marks.own_pins.get(position) != row.get("pinned"):
             row["own_pin"] = marks.own_pins.get(position)
         if marks.replaced.get(position, -1) >= 0:
@@ -9461,7 +10338,7 @@ def conversations(log: Log) -> dict[str, list[Json]]:
 
 def top_spans(log: Log) -> list[Span]:
     """A log's wake, as the pins, notes and whole blocks that a reader starts from."""
-    pins = [(position, position + 1) for position in log.marks.pins]
+    pins = [(position, position + 1) for position in log.marks.pins + log.marks.todos]
     (spans,) = cover([log.size], log.store.config["WAKE_LINES"] - len(pins))
     now = utc_time()
     return [
@@ -9470,6 +10347,7 @@ def top_spans(log: Log) -> list[Span]:
             pins + [part for span in spans for part in tile(*span)]
         )
         if end - start > 1 or log.marks.expiry.get(start, NEVER) > now
+        if not log.is_outdated((start, end))
     ]
 
 
@@ -9513,11 +10391,12 @@ class Vault:
     def note_entry(self, position: int) -> str:
         row = self.notes[position]
         text = markdown(row["text"])
-        if position in self.log.marks.replaced:
+        if row.get("replaced_by") == row["key"]:
+            text = f"~~{text}~~ (forgotten)"
+        elif position in self.log.marks.replaced:
             successor = self.note_link(self.log.marks.latest(position))
             text = f"~~{text}~~ (replaced by {successor})"
-        if "pinned" in row:
-            text += " (pinned)"
+        text += "".join(f" ({flag})" for flag in ("pinned", "todo") if flag in row)
         if "expires" in row:
             text += f" (until {day_of(row['expires'])})"
         if row.get("session") in self.talks:
@@ -9794,7 +10673,8 @@ function note(log, item) {
         meta(`#${item.id} ${day(item)}`),
         tag(item.pinned && "pinned"),
         tag(item.derived && "derived"),
-        tag(item.by && `replaced by #${item.by}`),
+        tag(item.by && (item.by == item.id ? "forgotten" : `replaced by #${item.by}`)),
+        tag(item.todo && "todo"),
         tag(item.expires && `until ${item.expires.slice(0, 10)}`),
         make("span", item.by ? "old" : "", item.text),
       ],
@@ -9813,7 +10693,8 @@ function span(log, lo, hi) {
     tag(line.kind == "excerpt" && "excerpt"),
   ];
   const fix = (by) =>
-    make("span", "fix", tag(`#${by.replaces} replaced by #${by.id}`), by.text);
+    make("span", "fix", tag(`#${by.replaces} ${fate(by)}`), by.text);
+  const fate = (by) => (by.forgotten ? "forgotten" : `replaced by #${by.id}`);
   const part = (_, n) => span(log, lo + n * step, lo + (n + 1) * step);
   const parts = () => Array.from({ length: (hi - lo) / step }, part);
   const more = tag(line.more && `+${line.more} corrected`);
@@ -9931,7 +10812,7 @@ draw();
 
 
 def page_data(call: Call, log: Log) -> Json:
-    shown = ("id", "time", "text", "pinned", "expires", "derived", "session")
+    shown = ("id", "time", "text", "pinned", "todo", "expires", "derived", "session")
     notes = {}
     for row in note_rows(log):
         position = int(row["id"])
@@ -10018,6 +10899,7 @@ COLUMNS = {
     **dict.fromkeys("text note content memory".split(), "text"),
     "session_id": "session",
 }
+FOLDER_RULES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")  # each is for its own folder
 NOTE_COLUMNS = ("time", "project", "pinned", "expires", "agent", "session")
 
 
@@ -10048,6 +10930,7 @@ class Reading:
         self.names_files = False  # whether there are several
         self.number = 0
         self.source = ""  # what the notes of this file have in common
+        self.scope = ""  # the subfolder that they are about
         self.left_out: dict[str, None] = {}
         self.projects: dict[str, Projects] = {}  # by folder
 
@@ -10055,7 +10938,7 @@ class Reading:
         """A file in a repository is the same file in every clone."""
         self.path = path
         self.number = 0
-        self.source = ""
+        self.source = self.scope = ""
         if path != "-" and os.path.isfile(path):
             real, home = os.path.realpath(path), self.call.projects.home
             repository = find_repository(os.path.dirname(real), home)
@@ -10063,6 +10946,9 @@ class Reading:
             origin = repository.addresses("origin")[:1] if repository else ["~"]
             name = real.removeprefix(root).replace(os.sep, "/")
             self.source = checksum("".join(origin or [root]) + name)
+            folder, _, last = name.strip("/").rpartition("/")
+            if repository and last in FOLDER_RULES and folder[:1] not in ("", "."):
+                self.scope = f"In {folder}"
 
     def open(self, path: str) -> TextIO:
         self.begin(path)
@@ -10121,7 +11007,12 @@ class Reading:
         rest = []
         for name, value in cells:
             column = column_name(name)
-            if column in known and column not in (*row, "role"):
+            is_field = column in known and column not in (*row, "role")
+            if column == "pinned":
+                is_field &= str(value).lower() in SWITCH
+            elif column == "time" and name.lower() in ("when", "time"):
+                is_field &= str(value)[:1].isdigit() or is_moment(str(value))
+            if is_field:
                 row[column] = value
             elif value not in (None, "", [], {}) and (name, value) != ("kind", "note"):
                 text = value if isinstance(value, str) else to_json(value)
@@ -10175,7 +11066,12 @@ SENTENCE_ENDS = tuple(".!?。")
 MOST_FRONT_LINES = 200
 LONGEST_LEAD = 120  # characters of a heading or a lead-in that each note repeats
 SHORT_LEAD = 80  # a paragraph of so many leads in as a whole
-BOLD_LEVEL = 7  # a line in bold serves as the least of headings
+TAG_LEVEL = 7  # a tag on a line of its own serves as a heading,
+BOLD_LEVEL = 8  # and so does a line in bold
+LONE_TAG = r"(?:<details>\s*)?<summary>(.+)</summary>$|<(/?)([\w-]+)>$"
+LAYOUT_TAGS = ("details", "div", "p", "br", "hr", "center", "ul", "ol")
+# After one of these, a date is a part of its sentence.
+LINKS_TO_DATE = ("is ", "was ", "will ", "to ", "until ", "through ", "and ", "or ")
 SCOPE_FIELDS = ("globs", "paths", "applyto")  # the files that a rule is for
 # A title that is made of these says nothing about the notes under it.
 IDLE_WORDS = """agent agents auto claude diary gemini guidelines index instructions
@@ -10244,7 +11140,7 @@ class Passage:
         self.number = ""  # in a numbered list
         self.is_item = False
         self.has_code = False
-        self.level = 0  # of a heading
+        self.level = 0.0  # of a heading
         self.is_told = False  # whether some note has carried this heading
 
     @property
@@ -10262,12 +11158,14 @@ class Prose:
         import re
 
         self.reading = reading
-        self.is_markdown = is_markdown
+        self.is_markdown = self.is_named_markdown = is_markdown
+        self.lone_tag = re.compile(LONE_TAG).match
         self.dated_line = re.compile(DATED_LINE, re.I | re.X).match
         self.bullet = re.compile(BULLET).match
         self.opens_fence = re.compile(FENCE).match
         self.is_table_rule = re.compile(TABLE_RULE).match
-        self.scope = ""  # from the front matter
+        self.tomorrow = utc_time(time.time() + SECONDS["d"])
+        self.scope = ""  # the files or the folder that its rules are for
         self.day = ""  # from there, or from a line that is only a date
         self.headings: list[Passage] = []
         self.lead: Passage | None = None
@@ -10296,7 +11194,8 @@ class Prose:
     def take_fields(self, fields: dict[str, str]) -> None:
         scopes = [fields.pop(name, "").strip("[]") for name in SCOPE_FIELDS]
         if any(scopes) and fields.get("alwaysapply") != "true":
-            self.scope = "For " + ", ".join(filter(None, scopes)).replace('"', "")
+            files = ", ".join(filter(None, scopes)).replace('"', "")
+            self.scope = " > ".join(filter(None, [self.scope, f"For {files}"]))
         elif any(scopes):
             fields["globs"] = " ".join(scopes)
         if self.dated(fields.get("date", ""))[0]:
@@ -10317,6 +11216,10 @@ class Prose:
         if sum(map(before.count, "[(*_")) != sum(map(after.count, "])*_")):
             return date[1], text  # it is a part of a link, or of words in bold
         words = text[date.end() :].strip()
+        if self.is_markdown and min(filter(None, moments(date[1]))) > self.tomorrow:
+            return "", text  # it tells when something will be, not when it was noted
+        if self.is_markdown and not after and words.startswith(LINKS_TO_DATE):
+            return date[1], text
         is_quoted = len(words) > 1 and words[0] == words[-1] == '"'
         if is_quoted and text[-len(words) - 1] in ",;\t":  # as a spreadsheet's cell
             words = words[1:-1].replace('""', '"')
@@ -10396,7 +11299,16 @@ class Prose:
         is_bold = text[:2] == text[-2:] == "**" and text.count("**") == 2
         is_cut_off = not passage or passage.is_item or self.follows_gap
         if level and text[level : level + 1] in " \t":
-            self.enter_heading(text.strip("# \t"), level)
+            words, _, marks = text[level:].rpartition(" ")
+            self.enter_heading(
+                (text[level:] if marks.strip("#") else words).strip(), level
+            )
+        elif tag := self.lone_tag(text):
+            summary, closes, name = tag.groups("")
+            if closes or name in LAYOUT_TAGS:
+                self.close_headings(TAG_LEVEL if closes else BOLD_LEVEL)
+            else:
+                self.enter_heading(summary or name, TAG_LEVEL)
         elif is_bold and is_cut_off and not text[:-2].endswith(SENTENCE_ENDS):
             self.enter_heading(without_marks(text), BOLD_LEVEL)
         elif text.strip(RULE):
@@ -10413,7 +11325,15 @@ class Prose:
         is_rule = len(rule) > 2 and not rule.strip("-=")
         return is_plain and is_rule and not passage.ends_in(*SENTENCE_ENDS)
 
-    def enter_heading(self, text: str, level: int) -> None:
+    def enter_heading(self, text: str, level: float) -> None:
+        """A sentence that leads into some subsections is one of their headings."""
+        is_deeper = level > max((each.level for each in self.headings), default=1)
+        if is_deeper and self.passage and self.passage.ends_in(":"):
+            self.close(leads_in=not self.passage.is_item)
+            if (lead := self.lead) and not lead.is_told:
+                self.lead = None
+                lead.parts, lead.level = [lead.text.rstrip(":")], level - 0.5
+                self.headings.append(lead)
         self.close_headings(level)
         self.is_markdown = True
         day, words = self.dated(text)
@@ -10424,10 +11344,15 @@ class Prose:
         heading.level = level
         self.headings.append(heading)
 
-    def close_headings(self, level: int) -> None:
+    def drop_lead(self) -> None:
+        lead, self.lead = self.lead, None
+        if lead and not lead.is_told:
+            self.add(lead)
+
+    def close_headings(self, level: float) -> None:
         """A heading with nothing under it is a note of its own."""
         self.close()
-        self.lead = None
+        self.drop_lead()
         self.prompt_openings = []
         while self.headings and self.headings[-1].level >= level:
             heading = self.headings.pop()
@@ -10456,6 +11381,8 @@ class Prose:
         if passage.is_item:
             if without_marks(text).endswith(":") or text.startswith("|"):
                 return False
+            if text[0].isupper() and not self.is_named_markdown:
+                return False
         elif passage.ends_in(":") and self.follows_gap and not text.startswith("|"):
             return not without_marks(text).endswith(":")
         return self.is_markdown and not self.follows_gap and not passage.has_code
@@ -10481,9 +11408,12 @@ class Prose:
                 moment(words.split()[0])  # says what is wrong with it
         goes_on_with_lines = not self.is_markdown and not self.follows_gap
         is_listed = bool(bullet) or text[0] == "|" or goes_on_with_lines
+        ends_list = self.passage and self.passage.is_item and not is_listed
         self.close(leads_in=is_listed)
         if not is_listed:
-            self.lead = None
+            self.drop_lead()
+        if ends_list and self.headings and not self.headings[-1].day:
+            self.close_headings(BOLD_LEVEL)
         if day and not words.strip(RULE):
             self.enter_heading(day, BOLD_LEVEL)
             return
@@ -10499,10 +11429,11 @@ class Prose:
         if is_placeholder(passage.text):
             self.reading.leave_out("a placeholder", passage.text, passage.line)
         elif leads_in and (sentence := self.lead_in(passage)):
-            self.lead = None
+            self.drop_lead()
             if rest := passage.text.removesuffix(sentence):
                 self.add(Passage(rest, passage.line, passage.day))
             self.lead = Passage(self.brief(sentence), passage.line, passage.day)
+            self.lead.is_item = passage.is_item
         else:
             self.add(passage)
 
@@ -10510,14 +11441,18 @@ class Prose:
         """The end of a paragraph, if it leads into the list that follows."""
         import re
 
-        if passage.is_item or passage.has_code:
+        if passage.is_item:  # such as "- Avoid:", with no list inside it
+            is_free = not self.lead or self.lead.is_item
+            is_label = len(passage.parts) == 1 and passage.ends_in(":")
+            return passage.text if is_free and is_label else ""
+        if passage.has_code:
             return ""
         sentence = passage.text
         if len(sentence) > SHORT_LEAD:
             sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z*`])", sentence)[-1]
         if passage.ends_in(":", "："):
             return sentence
-        points_on = re.search(r"(?i)\b(these|following|below)\b", sentence)
+        points_on = re.search(r"(?i)\b(these|following|below|of this)\b", sentence)
         is_open = bool(points_on) or not passage.ends_in(*SENTENCE_ENDS)
         return sentence if is_open and self.is_markdown and not passage.day else ""
 
@@ -10597,12 +11532,19 @@ def format_of(path: str, name: str = "") -> Format:
     return FORMATS[name] if name else (known or [FORMATS["text"]])[-1]
 
 
+def is_topic(path: str, fields: dict[str, str]) -> bool:
+    is_in_memory = os.path.abspath(path).split(os.sep)[-2] == "memory"
+    is_typed = fields.get("type") in TOPIC_KINDS
+    return bool(fields.get("description")) and (is_typed or is_in_memory)
+
+
 def topic_note(reading: Reading, fields: dict[str, str], body: str) -> Iterator[Json]:
     """A file that says it is one memory, as Claude Code writes them."""
     row: Json = {"line": 1, "session": fields.pop("originsessionid", "")}
     if reading.source:
         row["written"] = local_time(os.path.getmtime(reading.path))
     description = fields.pop("description")
+    description += "" if description.endswith(SENTENCE_ENDS) else "."
     rest = "; ".join(f"{name}: {value}" for name, value in fields.items() if value)
     for piece in reading.pieces(f"{body.strip()}\n({rest})"):
         yield {**row, "text": f"{description}\n{piece.strip()}"}
@@ -10612,10 +11554,11 @@ def markdown_rows(
     reading: Reading, lines: Iterator[str], is_markdown: bool = True, title: str = ""
 ) -> Iterator[Json]:
     fields, count, lines = front_matter(public_lines(lines, reading.removed))
-    if fields.get("type") in TOPIC_KINDS and fields.get("description"):
+    if is_topic(reading.path, fields):
         yield from topic_note(reading, fields, "".join(lines))
         return
     prose = Prose(reading, is_markdown or bool(fields))
+    prose.scope = reading.scope
     prose.take_fields(fields)
     if not is_idle(title):
         prose.enter_heading(title, 1)
@@ -10639,6 +11582,8 @@ def csv_rows(reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
     start = list(islice(lines, 2 * MOST_TITLE_LINES))
     mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
     header_at, names = header_of(list(csv.reader(start, delimiter=mark)))
+    known = [*NOTE_COLUMNS, *(["role"] if "session" in map(column_name, names) else [])]
+    has_rows = False
     lines = chain(start, lines)
     reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
     try:
@@ -10656,11 +11601,14 @@ def csv_rows(reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
                 )
             else:
                 named = [(name, cell) for name, cell in zip(names, cells) if cell]
-                yield reading.entry(named, [*NOTE_COLUMNS, "role"])
+                yield reading.entry(named, known)
+                has_rows = True
             reading.number = max(len(start), reader.line_num)
     except csv.Error as error:
         reading.number = reader.line_num
         raise MemoError(f"This is not a valid table: {error}.") from None
+    if any(names) and not has_rows:
+        reading.leave_out("a header with no rows", mark.join(names))
 
 
 def fit_of_separator(lines: list[str], mark: str) -> tuple[bool, int]:
@@ -10777,11 +11725,9 @@ def json_values(reading: Reading, line: str, stream: TextIO) -> Iterator[object]
     """From a file's first line on, of which only the start may have been read."""
     from itertools import chain
 
-    if not line.lstrip().startswith("{") or line.strip() == "{":
+    if not (line.lstrip().startswith("{") and line.rstrip().endswith("}")):
         yield from JsonList(reading, line, stream)
         return
-    if not line.endswith("\n"):
-        line += reading.checked(stream.readline(LINE_BYTES))
     for each in filter(str.strip, chain([line], reading.lines(stream))):
         try:
             value = from_json(each)
@@ -10811,7 +11757,8 @@ def json_rows(reading: Reading, line: str, stream: TextIO) -> Iterator[Json]:
         elif any(name in fields for name in TRANSCRIPT_FIELDS):
             raise is_a_transcript()
         else:
-            raise MemoError('An entry needs a "text".')
+            names = shorten(masked(clean(", ".join(fields))), 100)
+            raise MemoError(f'An entry needs a "text". This one has: {names}.')
 
 
 def key_in(row: Json, name: str) -> str:
@@ -10929,16 +11876,22 @@ class FolderOfNotes(Format):
         if others := sorted(set(paths) - set(wanted)):
             names = ", ".join(os.path.relpath(each, path) for each in others[:100])
             reading.leave_out(plural(len(others), "other file"), names)
+        if hidden := [n for n in list_folder(path) if n[0] == "." and n != ".git"]:
+            reading.leave_out("what is hidden, unless it is named", ", ".join(hidden))
         reading.names_files = True
         for each in wanted:
-            yield from self.rows_of_file(reading, each)
+            subfolder = os.path.dirname(os.path.relpath(each, path))
+            yield from self.rows_of_file(reading, each, subfolder.replace(os.sep, "/"))
 
-    def rows_of_file(self, reading: Reading, path: str) -> Iterator[Json]:
+    def rows_of_file(
+        self, reading: Reading, path: str, scope: str = ""
+    ) -> Iterator[Json]:
         if not FORMATS["markdown"].knows(path):
             yield from format_of(path).rows(reading, path)
             return
         title = os.path.splitext(os.path.basename(path))[0]
         with reading.open(path) as stream:
+            reading.scope = reading.scope or scope
             yield from markdown_rows(reading, reading.lines(stream), title=title)
 
 
@@ -11008,9 +11961,9 @@ STAGE_BATCH_BYTES = 4 * MEBIBYTE
 ROW_OVERHEAD = 500  # bytes of memory
 DATES_KEPT = 10_000
 IMPORT_WAIT = 3600.0  # seconds, for another import
-MARKED = {"pinned", "own_pin", "erased", "expires", "replaced_by"}
+MARKED = {"pinned", "todo", "own_pin", "erased", "expires", "replaced_by"}
 ALIKE = 0.6  # the share of their trigrams that a line keeps through an edit
-EDITS_NEARBY = 200  # new notes, among which the edit of an old one is looked for
+EDITS_NEARBY = 50  # new notes, among which the edit of an old one is looked for
 LINES_OF_DRY_RUN = 5000
 MOST_LEFT_OUT = 500  # that a reply names
 
@@ -11074,8 +12027,8 @@ def standing_of(row: Json, removed: Removed) -> Json:
         standing[name] = "" if name == "expires" else label(row, name, size)
     for name in ("key", "replaced_by", "replaces", "derived"):
         standing[name] = key_in(row, name)
-    for name in ("pinned", "erased"):
-        standing[name] = str(row.get(name)).lower() == "true"
+    for name in ("pinned", "todo", "erased"):
+        standing[name] = SWITCH.get(str(row.get(name)).lower()) == 1
     if row.get("expires"):
         standing["expires"] = utc_time(instant(moment(row["expires"])))
     if row.get("summaries"):
@@ -11261,6 +12214,8 @@ def trigrams(text: str) -> set[str]:
 
 def likeness(one: str, other: str) -> float:
     """From 0 to 1. The headings that two notes share do not count."""
+    if one.partition(": ")[2] == other.partition(": ")[2] != "":
+        return 1.0  # it was moved to another section
     start = os.path.commonprefix([one, other]).rfind(": ") + 1
     ours, theirs = (trigrams(f" {text[start:][:2000]} ") for text in (one, other))
     return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
@@ -11295,6 +12250,8 @@ class Revision:
                 if is_same_day or key not in self.dated or old.stored == new.text:
                     is_in_its_place = had[old.key] == has[key]
                     scores[key] = likeness(old.stored, new.text) + is_in_its_place
+                if len(scores) > LEAF and max(scores.values()) >= ALIKE:
+                    break
             best = max(scores, key=scores.__getitem__, default="")
             yield old, self.new.pop(best) if best and scores[best] >= ALIKE else None
 
@@ -11312,6 +12269,7 @@ class LogImport:
         self.lines: list[Line] = []  # of a dry run
         self.revisions: dict[str, Revision] = {}  # by source
         self.replacements: dict[str, NewNote] = {}  # by the key of the old note
+        self.replaced: list[Note] = []
         self.dropped: list[Note] = []  # from their files, with nothing in their place
 
     def run(self) -> None:
@@ -11435,6 +12393,7 @@ class LogImport:
                 if positions[new.key] in log.marks.replaced:
                     marks.append(Mark("restore", new.key, positions[new.key]))
                 marks.append(old.mark("replace", new.key, positions[new.key]))
+                self.replaced.append(old)
             if not self.stage.dry_run:
                 log.mark(marks)
 
@@ -11442,10 +12401,13 @@ class LogImport:
         if self.replacements:
             verb = "would be" if self.stage.dry_run else "now"
             yield f"{plural(len(self.replacements), 'earlier note')} {verb} replaced."
+            yield from (
+                f"  {echo(self.call, n)}" for n in self.replaced[:PREVIEW_LINES]
+            )
         if self.dropped:
-            names = [note_id(self.call, note) for note in self.dropped[:PREVIEW_LINES]]
-            yield f"No longer in their files, but kept: {len(self.dropped):,}."
-            yield from (f"  {echo(self.call, n)}" for n in self.dropped[: len(names)])
+            count = plural(len(self.dropped), "note")
+            yield f"No longer in the file: {count}. `forget` any that is not true."
+            yield from (f"  {echo(self.call, n)}" for n in self.dropped[:PREVIEW_LINES])
 
     def placed(self, names: set[str]) -> Iterator[tuple[Log, list[Json]]]:
         """Under the lock, in batches: the standings that have one of some names.
@@ -11482,12 +12444,14 @@ class LogImport:
                     own_pin = False
             if own_pin is not None and position not in marks.own_pins:
                 yield Mark("pin" if own_pin else "unpin", key, position)
+            if "todo" in row and key not in marks.positions:
+                yield Mark("todo", key, position)
             if "erased" in row and key not in marks.erased:
                 yield Mark("erase", key, position, "note")
             if "expires" in row and position not in marks.expiry:
                 yield Mark("expire", key, position, row["expires"])
             was_corrected = within(marks.corrections, position, position + 1)
-            if row["successor"] not in (-1, position) and not was_corrected:
+            if row["successor"] >= 0 and not was_corrected:
                 yield Mark(
                     "replace", key, position, row["replaced_by"], row["successor"]
                 )
@@ -11525,7 +12489,8 @@ def settle(stage: Stage, added: int) -> list[str]:
     if added > SCAN_LIMIT:  # better now than at an agent's first search
         build_caches(call, logs)
     announce_write(call.store)
-    due = sum(Tree(log).backlog() for log in logs) if added else 0
+    trees = [Tree(log) for log in logs] if added else []
+    due = sum(tree.missing() for tree in trees if needs_naps(call, [tree], False))
     if not due:
         return []
     messages = [
@@ -13932,7 +14897,7 @@ def provider(
 # and which files wire memo in. To add one, write a subclass of Host.
 
 # What an agent may run without asking. None can run another program or destroy text.
-APPROVED = ("wake", "note", "nap", "search", "recall", "zoom", "timeline")
+APPROVED = "wake note nap search recall zoom timeline forget restore".split()
 TOOL_TARGETS = (
     "command cmd file_path filePath path pattern query url description".split()
 )
@@ -14001,6 +14966,8 @@ class Transcript:
         self.only_session = ""  # if not all that a database holds are wanted
         self.likely_folders: list[str] = []  # for a host that only hints at its folder
         self.unread = 0  # rows
+        self.ignored = 0  # turns
+        self.cwd_now = ""  # if the agent has gone to another folder than `cwd`
         self.offset = 0
         self.session = ""
         self.cwd = ""
@@ -14259,7 +15226,8 @@ class Claude(Host):
         if kind not in ("user", "assistant", "attachment"):
             return
         transcript.session = row["sessionId"].text()
-        transcript.cwd = transcript.cwd or row.get("cwd").text()
+        transcript.cwd_now = row.get("cwd").text()
+        transcript.cwd = transcript.cwd or transcript.cwd_now
         name = row["uuid"].text()
         if kind == "attachment":
             yield from self.read_attachment(name, row["attachment"], transcript)
@@ -14313,7 +15281,8 @@ class Claude(Host):
     def name_in_forks(self, row: Answer, name: str) -> str:
         if original := row.get("forkedFrom").get("messageUuid").text():
             name = name.replace(row["uuid"].text(), original)
-        return f"{row.get('timestamp').text()} {name}"
+        is_unique = len(name) >= SHORTEST_KEY
+        return name if is_unique else f"{row.get('timestamp').text()} {name}"
 
     def wire(self, wiring: Wiring) -> None:
         store = wiring.store
@@ -14370,6 +15339,10 @@ class Codex(Host):
                 "tool",
                 trace(item.get("tool").text() or kind, target),
             )
+
+    def paths(self, store: Store) -> list[str]:
+        """By the time in their names, so that a fork follows its parent."""
+        return sorted(super().paths(store), key=os.path.basename)
 
     def parent_session(self, path: str) -> str:
         header = next(Transcript(path).json_rows(), Answer(None))
@@ -14677,7 +15650,9 @@ CLAUDE_MEM_ITSELF = "observer-sessions"
 def mcp_entity(reading: Reading, fields: Json) -> Iterator[Json]:
     entity = Answer(fields)
     subject = f"{entity.get('name').text()} ({entity.get('entityType').text()})"
-    facts = [fact.text() for fact in entity.get("observations")]
+    facts = [fact.text() or to_json(fact.value) for fact in entity.get("observations")]
+    for name in fields.keys() - {"type", "name", "entityType", "observations"}:
+        facts.append(f"{name}: {to_json(fields[name])}")
     for text in [f"{subject}: {fact}" for fact in facts] or [subject]:
         yield {"text": text}
 
@@ -14822,16 +15797,15 @@ def claude_slug(path: str) -> str:
     return "".join(char if char.isascii() and char.isalnum() else "-" for char in path)
 
 
-def folder_with_slug(slug: str, folder: str) -> str:
-    """Under a folder, the one that Claude Code spells so."""
+def folders_with_slug(slug: str, folder: str) -> Iterator[str]:
+    """Under a folder, those that Claude Code spells so."""
     if claude_slug(folder) == slug:
-        return folder
+        yield folder
+        return
     for name in list_folder(folder) if os.access(folder, os.R_OK) else []:
         inner = os.path.join(folder, name)
         if (slug + "-").startswith(claude_slug(inner) + "-") and os.path.isdir(inner):
-            if found := folder_with_slug(slug, inner):
-                return found
-    return ""
+            yield from folders_with_slug(slug, inner)
 
 
 def claude_folder(project: str) -> str:
@@ -14846,7 +15820,8 @@ def claude_folder(project: str) -> str:
                 for folder in ancestors(cwd):
                     if claude_slug(folder) == slug:
                         return folder
-    return folder_with_slug(slug, os.path.abspath(os.sep))
+    found = list(folders_with_slug(slug, os.path.abspath(os.sep)))
+    return found[0] if len(found) == 1 else ""
 
 
 class AutoMemory(FolderOfNotes):
@@ -14874,7 +15849,7 @@ class AutoMemory(FolderOfNotes):
         reading.names_files = True
         index = os.path.join(path, "MEMORY.md")
         topics = [each for each in files_under(path) if each != index]
-        hints: dict[str, list[str]] = {each: [] for each in topics if is_topic(each)}
+        hints: dict[str, list[str]] = {each: [] for each in topics if holds_topic(each)}
         for row in self.rows_of_file(reading, index) if os.path.isfile(index) else ():
             link = row["text"].partition("](")[2].partition(")")[0].removeprefix("./")
             if os.path.join(path, link) in hints and row["text"].count("](") == 1:
@@ -14890,10 +15865,9 @@ class AutoMemory(FolderOfNotes):
                 yield {**row, "text": "\n".join([row["text"], *hints.pop(each, [])])}
 
 
-def is_topic(path: str) -> bool:
+def holds_topic(path: str) -> bool:
     lines = read_text(path).splitlines(keepends=True) if path.endswith(".md") else []
-    fields, _, _ = front_matter(iter(lines))
-    return fields.get("type") in TOPIC_KINDS and bool(fields.get("description"))
+    return is_topic(path, front_matter(iter(lines))[0])
 
 
 class CodexMemories(Format):
@@ -14932,7 +15906,7 @@ class CodexMemories(Format):
         pattern = (
             r"""(?<![\w.])(?:~?/|[A-Za-z]:\\)(?:[^\s,`'"]| (?=[^\s/\\,]+[/\\]))+"""
         )
-        paths = re.findall(pattern, places[1]) if places else []
+        paths = re.findall(pattern, places[1].replace("$HOME", "~")) if places else []
         home = reading.call.store.home
         folders = [re.sub("^~", lambda _: home, p.rstrip("*.)")) for p in paths]
         return unique(map(reading.log_of, folders)) or [named_log("codex-memories")]
@@ -15066,7 +16040,7 @@ if TYPE_CHECKING:
         turns: list[tuple[list[str], list[str]]]  # of each: its fields, and other keys
         parents: list[str]
         place: bytes  # in the transcript after them, if reading can go on from there
-        losses: tuple[int, int, int]  # unread rows, secrets and private spans
+        losses: tuple[int, ...]  # unread rows, ignored turns, secrets, private spans
 
 
 def time_of_row(timestamp: object) -> str:
@@ -15113,6 +16087,7 @@ class Capture:
         self.projects: dict[str, Projects] = {}  # by folder
         self.ignored = 0  # turns
         self.unread = 0  # rows
+        self.ignored_folders: dict[str, bool] = {}
         self.removed = Removed()  # since the last step
         self.deadline = float("inf")  # the rest is left for the next time
         seen = call.projects.facts.find("seen")
@@ -15149,6 +16124,10 @@ class Capture:
             or transcript.delegated_session == session
         ):
             return
+        elsewhere = transcript.cwd_now if transcript.cwd_now != transcript.cwd else ""
+        if elsewhere and self.is_ignored(elsewhere):
+            transcript.ignored += sum(bool(text) for _, _, text in said)
+            return
         when = time_of_row(row.get(self.host.time_field).value)
         if self.since and day_number(when) < self.since:
             return
@@ -15158,6 +16137,12 @@ class Capture:
                     turn.other_keys.append(turn.key)
                     turn.key = content_key(turn.agent, shared, turn.role, turn.stored)
                 yield turn
+
+    def is_ignored(self, folder: str) -> bool:
+        if folder not in self.ignored_folders:
+            projects = Projects(self.call.store, folder)
+            self.ignored_folders[folder] = bool(projects.ignored_as())
+        return self.ignored_folders[folder]
 
     def projects_at(self, folder: str) -> Projects:
         call = self.call
@@ -15227,8 +16212,9 @@ class Capture:
             place = marshal.dumps(transcript.place()) if can_go_on else b""
             rows = [([*t.labels().values(), t.stored], t.other_keys) for t in batch]
             removed, self.removed = self.removed, Removed()
-            unread, transcript.unread = transcript.unread, 0
-            losses = unread, removed.secrets, removed.private_spans
+            missed = transcript.unread, transcript.ignored
+            transcript.unread = transcript.ignored = 0
+            losses = (*missed, removed.secrets, removed.private_spans)
             return {
                 "folder": folder,
                 "turns": rows,
@@ -15262,7 +16248,8 @@ class Capture:
                 turns.append(Turn(fields))
                 turns[-1].other_keys = other_keys
             self.store(step["folder"], turns, step["parents"])
-            unread, secrets, private_spans = step["losses"]
+            unread, ignored, secrets, private_spans = step["losses"]
+            self.ignored += ignored
             self.unread += unread
             self.writer.removed.secrets += secrets
             self.writer.removed.private_spans += private_spans
@@ -15394,7 +16381,6 @@ SESSION_LIFE = 30 * SECONDS["d"]
 HOOK_JOURNAL_BYTES = 1 << 16
 RECENT_HOOKS = 100
 MOST_REMINDERS = 3
-HOOK_INDEX_WORK = 1000  # items; an index that is further behind is left for later
 ANSWER_TURNS = 100  # how far after a question its answer is looked for
 # How much of a prompt a memory must hold, in rare words. Many things hold the whole of
 # a short order such as "run the tests", so its words must be rarer still.
@@ -15559,7 +16545,8 @@ class Session:
         return not item or item.attributes.get("session") != self.id
 
     def is_news(self, line: Line, asked: Search) -> bool:
-        if (line["key"] or line["id"]) in self.given_keys or "replaced_by" in line:
+        is_outdated = "replaced_by" in line or "forgotten" in line
+        if (line["key"] or line["id"]) in self.given_keys or is_outdated:
             return False
         if line.get("origin", {}).get("session") == self.id:
             return False
@@ -15585,7 +16572,7 @@ class Session:
         asked.ask_sources()
         lines: list[Line] = []
         said = {gist(asked.text)}
-        for line in asked.merge(asked.local_hits(look, HOOK_INDEX_WORK)):
+        for line in asked.merge(asked.local_hits(look, QUICK_INDEX_WORK)):
             is_wanted = len(lines) < MOST_REMINDERS and gist(line["text"]) not in said
             if is_wanted and self.is_news(line, asked):
                 self.given_keys.append(line["key"] or line["id"])
@@ -15734,6 +16721,7 @@ DELEGATE_SECONDS = 600
 DELEGATES_AT_ONCE = 4
 MOST_DERIVED = 5  # notes from one conversation
 TURNS_SHOWN = 400  # of a conversation, from its end
+NOTES_REVIEWED = 200  # in one request for those that are outdated
 NOTHING_SAID = "NONE"
 TALK_CHARS = 60_000  # shared among them
 
@@ -15804,6 +16792,31 @@ def is_barred(log: Log, talk: list[Turn]) -> bool:
     return not barred_keys(log).isdisjoint(keys)
 
 
+def unreviewed_notes(log: Log) -> Iterator[list[Note]]:
+    """Runs of current notes that end in some that no model has looked over.
+
+    Each begins with the older notes that those are most like.
+    """
+    index = Words(log, Lexicon())
+    for start in range(0, log.size, NOTES_REVIEWED):
+        end = min(log.size, start + NOTES_REVIEWED)
+        if review_key(log, end) in log.marks.barred:
+            continue
+        positions = set(range(max(0, start - NOTES_REVIEWED // 2), end))
+        if start:
+            index.catch_up()
+            for note in log.notes(range(start, end)):
+                if tells_of_change(note.stored):
+                    positions.update(probably_outdated(index, note.stored, start))
+        notes = [note for note in log.notes(sorted(positions)) if note.is_current()]
+        if len(notes) > 1:
+            yield notes
+
+
+def review_key(log: Log, end: int) -> str:
+    return content_key("reviewed", log.order.keys_sum(0, end))
+
+
 class Delegate:
     """A command that answers requests. Its own hooks are switched off."""
 
@@ -15813,6 +16826,7 @@ class Delegate:
         self.removed = Removed()
         self.summaries = 0
         self.notes = 0
+        self.links: list[str] = []  # what was found to be outdated
 
     def ask(self, request: str, lines: Iterable[str]) -> list[str]:
         text = f"{DELEGATED} Use no tools. {request} "
@@ -15852,6 +16866,36 @@ class Delegate:
                 _, saved = save_summaries(call, [(item["id"], answer[0])])
                 self.summaries += saved
                 call.caller.progress(f"Saved {plural(self.summaries, 'summary')}")
+
+    def link_outdated(self, log: Log, notes: list[Note]) -> None:
+        """Only a line of two ids that were shown, the later one last, is acted on."""
+        import re
+
+        request = (
+            "Find each note that a later note has made untrue. Answer with one line for "
+            "each, such as `12 replaced by 40`. Leave out a note of which a part still "
+            "holds. If there is none, answer NONE."
+        )
+        lines = [f"#{note.position} {shorten(note.text, ECHO_WIDTH)}" for note in notes]
+        answer = self.ask(request, lines)
+        shown = {note.position: note.key for note in notes}
+        pattern = r"\W*(\d{1,9})\W+(?:is |was )?replaced by\W+(\d{1,9})\b"
+        links = list(filter(None, (re.match(pattern, line, re.I) for line in answer)))
+        with self.call.store.lock():
+            log = writable_log(self.call.store, log.name)
+            for link in links:
+                positions = [at for at in map(int, link.groups()) if at in shown]
+                pair = [n for n in log.notes(positions) if n.key == shown[n.position]]
+                if len(pair) == 2 and pair[0].position < pair[1].position:
+                    old, new = pair
+                    if old.is_current():
+                        mark_new_note(self.call, new, [old], pin=False)
+                        name = note_id(self.call, new)
+                        self.links.append(f"#{name} replaces {echo(self.call, old)}")
+            if links or answer == [NOTHING_SAID]:
+                last = notes[-1].position
+                end = min(log.size, last - last % NOTES_REVIEWED + NOTES_REVIEWED)
+                log.mark([Mark("pass", review_key(log, end), value="turn")])
 
     def notes_on(self, talk: list[Turn]) -> list[str]:
         width = self.call.config["ENTRY_CHARS"]
@@ -15896,7 +16940,7 @@ class Delegate:
 def delegate(
     call: Call, cmd: Sequence[str], *, project: str = "", all_: bool = False
 ) -> Reply:
-    """Let a command write the due naps, and notes for conversations that left none."""
+    """Let a command link outdated notes, write due naps, and note conversations."""
     import shlex
 
     try:
@@ -15909,6 +16953,9 @@ def delegate(
             "delegate needs a command, and does not run where MEMO_DISABLED is set."
         )
     try:
+        for log in call.open_logs(project, all_):
+            for run_of_notes in unreviewed_notes(log):
+                writer.link_outdated(log, run_of_notes)
         writer.write_summaries(project, all_)
         for log in call.open_logs(project, all_):
             for talk in unnoted_conversations(log):
@@ -15921,7 +16968,8 @@ def delegate(
     announce_write(call.store)
     summaries = plural(writer.summaries, "summary")
     notes = plural(writer.notes, "derived note")
-    messages = [f"Saved {summaries} and {notes}.", *writer.removed.messages()]
+    messages = [f"Saved {summaries} and {notes}.", *writer.links]
+    messages += writer.removed.messages()
     return {"added": writer.notes + writer.summaries, "messages": messages}
 
 
@@ -16259,6 +17307,7 @@ INSTRUCTIONS = (
     "This is your permanent memory. Call the wake tool before anything else and after "
     "compaction, unless its output is already in your context. Call the note tool when "
     "you learn something worth knowing next month: one fact, at most 280 characters. "
+    "Call the forget tool on any line that you see is no longer true. "
     "When a reply asks for a nap, answer it with the nap tool. Use the search, recall, "
     "zoom and timeline tools to find old memories. Subagents leave the memory alone."
 )
@@ -16272,6 +17321,9 @@ MEANINGS = {
     "global": "It holds in every project, not just this one.",
     "pin": "Keep it in every wake: for standing rules.",
     "replaces": "The id of the note that this corrects, or several with commas.",
+    "todo": "Open work: keep it on top until it is forgotten or replaced.",
+    "replaced_by": "The id of the note that says what is true now.",
+    "words": "The question, then synonyms and words that the answer might hold.",
     "expires": "For something passing: 12h, 7d...",
     "id": "An id as memo printed it.",
     "project": "A project's name or absolute folder, if it is not the current one.",
@@ -16412,6 +17464,7 @@ def tools() -> dict[str, Tool]:
 
 
 class ToolCaller(Caller):
+    knows_folder = False
     reads_text = True
     most_bytes = MCP_BYTES
 
