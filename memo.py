@@ -2590,8 +2590,8 @@ class Marks(View):
     suffix = ".marks"
     kept = tuple(
         """positions count replaced returned ended corrections invalidations pins
-        own_pins todos expiry erased barred moved has_tombstones new_tombstones is_damaged
-        awaits_notes notes_stamp next_expiry""".split()
+        own_pins todos expiry erased barred moved has_tombstones new_tombstones
+        is_damaged awaits_notes notes_stamp next_expiry""".split()
     )
 
     def __init__(self, files: LogFiles, order: Order) -> None:
@@ -6174,6 +6174,7 @@ def worn_summaries(tree: Tree, least: int) -> set[Span]:
         return set()
     counts = LINES_OF_SMALLEST_WAKE, tree.log.store.config["WAKE_LINES"]
     spans = {span for count in counts for span in cover([tree.log.size], count)[0]}
+    spans.update(tree.told(tree.log.size - 1, max(counts)) or ())
     blocks = [span for span in spans if is_block(*span)]
     return {block for block in blocks if tree.corrections_behind(*block) >= least}
 
@@ -6191,7 +6192,7 @@ def rough_size(tree: Tree, span: Span, width: int) -> int:
 
 def needs_naps(call: Call, trees: list[Tree], looks_ahead: bool = True) -> bool:
     """Whether the wake of some logs is short of summaries, or soon will be."""
-    if any(worn_summaries(tree, WORN_OUT) for tree in trees):
+    if looks_ahead and any(worn_summaries(tree, WORN_OUT) for tree in trees):
         return True
     if not any(tree.missing() for tree in trees):
         return False
@@ -6728,9 +6729,10 @@ def remarks_on_log(call: Call, log: Log, was_named: bool) -> Iterator[str]:
     elif log.name == GLOBAL and not was_named and not call.caller.knows_folder:
         yield "No project is open, so it is in the global log, which all projects read."
     elif project and log.name in project.logs and project.move() == "origin":
+        undo = call.say("project", "unlink", call.title(log))
         yield (
             f"This folder's origin has changed, and it writes to {call.title(log)}. "
-            f"If it is another project: {call.say('project', 'unlink', call.title(log))}"
+            f"If it is now another project: {undo}"
         )
 
 
@@ -9377,6 +9379,7 @@ MOST_SEARCH_TERMS = 32  # a search may bring synonyms
 DAYS_LATE = 7  # things are told up to about a week after they happen
 SMALL_MEMORY = 50  # items; with fewer, a word that is missing says little
 LEAST_COVERAGE = 0.15
+RARE_WORDS = 1.75  # in one hit; so many cover a question, whatever else it lists
 CLOSE_WITH_WORDS = 0.3  # a cosine that makes a hit, if other hits have the words
 CLOSE_ALONE = 0.4
 WHEN_PHRASES = (
@@ -9392,7 +9395,7 @@ YOU_SAID = tuple(
     for verb in "said told gave wrote mentioned suggested recommended".split()
 )
 COURTESIES = "hi hello hey bye goodbye thanks thx cheers welcome ok okay good great"
-SMALL_TALK = """morning afternoon evening night day see talk chat soon later take care
+CHAT_WORDS = """morning afternoon evening night day see talk chat soon later take care
     nice cool awesome perfect glad hear sounds looks works lot really help oh wow"""
 ANY_ITEM = "1"  # as an SQL condition
 
@@ -9490,9 +9493,9 @@ class Question:
         return AS_RELATIVE * self.rarity(whole) / self.rarity(own or whole)
 
     def is_known(self, word: str) -> bool:
-        """Whether the memory holds it. To hold only its first letters is not enough."""
+        """Whether the memory holds it. Its first three or four letters will not do."""
         terms = filter(self.count, [word, *self.relatives.get(word, [])])
-        return any(term.startswith(beginning_of(word)) for term in terms)
+        return any(len(t) > 4 or t.startswith(beginning_of(word)) for t in terms)
 
     def prior(self, id: int, day: int, speaker: str, flags: int) -> float:
         score = BY_USER if flags & FROM_USER or self.asks_what_you_said else 0.0
@@ -9672,7 +9675,7 @@ def small_talk(lexicon: Lexicon, openings: dict[int, str]) -> set[int]:
     if not short:
         return set()
     courtesies = lexicon.term_set(COURTESIES)
-    empty = courtesies | lexicon.term_set(SMALL_TALK)
+    empty = courtesies | lexicon.term_set(CHAT_WORDS)
     terms = {id: set(openings[id].split()) for id in short}
     return {id for id in short if terms[id] & courtesies and len(terms[id] - empty) < 2}
 
@@ -9744,11 +9747,12 @@ def ranked(indexes: Sequence[Words], question: Question) -> list[Match]:
 
 
 def is_covered(question: Question, found: list[Match]) -> bool:
-    """Whether some hit holds enough of the question, and few words are unknown."""
+    """Whether some hit holds enough of the question. Unknown words count twice."""
     best = max((match.relevance for match in found[:10]), default=0.0)
     known = question.share_of(filter(question.is_known, question.shares))
     needed = LEAST_COVERAGE * min(question.total / SMALL_MEMORY, 1) ** 2
-    return best * known >= needed
+    held = max((match.own_share for match in found[:10]), default=0.0)
+    return best * known >= needed or held * question.specificity >= RARE_WORDS
 
 
 def good_matches(indexes: Sequence[Words], question: Question) -> list[Match]:
@@ -11963,6 +11967,7 @@ DATES_KEPT = 10_000
 IMPORT_WAIT = 3600.0  # seconds, for another import
 MARKED = {"pinned", "todo", "own_pin", "erased", "expires", "replaced_by"}
 ALIKE = 0.6  # the share of their trigrams that a line keeps through an edit
+NEARLY_SAME = 0.95
 EDITS_NEARBY = 50  # new notes, among which the edit of an old one is looked for
 LINES_OF_DRY_RUN = 5000
 MOST_LEFT_OUT = 500  # that a reply names
@@ -12233,7 +12238,7 @@ class Revision:
         self.keys: list[str] = []  # of what it holds now
         self.new: dict[str, NewNote] = {}  # those of them that are not current notes
         self.dated: set[str] = set()  # those of them whose times the file gives
-        self.edited: set[str] = set()  # of old notes that earlier edits replaced
+        self.as_new: set[str] = set()  # of notes that are here, but count as new
 
     def edits(self) -> Iterator[tuple[Note, NewNote | None]]:
         """Each note that has left the file, and what it became, if anything."""
@@ -12241,6 +12246,8 @@ class Revision:
 
         had = neighbours([note.key for note in self.old])
         has = neighbours(self.keys)
+        is_another_file = len(had) > 1 and had.keys().isdisjoint(has)  # or retitled
+        least = NEARLY_SAME if is_another_file else ALIKE
         for old in self.old:
             if old.key in has or not old.is_current():
                 continue
@@ -12250,10 +12257,10 @@ class Revision:
                 if is_same_day or key not in self.dated or old.stored == new.text:
                     is_in_its_place = had[old.key] == has[key]
                     scores[key] = likeness(old.stored, new.text) + is_in_its_place
-                if len(scores) > LEAF and max(scores.values()) >= ALIKE:
+                if len(scores) > LEAF and max(scores.values()) >= least:
                     break
             best = max(scores, key=scores.__getitem__, default="")
-            yield old, self.new.pop(best) if best and scores[best] >= ALIKE else None
+            yield old, self.new.pop(best) if best and scores[best] >= least else None
 
 
 class LogImport:
@@ -12281,9 +12288,16 @@ class LogImport:
                 tombstones = self.stage.logs[self.name]
                 log.mark([m for m in tombstones if m.key not in known[m.kind]])
         edits = sorted(log.marks.invalidations + log.marks.corrections)
-        self.find_earlier_imports(log)
+        # If an import is cut short, this tells the next which notes are still new.
+        unfinished = f"{self.store.state}/importing.{self.name}"
+        start = read_text(unfinished)
+        self.find_earlier_imports(log, int(start) if is_number(start) else log.size)
+        if self.revisions and not start and not self.stage.dry_run:
+            replace_file(unfinished, [str(log.size).encode()])
         self.add_notes(log)
         self.follow_revisions()
+        if not self.stage.dry_run:
+            remove_file(unfinished)
         for log, rows in self.placed(MARKED):
             log.mark(list(self.marks_for(log, rows)))
         for log, rows in self.placed({"summaries"}):
@@ -12293,24 +12307,26 @@ class LogImport:
             added = plural(self.stage.writer.total(), "turn")
             self.call.caller.progress(f"Imported {added}")
 
-    def find_earlier_imports(self, log: Log) -> None:
+    def find_earlier_imports(self, log: Log, end: int) -> None:
         sources = self.stage.sources
         clue = "".join(sources) if len(sources) == 1 else ""
         found = log.order.positions_with(f"\tsrc={clue}".encode()) if sources else ()
         by_source: dict[str, dict[int, Note]] = {}
         for note in log.notes(found):
-            by_source.setdefault(note.attributes.get("src", ""), {})[note.position] = (
-                note
-            )
+            source = note.attributes.get("src", "")
+            by_source.setdefault(source, {})[note.position] = note
         for source in sources.intersection(by_source):
             notes = by_source[source]
             latest = [log.marks.latest(position) for position in notes]
             order = [at if at in notes else own for own, at in zip(notes, latest)]
-            self.revisions[source] = Revision()
-            self.revisions[source].old = [notes[position] for position in unique(order)]
+            revision = self.revisions[source] = Revision()
+            revision.old = [notes[at] for at in unique(order) if at < end]
             # One that was edited back is new again, and one that was corrected is not.
-            edited = {notes[own].key for own, at in zip(notes, order) if own != at}
-            self.revisions[source].edited = edited
+            revision.as_new = {
+                notes[own].key
+                for own, at in zip(notes, order)
+                if own != at or at >= end
+            }
 
     def add_notes(self, log: Log) -> None:
         chunks = log.order.chunks(0, log.size)
@@ -12333,7 +12349,7 @@ class LogImport:
         """Note how a row stands to what earlier imports made of its file."""
         if revision := self.revisions.get(row.get("src", "")):
             revision.keys.append(note.key)
-            if is_new or note.key in revision.edited:
+            if is_new or note.key in revision.as_new:
                 revision.new[note.key] = note
             if row["given_time"]:
                 revision.dated.add(note.key)
@@ -13939,7 +13955,8 @@ class Folder(Adapter, name="folder"):
         for index in indexes:
             index.catch_up()
         items = []
-        for match in good_matches(indexes, Question(indexes, query))[:SEEDS]:
+        found = good_matches(indexes, Question(indexes, query))[:SEEDS]
+        for match in [match for match in found if not match.is_weak]:
             log = match.index.log
             found = match.index.item(log.marks.latest(match.id))
             if found and (isinstance(found, Turn) or found.is_current()):
@@ -16872,9 +16889,9 @@ class Delegate:
         import re
 
         request = (
-            "Find each note that a later note has made untrue. Answer with one line for "
-            "each, such as `12 replaced by 40`. Leave out a note of which a part still "
-            "holds. If there is none, answer NONE."
+            "Find each note that a later note has made untrue. Answer with one line "
+            "for each, such as `12 replaced by 40`. Leave out a note of which a part "
+            "still holds. If there is none, answer NONE."
         )
         lines = [f"#{note.position} {shorten(note.text, ECHO_WIDTH)}" for note in notes]
         answer = self.ask(request, lines)
