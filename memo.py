@@ -13955,8 +13955,8 @@ class Folder(Adapter, name="folder"):
         for index in indexes:
             index.catch_up()
         items = []
-        found = good_matches(indexes, Question(indexes, query))[:SEEDS]
-        for match in [match for match in found if not match.is_weak]:
+        best = good_matches(indexes, Question(indexes, query))[:SEEDS]
+        for match in [match for match in best if not match.is_weak]:
             log = match.index.log
             found = match.index.item(log.marks.latest(match.id))
             if found and (isinstance(found, Turn) or found.is_current()):
