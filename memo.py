@@ -5946,7 +5946,7 @@ main()
 
 
 def compile_part(source: str, path: str) -> bytes:
-    """Without annotations, which nothing reads, and which take time to load."""
+    """Without what nothing reads and takes time to load: types, and most docstrings."""
     import ast
 
     tree = ast.parse(source.replace("from __future__ import annotations", "", 1))
@@ -5955,6 +5955,12 @@ def compile_part(source: str, path: str) -> bytes:
             node.annotation = None
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
+            if ast.get_docstring(node) and node.body[1:] and not node.decorator_list:
+                del node.body[0]
+        elif (
+            isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
+        ):
+            node.body = [ast.copy_location(ast.Pass(), node)]
         elif isinstance(node, ast.AnnAssign):
             node.annotation = ast.copy_location(ast.Constant(None), node)
     return marshal.dumps(compile(tree, path, "exec", dont_inherit=True))
@@ -6190,14 +6196,14 @@ def rough_size(tree: Tree, span: Span, width: int) -> int:
     return own + corrections * (width // 2 + LINE_OVERHEAD)
 
 
-def needs_naps(call: Call, trees: list[Tree], looks_ahead: bool = True) -> bool:
+def needs_naps(call: Call, trees: list[Tree]) -> bool:
     """Whether the wake of some logs is short of summaries, or soon will be."""
-    if looks_ahead and any(worn_summaries(tree, WORN_OUT) for tree in trees):
+    if any(worn_summaries(tree, WORN_OUT) for tree in trees):
         return True
     if not any(tree.missing() for tree in trees):
         return False
-    lines = call.config["WAKE_LINES"] - (SPARE_LINES if looks_ahead else 0)
-    room = SMALLEST_WAKE - (SPARE_BYTES if looks_ahead else 0)
+    lines = call.config["WAKE_LINES"] - SPARE_LINES
+    room = SMALLEST_WAKE - SPARE_BYTES
     width = call.config["ENTRY_CHARS"]
     for tree in trees:
         log = tree.log
@@ -6311,6 +6317,10 @@ def blocks_to_ask(
                 return
 
 
+def nothing_due(trees: list[Tree]) -> Reply:
+    return {"due": [], "remaining": sum(tree.backlog() for tree in trees)}
+
+
 def ask_naps(
     call: Call,
     trees: list[Tree],
@@ -6359,13 +6369,11 @@ def nap_request(call: Call, due: list[Due]) -> str:
     return f"{request}\nThen run: {call.say('nap', *words)}"
 
 
-def naps_if_needed(
-    call: Call, trees: list[Tree], room: int, lease: bool = False
-) -> Reply:
-    """Only a writer looks ahead, and takes a lease. It holds the lock."""
-    if needs_naps(call, trees, looks_ahead=lease):
-        return ask_naps(call, trees, room, lease=lease)
-    return {"due": [], "remaining": sum(tree.backlog() for tree in trees)}
+def naps_if_needed(call: Call, trees: list[Tree], room: int) -> Reply:
+    """The caller holds the lock."""
+    if needs_naps(call, trees):
+        return ask_naps(call, trees, room, lease=True)
+    return nothing_due(trees)
 
 
 def naps_after_change(call: Call, log: Log, is_plain_note: bool = False) -> Reply:
@@ -6373,11 +6381,11 @@ def naps_after_change(call: Call, log: Log, is_plain_note: bool = False) -> Repl
     trees = [Tree(log)]
     is_time = not is_plain_note or not log.size % NOTES_BETWEEN_CHECKS
     if not is_time and trees[0].missing() <= SMALL_BACKLOG:
-        return {"due": [], "remaining": trees[0].backlog()}
+        return nothing_due(trees)
     for name in reversed(call.scope() if log.name in call.scope() else [GLOBAL]):
         if name != log.name:
             trees.append(Tree(Log(call.store, name)))
-    return naps_if_needed(call, trees, call.room() - 8 * SENTENCE_BYTES, lease=True)
+    return naps_if_needed(call, trees, call.room() - 8 * SENTENCE_BYTES)
 
 
 def as_stored(removed: Removed, text: str) -> list[str]:
@@ -6525,7 +6533,7 @@ def nap(
     elif backlog and not is_backlog:
         with call.store.lock():  # a lease is read and taken in one step
             trees = [Tree(writable_log(call.store, tree.log.name)) for tree in trees]
-            reply = naps_if_needed(call, trees, call.room(), lease=True)
+            reply = naps_if_needed(call, trees, call.room())
     if reply["remaining"] and (reply["due"] or is_backlog):
         more = plural(reply["remaining"], "more summary")
         reply["closing"] = [f"{more} can wait for a later nap."]
@@ -6885,7 +6893,8 @@ def forget_note(call: Call, text: str, successor_id: str) -> list[str]:
         subject = "#" + note_id(call, new)
         return [first.replace("It replaces", f"{subject} replaces", 1), *rest]
     log.mark([note.mark("replace", note.key, note.position)])
-    return [f"Forgot {echo(call, note)}"]
+    unlinked = ["A link stays within one log, so none was made."] if new else []
+    return [f"Forgot {echo(call, note)}", *unlinked]
 
 
 @command(
@@ -7274,6 +7283,7 @@ class Wake:
         """The most lines that fit. They are shortened before blocks are joined."""
         most = self.call.config["WAKE_LINES"]
         most = min(most, max(room // SHORTEST_LINE, CONFIG["WAKE_LINES"].default))
+        self.avoids_excerpts = True
         width = self.width
 
         def fits(count: int) -> bool:
@@ -7325,8 +7335,12 @@ class Wake:
         self.left_out = [f"{', '.join(missing)} did not fit."] if missing else []
         return [line for line in self.pins + short_term + others if line["id"] in kept]
 
-    def ending(self, room: int) -> Reply:
-        reply = naps_if_needed(self.call, self.trees[::-1], room)
+    def ending(self, lines: list[Line], room: int) -> Reply:
+        """It asks for a nap if it has had to do without a summary."""
+        if any(line["kind"] == "excerpt" for line in lines):
+            reply = ask_naps(self.call, self.trees[::-1], room)
+        else:
+            reply = nothing_due(self.trees)
         reply["closing"] = [AWAKE]
         return reply
 
@@ -7368,8 +7382,10 @@ def whole_wake(call: Call, logs: Sequence[Log], room: int) -> Reply:
     """A wake in one reply of so many bytes."""
     follow_erasures(call.store, logs)
     wake = Wake(call, logs, [log.size for log in logs])
-    reply = wake.ending((room - size_as_text(wake.top)) // 3)
-    lines = wake.fit(room - size_of(render(reply)))
+    lines = wake.fit(room - len(AWAKE) - 1)
+    reply = wake.ending(lines, (room - size_as_text(wake.top)) // 3)
+    if reply["due"]:
+        lines = wake.fit(room - size_of(render(reply)))
     messages = warnings_about(call, logs)  # only now, as reading may have met damage
     if not messages and not any(log.size for log in logs):
         messages = ["The memory is empty so far."]
@@ -7439,7 +7455,9 @@ def wake_part(
         reply = {"closing": [f"Not awake yet. Run: {call.say(*words)}"]}
     else:
         has_lines_for_naps = most_lines - len(page) >= NAP_LINES
-        reply = wake.ending(room - size_as_text(page) if has_lines_for_naps else 0)
+        reply = wake.ending(
+            lines, room - size_as_text(page) if has_lines_for_naps else 0
+        )
     reply["lines"] = page
     reply["messages"] = []
     if part == 1:
@@ -12506,7 +12524,7 @@ def settle(stage: Stage, added: int) -> list[str]:
         build_caches(call, logs)
     announce_write(call.store)
     trees = [Tree(log) for log in logs] if added else []
-    due = sum(tree.missing() for tree in trees if needs_naps(call, [tree], False))
+    due = sum(tree.missing() for tree in trees if needs_naps(call, [tree]))
     if not due:
         return []
     messages = [
