@@ -88,7 +88,8 @@ def test_no_part_reaches_a_later_one_through_a_string():
     pattern = r"(?:^|/)({})(?:$|[./])".format("|".join(optional))
     # "host" is also a keyword of ssh's configuration.
     code = re.sub(r"(?s)\ndef real_host\(.*?\n\n\n", "\n", FIRST_PART + SECOND_PART)
-    for text in strings_in(code):
+    # "folder" is also an attribute of a note, and `import` knows rule files by name.
+    for text in set(strings_in(code)) - {"folder", "claude.md", "gemini.md"}:
         assert not re.search(pattern, text), text
     assert not {".words", ".trigrams", ".days"} & set(strings_in(FIRST_PART))
 

@@ -24,7 +24,7 @@ from harness import (
     row,
     table,
 )
-from naps import pay
+from naps import pay, pay_all
 
 PATTERNS = (
     ("Literal", "zanzibar"),
@@ -155,10 +155,10 @@ def row_positions(output):
 
 
 def notes_and_naps(home, peer, prose):
-    """Both programs take the same notes, and pay each nap as it falls due."""
+    """Both programs take the same notes, and pay each nap when it is asked for."""
     programs, bares = [home, peer] if peer else [home], []
     notes, naps = [[] for _ in programs], [[] for _ in programs]
-    for note in prose.notes(64):
+    for note in prose.notes(128):
         bares.append(home.bench.bare())
         for program, noted, napped in zip(programs, notes, naps):
             noted.append(program("note", note["text"]))
@@ -194,7 +194,7 @@ def everyday(home, peer, prose, count):
         "`forget`",
         *race(forget(home), home.bench.bare, forget(peer), rounds=len(blocks)),
     )
-    repay(home)
+    pay_all(home)
     pin, unpin, bare = race(
         partial(home, "pin", "12"), partial(home, "unpin", "12"), home.bench.bare
     )
@@ -209,10 +209,6 @@ def everyday(home, peer, prose, count):
         ["--help"],
     ):
         compare(home, None, *words, rounds=9)
-
-
-def repay(home):
-    pay(home, home("nap"))
 
 
 def occasional(home, prose, count):
@@ -269,7 +265,7 @@ def run(bench):
         everyday(home, peer, prose, count)
         prompts = [question for question, _ in questions]
         interfaces.hooks(home, prose, prompts)
-        interfaces.servers(home, prose, prompts, partial(repay, home))
+        interfaces.servers(home, prose, prompts, partial(pay_all, home))
         occasional(home, prose, count)
         home.remove()
         shutil.rmtree(folder)

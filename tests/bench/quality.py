@@ -125,6 +125,11 @@ def holds_evidence(lines, question, items):
     return any(end in " ".join(item["text"].split()) for end in ends for item in wanted)
 
 
+def bare(notes):
+    """Without their evidence, which `import` would join to the text."""
+    return [{"time": note["time"], "text": note["text"]} for note in notes]
+
+
 def spread(items, count):
     return items[:: max(1, len(items) // count)][:count]
 
@@ -149,7 +154,7 @@ def injection(bench, sets):
             related, right, unrelated, chores = [], [], [], []
             for talk in talks:
                 home = Home(bench)
-                home.load(talk[kind])
+                home.load(talk[kind] if kind == "turns" else bare(talk[kind]))
                 home("index")
                 for question in spread(talk["questions"], 40):
                     lines = injected(home, question["question"])

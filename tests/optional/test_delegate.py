@@ -228,3 +228,82 @@ def test_names_full_of_backslashes_leave_a_derived_note_sound(m):
 )
 def test_a_note_that_begins_like_small_talk_is_kept_whole(m, text):
     assert derived(m, text) == [text]
+
+
+PORTS = ["Tests use port 5433", "Lint with ruff", "Tests use port 5434"]
+
+
+def current(m):
+    notes = [row for row in rows(m) if row["kind"] == "note"]
+    return [row["text"] for row in notes if "replaced_by" not in row]
+
+
+@pytest.fixture
+def ports(m):
+    m("import", "-", stdin="".join(f"2026-06-01 {text}\n" for text in PORTS))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "0 replaced by 2",
+        "- #0 is replaced by #2.",
+        "Here are the notes:\n```\n`0 replaced by 2`\n```",
+        "0 replaced by 2\n1 replaced by 99",
+    ],
+)
+def test_an_outdated_note_is_linked(m, ports, answer):
+    assert "#2 replaces #0" in delegate(m, answer).stdout
+    assert current(m) == PORTS[1:] and "5433" not in m("wake")
+    m("restore", 0)
+    assert "5433" in m("wake")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "NONE",
+        "The ports differ.",
+        "0 is not replaced by 2",
+        "2 replaced by 0",
+        "0 replaced by 0",
+        "0 replaced by 99",
+        "99 replaced by 100",
+    ],
+)
+def test_any_other_answer_links_nothing(m, ports, answer):
+    delegate(m, answer)
+    assert current(m) == PORTS
+
+
+def test_a_note_that_was_not_shown_replaces_nothing(m, ports):
+    m("forget", 2)
+    delegate(m, "0 replaced by 2")
+    assert "5434" not in (m.cwd / "asked").read_text()
+    assert current(m) == PORTS[:2]
+
+
+@pytest.mark.parametrize(
+    "answer, times", [("NONE", 1), ("0 replaced by 2", 1), ("The ports differ.", 2)]
+)
+def test_notes_are_looked_over_again_only_after_junk_or_news(m, ports, answer, times):
+    def asked():
+        return (m.cwd / "asked").read_text().count("Lint with ruff")
+
+    delegate(m, answer)
+    m.drop_caches()
+    delegate(m, answer)
+    assert asked() == times
+    m("note", "Deploys are on Monday")
+    delegate(m, "NONE")
+    assert asked() == times + 1
+
+
+def test_notes_are_not_looked_over_again_when_the_newest_is_not_current(m):
+    m.fill(201)
+    m("forget", 200)
+    m.pay_naps()
+    delegate(m, "NONE")
+    (m.cwd / "asked").write_text("")
+    delegate(m, "NONE")
+    assert (m.cwd / "asked").read_text() == ""

@@ -12,6 +12,7 @@ TOOLS = {
     "search",
     "zoom",
     "forget",
+    "restore",
     "timeline",
     "status",
 }
@@ -66,7 +67,7 @@ def test_the_tools_are_the_safe_commands_and_need_no_approval(m):
     assert set(tools) == TOOLS
     assert {
         name for name in tools if not tools[name]["annotations"]["readOnlyHint"]
-    } == {"note", "nap", "forget"}
+    } == {"note", "nap", "forget", "restore"}
     for each in tools.values():
         assert (
             each["annotations"]["destructiveHint"]
@@ -130,8 +131,9 @@ def test_text_is_saved_as_given(m):
 
 
 def test_a_nap_is_asked_for_and_answered_with_tools(m):
-    m.fill(7)
-    asks = use(m, tool("note", text="the eighth"), tool("nap"), tool("wake"))
+    m("config", "WAKE_LINES=8")
+    m.fill(11)
+    asks = use(m, tool("note", text="the twelfth"), tool("nap"), tool("wake"))
     assert all("nap tool" in text and m.launcher not in text for text in asks)
     block = m.json("nap")["due"][0]["id"]
     use(m, tool("nap", summaries=[{"id": block, "text": "Eight notes"}]))
@@ -168,3 +170,20 @@ def test_a_missing_memory_fails_the_call_and_not_the_server(m):
         m, tool("wake"), fails=True, env={"MEMORY_DIR": str(m.home / "mistyped")}
     )
     assert "no memory" in text
+
+
+def test_a_note_is_forgotten_replaced_and_restored_with_tools(m):
+    m.fill(3)
+    forget = tool("forget", id="0"), tool("forget", id="1", replaced_by="2")
+    *_, wake = use(m, *forget, tool("wake"))
+    assert "note 2" in wake and "note 0" not in wake and "note 1" not in wake
+    assert "[replaced by #2]" in m("zoom", 1)
+    *_, wake = use(m, tool("restore", id="0"), tool("restore", id="1"), tool("wake"))
+    assert "note 0" in wake and "note 1" in wake
+
+
+def test_a_note_with_no_project_says_where_it_went(m):
+    meant = tool("note", text="Likes tabs", **{"global": True})
+    plain, meant = use(m, tool("note", text="Use uv"), meant)
+    (inside,) = use(m, tool("note", text="Use ruff"), cwd=m.repository("shop"))
+    assert "global log" in plain and "global log" not in meant + inside

@@ -98,7 +98,7 @@ def test_an_ignored_folder_is_left_out(m, shop, plant):
 def test_a_topic_is_one_note_with_its_description_and_its_why(m, shop):
     m("import", auto_memory(m, shop))
     (note,) = texts(m)
-    assert note.startswith("Tests use a real database\n")
+    assert note.startswith("Tests use a real database.\n")
     assert "**Why:** a mock" in note and "never" in note
 
 
@@ -174,3 +174,50 @@ def test_a_broken_source_does_not_keep_the_others_out(m, shop):
     put(claude_mem(m, shop), "not a database" * 20)
     done = m.run("backfill")
     assert "claude-mem.db" in done.stdout + done.stderr and len(texts(m)) == 1
+
+
+def test_claude_mems_summaries_and_prompts(m, shop):
+    path = claude_mem(m, shop)
+    put(m.home / ".claude/projects/other/kept.jsonl", "")
+    with closing(sqlite3.connect(path)) as db, db:
+        db.executescript("""
+            CREATE TABLE session_summaries(project, request, next_steps, created_at);
+            INSERT INTO session_summaries VALUES
+                ('shop', 'Fix login', 'Add a test', '2026-06-01T09:00:00Z');
+            CREATE TABLE sdk_sessions(content_session_id, project);
+            INSERT INTO sdk_sessions VALUES ('gone', 'shop'), ('kept', 'shop');
+            CREATE TABLE user_prompts(id, content_session_id, prompt_text, created_at);
+            INSERT INTO user_prompts VALUES
+                (1, 'gone', 'Why does login fail?', '2026-06-01T09:00:00Z'),
+                (2, 'kept', 'Left to backfill', '2026-06-01T09:00:00Z');
+        """)
+    assert "transcripts still hold" in m("import", path)
+    assert "Request: Fix login\nNext steps: Add a test" in texts(m, "--project", "shop")
+    assert texts(m, "--project", "shop", kind="turn") == ["Why does login fail?"]
+    assert m.json("import", path)["added"] == 0
+
+
+def test_two_folders_with_one_claude_slug_stay_apart(m, shop):
+    twin = m.repository("code-shop")
+    for name, folder in (("s1", shop), ("s2", twin)):
+        row = {"type": "user", "uuid": name, "sessionId": name, "cwd": str(folder)}
+        row["message"] = {"content": f"Said in {name}"}
+        put(auto_memory(m, folder).parent / f"{name}.jsonl", json.dumps(row) + "\n")
+    m("backfill", "claude")
+    for name, folder in (("s1", shop), ("s2", twin)):
+        hits = m.json("search", "said", cwd=folder)["hits"]
+        assert [hit["text"] for hit in hits] == [f"Said in {name}"]
+
+
+def test_an_auto_memory_that_two_folders_could_own_goes_to_neither(m, shop):
+    twin = m.repository("code-shop")
+    m("import", auto_memory(m, shop))
+    assert len(texts(m)) == 1
+    assert all("migration" not in m("wake", cwd=each) for each in (shop, twin))
+
+
+@pytest.mark.parametrize("home", ["$HOME", "~"])
+def test_a_codex_memory_may_spell_the_home_folder(m, shop, home):
+    m("import", codex_memory(m, f"{home}/code/shop"))
+    assert "Tag before publishing" in m("wake", cwd=shop)
+    assert "Tag before publishing" not in m("wake")

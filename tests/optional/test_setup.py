@@ -98,9 +98,9 @@ def test_only_harmless_commands_and_two_folders_are_opened(m):
     m("setup", "claude")
     approved = {rule.split()[-2] for rule in settings(m)["permissions"]["allow"]}
     assert (
-        {"note", "nap"}
+        {"note", "nap", "forget", "restore"}
         <= approved
-        <= {"wake", "note", "nap", "search", "recall", "zoom", "timeline"}
+        <= set("wake note nap search recall zoom timeline forget restore".split())
     )
     assert settings(m)["sandbox"] == {
         "filesystem": {"allowWrite": [str(m.memory), str(m.state)]}

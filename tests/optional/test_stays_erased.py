@@ -13,7 +13,7 @@ DERIVED = f"Look in {WORD} for the vault"
 TALK = ["Where is the vault?", SAID, "And the key?", "Under the mat", "Thanks"]
 
 
-def transcript(m, session, texts=TALK, ids="u", day="2026-06-01"):
+def transcript(m, session, texts=TALK, ids="u", day="2026-06-01", parent=""):
     """Write a Claude Code session. A fork has the same rows under another session."""
     path = m.home / ".claude" / "projects" / "work" / f"{session}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -22,6 +22,8 @@ def transcript(m, session, texts=TALK, ids="u", day="2026-06-01"):
             row = {"type": "assistant" if n % 2 else "user", "uuid": f"{ids}{n}"}
             row |= {"sessionId": session, "cwd": str(m.cwd)}
             row |= {"timestamp": f"{day}T09:00:0{n}Z", "message": {"content": text}}
+            if parent and n < len(TALK):  # as the SDK marks its copies
+                row["forkedFrom"] = {"sessionId": parent, "messageUuid": f"u{n}"}
             print(json.dumps(row), file=file)
 
 
@@ -99,8 +101,11 @@ def test_an_erased_note_is_not_derived_again_from_a_fork(m, ids):
     m("erase", 0, "--yes")
     transcript(m, "fork", [*TALK, "You are welcome"], ids=ids)
     m("backfill", "claude")
-    assert SAID in said(m, "fork")
-    assert delegate(m) == ""
+    assert said(m, "fork") == [*(TALK if ids == "v" else []), "You are welcome"]
+    if ids == "v":
+        assert delegate(m) == ""
+    else:  # only what is new in the fork is stored, and so shown
+        assert delegate(m, "NONE").endswith("\n\nassistant: You are welcome\n")
     assert m.files_holding(DERIVED) == []
 
 
@@ -157,8 +162,10 @@ def test_erasing_a_turn_spares_notes_that_were_not_derived_from_it(m):
 
 
 def test_erasing_a_turn_erases_and_lists_its_copy_in_a_fork(m):
-    transcript(m, "fork")
-    m("backfill", "claude")
+    # Capture stores a fork's turns once, but release 0.1.0 stored them again.
+    for row in rows(m, "turn"):
+        copy = {name: row[name] for name in ("agent", "turn", "time", "role", "text")}
+        m("import", "-", stdin=json.dumps({**copy, "session": "fork"}))
     both = {turn_id(m, SAID), turn_id(m, SAID, "fork")}
     for options in ([], ["--yes"]):
         lines = m.json("erase", min(both), *options)["lines"]
@@ -185,19 +192,20 @@ def test_an_export_has_a_row_without_text_for_an_erased_turn(m):
 
 
 @pytest.mark.parametrize("moves", [0, 1, 2])
-@pytest.mark.parametrize("fork", [False, True], ids=["same session", "fork"])
+@pytest.mark.parametrize("fork", ["", "u", "v"], ids=["no fork", "same ids", "new ids"])
 def test_backfill_does_not_bring_an_erased_turn_back(m, fork, moves):
     m("erase", turn_id(m, SAID), "--yes")
     for _ in range(moves):
         start_afresh(m)
     if fork:
-        transcript(m, "fork", [*TALK, "Something new"])
+        parent = "s1" if fork == "v" else ""
+        transcript(m, "fork", [*TALK, "Something new"], ids=fork, parent=parent)
     m.drop_caches()
     m("backfill", "claude")
     assert m.files_holding(WORD) == []
     kept = [text for text in TALK if text != SAID]
     assert said(m, "s1") == kept
-    assert said(m, "fork") == ([*kept, "Something new"] if fork else [])
+    assert said(m, "fork") == (["Something new"] if fork else [])
 
 
 def test_a_hook_does_not_capture_an_erased_turn_from_a_fork(m):

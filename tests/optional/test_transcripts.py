@@ -3,8 +3,11 @@
 import json
 import sys
 from hashlib import sha256
+from uuid import UUID
 
 import pytest
+
+import memo
 
 TIME = "2026-06-01T09:00:00.000Z"
 LATER = "2026-06-02T09:00:00.000Z"
@@ -104,13 +107,16 @@ def test_a_mention_of_a_tag_cuts_nothing(m, text):
     "last_time", [None, TIME, LATER], ids=["cli", "sdk", "sdk-now"]
 )
 def test_a_claude_fork_is_stored_once(m, last_time):
-    rows = [claude("a", "One"), claude("b", "Two", "assistant")]
+    rows = [
+        claude(str(UUID(int=1)), "One"),
+        claude(str(UUID(int=2)), "Two", "assistant"),
+    ]
     put(m, CLAUDE.format(1), *rows)
     for row in rows:
         row["sessionId"] = "s2"
         if last_time:  # the SDK gives new ids, and the last row a new time
             row["forkedFrom"] = {"sessionId": "s1", "messageUuid": row["uuid"]}
-            row["uuid"] += "2"
+            row["uuid"] = "f" + row["uuid"][1:]
     rows[-1]["timestamp"] = last_time or TIME
     put(m, CLAUDE.format(2), *rows, claude("c", "Zed", sessionId="s2"))
     assert backfilled(m) == ["One", "Two", "Zed"]
@@ -213,3 +219,55 @@ def test_capture_goes_on_from_its_saved_place(m):
     put(m, CLAUDE.format(1), claude("b", "Two"))
     hook(m, "claude", "Stop", "s1", path)
     assert stored(m) == [("user", "One"), ("user", "Two")]
+
+
+@pytest.mark.parametrize("by_hook", [False, True], ids=["backfill", "hook"])
+def test_what_is_said_after_a_move_into_an_ignored_folder_is_not_captured(m, by_hook):
+    shop, private = m.repository("shop"), m.repository("diary")
+    (private / "2026").mkdir()
+    m("setup", "claude", "--capture")
+    m("project", "ignore", cwd=private)
+    places = {"One": shop, "hush": private, "hush too": private / "2026", "Two": shop}
+    for text, folder in places.items():
+        path = put(m, CLAUDE.format(1), claude(text, text, cwd=str(folder)))
+        if by_hook:
+            hook(m, "claude", "Stop", "s1", path, cwd=str(folder))
+    if not by_hook:
+        m("backfill")
+    assert [text for _, text in stored(m)] == ["One", "Two"]
+    assert m.files_holding("hush") == []
+
+
+def test_workers_store_and_index_what_one_process_does(m):
+    """The command forks where it has two processors. The Python API never does."""
+    folders = [m.repository(name) for name in ("shop", "blog", "docs")]
+    for talk in range(6):
+        rows = [
+            claude(
+                str(UUID(int=talk * 1000 + n)),
+                f"crate{n % 17} dock{talk} password=hunter2hunter2 "
+                + " ".join(f"w{(n + talk) * k % 997}" for k in range(800)),
+                "assistant" if n % 2 else "user",
+                sessionId=f"s{talk}",
+                cwd=str(folders[talk % 3]),
+            )
+            for n in range(110)
+        ]
+        put(m, CLAUDE.format(talk), *rows)
+    assert sum(p.stat().st_size for p in m.home.glob(CLAUDE.format("*"))) > 2 << 20
+
+    def outcome():
+        questions = "crate3 dock1", "dock5 w996", "w12 w500 crate16"
+        hits = [m.json("search", words, "--all")["hits"] for words in questions]
+        assert all(hits)
+        return m("export"), hits
+
+    assert m.json("backfill", "claude")["added"] == 660
+    m("index", "--all")
+    side_by_side = outcome()
+    m.memory.rename(m.home / "first")
+    m.state.rename(m.home / "first-state")
+    m("init")
+    assert memo.backfill(m.api(), "claude")["added"] == 660
+    memo.index(m.api(), all_=True)
+    assert outcome() == side_by_side

@@ -27,6 +27,8 @@ TOUR = [
         "Saved as #g0.",
     ),
     ("recall", {"regex": "p.rto"}, "Crate 3 went to Porto."),
+    ("forget", {"id": "0"}, "Crate 0 went to Łódź."),
+    ("restore", {"id": "0"}, "#0"),
     ("search", {"words": "who prefers tabs?", "limit": 1}, "Ada prefers tabs."),
     ("timeline", {"when": "today"}, "The dock is shut this week."),
     ("wake", {}, "You are awake."),

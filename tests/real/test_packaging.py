@@ -83,7 +83,8 @@ def test_an_installed_package_remembers(tmp_path, sources, installer, source):
     prompt = m("prompt")
     assert m.launcher in prompt and len(prompt.encode()) <= 1677
     m.fill(7)
-    nap = m("note", "A pelican.").partition("Then run: ")[2]
+    m("note", "A pelican.")
+    nap = m("nap").partition("Then run: ")[2]
     assert (
         m.shell(nap.replace("<summary of 0-7>", "Eight notes.")).stdout
         == "Saved #0-7.\n"

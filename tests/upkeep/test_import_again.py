@@ -33,7 +33,7 @@ def test_an_edit_can_be_taken_back_and_made_again(m):
 def test_a_deleted_line_is_kept_and_named(m):
     bring(m, FILE)
     reply = bring(m, "## DB\n- Tests use port 5433\n")
-    assert "but kept: 1" in reply and "Backups" in reply
+    assert "No longer in the file: 1 note" in reply and "Backups" in reply
     assert current(m) == NOTES
 
 
@@ -66,3 +66,15 @@ def test_notes_as_release_0_1_0_spelled_them_are_replaced(m):
     m("import", "-", stdin='{"text":"Push to main"}\n{"text":"DB: port 1"}\n')
     bring(m, "Never:\n- Push to main\n## Staging\n### DB\n- port 1\n")
     assert current(m) == {"Never: Push to main", "Staging > DB: port 1"}
+
+
+def test_an_item_that_moved_to_another_section_replaces_its_old_note(m):
+    bring(m, "## Todo\n- Fix login\n- Add search\n## Done\n- Set up CI\n")
+    bring(m, "## Todo\n- Add search\n## Done\n- Set up CI\n- Fix login\n")
+    assert current(m) == {"Todo: Add search", "Done: Set up CI", "Done: Fix login"}
+
+
+def test_a_wholly_different_file_at_the_same_path_replaces_nothing(m):
+    bring(m, FILE)
+    bring(m, "## Style\n- Lint with ruff\n- Indent by four\n")
+    assert current(m) == NOTES | {"Style: Lint with ruff", "Style: Indent by four"}

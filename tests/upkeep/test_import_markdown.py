@@ -1,9 +1,11 @@
 """What `import` makes of Markdown: notes that are whole, and keep their meaning."""
 
+import datetime
 import json
 
 import pytest
 
+COMING = f"{datetime.date.today().year + 3}-01-01 cert expires"
 CASES = {
     "lead-in": (
         "Never do these:\n- Push to main\n- Skip tests\n",
@@ -39,6 +41,28 @@ CASES = {
     "idle title": ("# Project memory\n- Use uv\n", ["Use uv"]),
     "telling title": ("# Billing\n- Use uv\n", ["Billing: Use uv"]),
     "heading that ends in #": ("## C#\n- Use var\n", ["C#: Use var"]),
+    "paragraph after a bold list": (
+        "**Never**\n- push\n\nUse uv.",
+        ["Never: push", "Use uv."],
+    ),
+    "tag as a heading": (
+        "<never>\n- push\n</never>\n- Use uv\n",
+        ["never: push", "Use uv"],
+    ),
+    "summary as a heading": (
+        "<details>\n<summary>Never</summary>\n\n- push\n</details>\n\n- Use uv\n",
+        ["Never: push", "Use uv"],
+    ),
+    "item as a lead-in": ("- Avoid:\n- mocks", ["Avoid: mocks"]),
+    "lead-in before a heading": (
+        "Never do the following:\n### Git\n- force push",
+        ["Never do the following > Git: force push"],
+    ),
+    "label that is no secret": (
+        "**Password Hashing**: bcrypt",
+        ["**Password Hashing**: bcrypt"],
+    ),
+    "date to come": (f"- {COMING}", [COMING]),
     "nested items": ("- Never:\n  - push\n", ["Never:\n  - push"]),
 }
 

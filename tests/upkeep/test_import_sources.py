@@ -21,7 +21,7 @@ def test_several_paths_and_folders_at_once(m):
     put(m, "memory-bank/deep/progress.md", "# Status\n- Login works\n")
     put(m, "memory-bank/logo.png", "")
     reply = m("import", put(m, "a.txt", "Tabs\n"), "memory-bank", "a.txt")
-    assert texts(m) == ["Tabs", "techContext: Use uv", "Status: Login works"]
+    assert texts(m) == ["Tabs", "techContext: Use uv", "deep > Status: Login works"]
     assert "logo.png" in reply
 
 
@@ -66,3 +66,18 @@ def test_a_dry_run_shows_the_notes_and_writes_nothing(m):
     assert "Never: Push to main or prod" in reply and "would be replaced" in reply
     assert "Would import 1" in m("import", "a.md", "--dry-run", "--project", "shop")
     assert files() == before
+
+
+def test_the_rules_of_a_subfolder_carry_its_name(m):
+    shop = m.repository("shop")
+    put(m, "shop/AGENTS.md", "- Use uv\n")
+    put(m, "shop/web/AGENTS.md", "- Use pnpm\n")
+    m("import", "AGENTS.md", "web/AGENTS.md", cwd=shop)
+    assert texts(m) == ["Use uv", "In web: Use pnpm"]
+
+
+def test_namesakes_in_subfolders_carry_their_folders(m):
+    for name in ("production", "staging"):
+        put(m, f"docs/{name}/db.md", "- Port 5433\n")
+    m("import", "docs")
+    assert texts(m) == ["production > db: Port 5433", "staging > db: Port 5433"]

@@ -80,7 +80,7 @@ def test_a_hit_says_who_said_it_when_and_where(m):
     hit = m.json("search", "deadlock", "--role", "assistant")["hits"][0]
     facts = [hit[key] for key in ("kind", "role", "agent", "session", "turn", "time")]
     assert facts == ["turn", "assistant", "codex", "s1", "1", "2026-06-01T09:01:00Z"]
-    assert "2026-06-01 [assistant, codex session s1] My guess is a deadlock" in m(
+    assert "2026-06-01 Mon [assistant, codex session s1] My guess is a deadlock" in m(
         "search", "deadlock"
     )
 
@@ -197,13 +197,21 @@ def test_punctuation_is_never_syntax(notes):
 
 def test_nothing_relevant_gives_no_hits(m, notes):
     m.fill(100, "Crate {} was weighed")
-    for question in (
-        "kubernetes",
-        "what is it?",
-        "?!",
-        "Which violin concerto did the Prague orchestra team record?",
-    ):
+    for question in ("kubernetes", "what is it?", "?!"):
         assert texts(memo.search(notes, question)) == [], question
+    reply = m("search", "kubernetes")
+    assert reply.startswith("No match.") and "synonyms" in reply
+
+
+def test_a_hit_that_holds_little_of_the_question_is_marked_weak(m, notes):
+    m.fill(100, "Crate {} was weighed")
+    question = "Which violin concerto did the Prague orchestra team record?"
+    assert [hit["weak"] for hit in m.json("search", question)["hits"]] == [True]
+    reply = m("search", question)
+    assert reply.startswith("No good match.") and "synonyms" in reply
+    assert f"[weak] {NOTES[2]}" in reply
+    reply = m("search", "Where does the team meet?")
+    assert NOTES[2] in reply and "weak" not in reply and "synonyms" not in reply
 
 
 def test_a_correction_outranks_what_it_replaced(m):
@@ -498,3 +506,64 @@ def test_the_api_is_documented():
 def test_a_question_that_is_only_a_date_finds_that_day(m, question):
     m("import", SAMPLES / "notes.txt")
     assert m.json("search", question)["hits"][0]["time"].startswith("2026-06-03")
+
+
+# Finding more
+
+
+@pytest.mark.parametrize(
+    "word, text",
+    [
+        ("auth", "Authentication goes through Keycloak"),
+        ("Datenbank", "Die Datenbanken laufen in Frankfurt"),
+        ("сборка", "Время сборки выросло вдвое"),
+    ],
+)
+def test_a_word_is_found_by_its_beginning(m, notes, word, text):
+    m("note", text)
+    m.fill(100, "Crate {} was weighed")
+    (hit,) = m.json("search", word)["hits"]
+    assert hit["text"] == text and "weak" not in hit
+
+
+def test_the_word_itself_outranks_one_that_begins_with_it(m):
+    add(m, "2026-06-01 The auth service is slow", "2026-06-02 The author is away")
+    assert texts(m.json("search", "auth"))[0] == "The auth service is slow"
+
+
+@pytest.mark.parametrize("places", [(2, 3), (2, 4), (2, 6), (2, 6, 4), (6, 2, 4)])
+def test_context_is_in_the_order_spoken_with_each_turn_once(m, places):
+    said = [f"remark{n}" for n in range(9)]
+    for rank, place in enumerate(places):
+        said[place] = "filler " * 15 * rank + f"walrus {said[place]}"
+    add(m, *talk(*said))
+    words = "search", "walrus", "--context", 2, "--limit", len(places)
+    hits = {text.split()[-1] for text in texts(m.json(*words))}
+    lines = [line for line in m(*words).splitlines() if "remark" in line]
+    around = range(min(places) - 2, max(places) + 3)
+    assert [line.split()[-1] for line in lines] == [f"remark{n}" for n in around]
+    assert {line.split()[-1] for line in lines if line.startswith("> ")} == hits
+
+
+def test_greetings_and_thanks_take_no_places(m):
+    said = "Hi there!", "Hello!", "Where is the walrus?", "At the dock", "Thanks a lot!"
+    add(m, *talk(*said))
+    assert set(texts(m.json("search", "walrus"))) == set(said[2:4])
+    assert texts(m.json("search", "thanks"))[0] == said[4]
+
+
+@pytest.mark.parametrize("words", [["invoice", "hosting"], ["$212"]])
+def test_recall_falls_back_to_a_search(m, notes, words):
+    m("note", "The hosting invoice came to $212")
+    reply = m("recall", *words)
+    assert "ranked search" in reply and "came to $212" in reply
+
+
+def test_what_was_i_working_on_gives_the_open_todos_first(m):
+    for text in ("Finish the login form", "Rotate the keys"):
+        m("note", text, "--todo")
+    m.fill(20)
+    m("forget", 1)
+    reply = m.json("search", "What was I working on?")
+    assert texts(reply) == ["Finish the login form", "note 19", "note 18", "note 17"]
+    assert "[todo] Finish the login form" in m("search", "What was I working on")
