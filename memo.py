@@ -948,7 +948,7 @@ def escape_memo_tags(text: str) -> str:
         label = part[:LONGEST_TAG].partition("]")[0].lower()
         words = "".join([char if char.isalpha() else " " for char in label]).split()
         is_tag = at_start and bool(words) and words[0] in MEMO_TAG_WORDS
-        changes = ("replaced by", "holds again", "no longer true")
+        changes = ("replaced by", "holds again", "holds here", "no longer true")
         is_tag |= words == ["pinned"] or any(change in label for change in changes)
         parts += ["\\[" if is_tag else "[", part]
         at_start = False
@@ -2534,6 +2534,7 @@ if TYPE_CHECKING:  # these are tuples, so that a cache of many loads at once
     # What makes it void: a position, the least size of block, and a number to add.
     Invalidation = tuple[int, int, int]
 
+QUOTES_FOLLOWED = 8  # corrections of corrections
 MOVED = "moved to "  # and a log: the value of an `erase` whose text lives on there
 DESTROY = "destroy"  # the value of a `forget` whose summaries must be blanked as well
 
@@ -2675,6 +2676,7 @@ class Marks(View):
         self.gather_pins(marks)
         corrected = {position for position, _, _ in self.corrections}
         self.returned = sorted(corrected - self.replaced.keys())
+        self.corrections += self.corrections_of_quotes()
         self.todos = sorted(set(self.todos) - self.replaced.keys())
         self.corrections.sort()
         self.invalidations.sort()
@@ -2740,6 +2742,24 @@ class Marks(View):
                 self.replaced.setdefault(position, successor)
             if not is_over:
                 self.next_expiry = min(self.next_expiry, until)
+
+    def corrections_of_quotes(self) -> list[Correction]:
+        """A summary may quote what replaced a note, and is stale if that changes."""
+        by_position: dict[int, list[Correction]] = {}
+        for correction in self.corrections:
+            by_position.setdefault(correction[0], []).append(correction)
+        found = []
+        for old in self.replaced:
+            later = old
+            for _ in range(QUOTES_FOLLOWED):
+                if self.replaced.get(later, -1) in (-1, later, old):
+                    break
+                later = self.replaced[later]
+                if later // LEAF != old // LEAF:
+                    found += [
+                        (old, count, id) for _, count, id in by_position.get(later, ())
+                    ]
+        return found
 
     def gather_pins(self, marks: list[Mark]) -> None:
         pinned = {}
@@ -4686,6 +4706,7 @@ def working_folder(cwd: str | None) -> str:
 MAIN_BRANCHES = ("main", "master", "trunk")
 DAYS_UNMERGED = 30  # after so many, a branch that is gone is taken to have been merged
 MOST_FILES_NAMED = 4
+GIT_ANSWERS_KEPT = 50
 AROUND_A_PATH = "`'\"()[]<>,;!?*"
 FROM_ROOT = "r"  # after a word's number: its path does not start from the note's folder
 # With one of these words, what a note says may hold only in its folder.
@@ -4698,6 +4719,21 @@ def path_in(word: str) -> str:
     path = word.strip(AROUND_A_PATH).rstrip(AROUND_A_PATH + ".:").partition(":")[0]
     is_path = "/" in path or "." in path[:-1] or path.endswith("file")
     return path if is_path and not os.path.isabs(path) and len(path) < 200 else ""
+
+
+def depends_on_folder(text: str, attributes: Mapping[str, str]) -> bool:
+    words = {word.strip(AROUND_A_PATH + ".:") for word in gist(text).split()}
+    names_files = any(map(is_number, attributes.get("files", "").split(",")))
+    return names_files or not words.isdisjoint(LOCAL_WORDS)
+
+
+def holds_there_too(old: Note, new: NewNote) -> bool:
+    """Whether a note holds where the same words are now being noted again."""
+    branch = old.attributes.get("branch")
+    if branch not in (None, new.attributes.get("branch", branch), *MAIN_BRANCHES):
+        return False
+    is_same_folder = old.attributes.get("folder") == new.attributes.get("folder")
+    return is_same_folder or not depends_on_folder(new.text, new.attributes)
 
 
 class Place:
@@ -4713,7 +4749,7 @@ class Place:
             self.root = self.repository.folder
         inside = projects.folder.removeprefix(self.root)
         self.folder = inside.replace(os.sep, "/").strip("/")
-        self.merged: dict[str, bool | None] = {}  # by branch
+        self.merged: dict[tuple[str, bool], bool] = {}  # by branch, and if recent
 
     def attributes_for(self, text: str) -> dict[str, str]:
         files = []
@@ -4745,70 +4781,72 @@ class Place:
                     gone.append(masked(path))
         return unique(gone)
 
-    def is_merged(self, repository: Repository, branch: str) -> bool | None:
-        """Into the branch that is checked out. None if it is gone without a trace."""
+    def is_merged(self, repository: Repository, branch: str) -> bool:
+        """Into the branch that is checked out."""
         here = repository.branch()
         default = read_text(f"{repository.data}/refs/remotes/origin/HEAD").strip()
         if branch in (here, *MAIN_BRANCHES) or default.endswith(f"/origin/{branch}"):
             return True
         if not (commit := repository.commit_of(branch)):
-            moves = read_text(f"{repository.own_data}/logs/HEAD")
-            return True if f"\tmerge {branch}: " in moves else None
+            moves = read_text(f"{repository.data}/logs/HEAD")
+            if f"\tmerge {branch}: " in moves:
+                return True
+            since = f"--since={2 * DAYS_UNMERGED}.days"
+            merges = (
+                self.ask_git(repository, "log", "--merges", since, "--format=%s") or ""
+            )
+            return f"/{branch}\n" in merges or f"'{branch}'" in merges
         history = read_text(f"{repository.data}/logs/refs/heads/{branch}")
         if history.count("\n") == 1 and "origin/" not in history:
             return False  # its work is not committed yet
-        head = repository.commit_of(here) or read_text(f"{repository.own_data}/HEAD")
-        return self.is_ancestor(commit, head.strip())
+        return (
+            self.ask_git(repository, "merge-base", "--is-ancestor", commit) is not None
+        )
 
-    def is_ancestor(self, commit: str, head: str) -> bool:
-        """Only git can tell, and it is asked once."""
-        path = f"{self.store.cache}/ancestors"
-        known: dict[str, bool] = load_cache(self.store, path) or {}
-        if commit + head not in known:
+    def ask_git(self, repository: Repository, *words: str) -> str | None:
+        """What only git can tell of the checked-out commit. It is asked once."""
+        head = repository.commit_of(repository.branch())
+        question = (head or read_text(f"{repository.own_data}/HEAD"), *words)
+        path = f"{self.store.cache}/git"
+        known: dict[tuple[str, ...], str | None] = load_cache(self.store, path) or {}
+        if question not in known:
             import subprocess
 
-            words = [
+            git = [
                 "git",
                 "-C",
                 self.root,
-                "merge-base",
-                "--is-ancestor",
-                commit,
+                "-c",
+                "log.showSignature=false",
+                *words,
                 "HEAD",
             ]
             try:
-                done = subprocess.run(words, input=b"", capture_output=True, timeout=1)
+                done = subprocess.run(git, input=b"", capture_output=True, timeout=1)
             except (OSError, subprocess.TimeoutExpired):
-                return False
-            known[commit + head] = not done.returncode
-            save_cache(path, dict(list(known.items())[-200:]))
-        return known[commit + head]
+                return None
+            output = done.stdout.decode(errors="replace")
+            known[question] = None if done.returncode else output
+            save_cache(path, dict(list(known.items())[-GIT_ANSWERS_KEPT:]))
+        return known[question]
 
     def lacks_branch_of(self, note: Note) -> bool:
         branch = note.attributes.get("branch")
         if not branch or not self.repository:
             return False
-        if branch not in self.merged:
-            self.merged[branch] = self.is_merged(self.repository, branch)
-        if self.merged[branch] is None:
-            return note.time > utc_time(time.time() - DAYS_UNMERGED * SECONDS["d"])
-        return not self.merged[branch]
+        is_recent = note.time > utc_time(time.time() - DAYS_UNMERGED * SECONDS["d"])
+        if (branch, is_recent) not in self.merged:
+            may_be_open = is_recent or self.repository.commit_of(branch)
+            is_merged = not may_be_open or self.is_merged(self.repository, branch)
+            self.merged[branch, is_recent] = is_merged
+        return not self.merged[branch, is_recent]
 
     def tell(self, note: Note, line: Line, for_anyone: bool = False) -> None:
         """Add to a note's line what its reader, or any later one, must know."""
         folder = note.attributes.get("folder", "")
-        if (
-            folder
-            and (for_anyone or folder != self.folder)
-            and folder not in note.stored
-        ):
-            words = {
-                word.strip(AROUND_A_PATH + ".:") for word in gist(note.stored).split()
-            }
-            names_files = any(
-                map(is_number, note.attributes.get("files", "").split(","))
-            )
-            if names_files or not words.isdisjoint(LOCAL_WORDS):
+        is_elsewhere = for_anyone or folder != self.folder
+        if folder and is_elsewhere and folder not in note.stored:
+            if depends_on_folder(note.stored, note.attributes):
                 line["folder"] = folder
         if note.log.name not in self.logs:
             return
@@ -5196,6 +5234,14 @@ def note_line(call: Call, note: Note, width: int = 0) -> Line:
         line["todo"] = True
     if note.attributes:
         call.place.tell(note, line)
+    if "branch" in line and note.is_current():  # what it replaced there holds here
+        replaced = note.log.marks.replaced
+        olds = note.log.notes(old for old in replaced if replaced[old] == note.position)
+        for old in olds:
+            if not call.place.lacks_branch_of(old):
+                held: Line = {"id": note_id(call, old), "replaces": line["id"]}
+                held["text"] = shorten(old.text, ECHO_WIDTH)
+                line.setdefault("corrections", []).append(held)
     return shorten_line(line, width) if width else line
 
 
@@ -5265,9 +5311,8 @@ def correction_line(call: Call, log: Log, position: int, width: int) -> Line:
     """What now stands for a note: its last correction, or itself if it has returned."""
     latest = log.marks.latest(position)
     line: Line = {"id": "?", "text": ""}
-    if log.marks.replaced.get(latest) == latest and (note := log.note(position)):
+    if log.marks.replaced.get(latest) == latest and (note := log.note(latest)):
         line = note_line(call, note, width)
-        line["forgotten"] = True
     elif latest not in log.marks.replaced and (note := log.note(latest)):
         line = note_line(call, note, width)
         if not note.is_current():
@@ -5373,7 +5418,11 @@ def show(line: Line) -> str:
         old, new = correction["replaces"], correction["id"]
         change = "holds again" if old == new else f"is replaced by #{new}"
         if "forgotten" in correction:
-            change = "is no longer true"
+            old, change = new, "is no longer true"
+        if "branch" in line and line["kind"] == "note":
+            old, change = new, "holds here"
+        elif "branch" in correction:
+            change += f" on branch {inert(correction['branch'])}"
         text += f" [#{old} {change}: {inert(correction['text'])}]"
     if "more" in line:
         unit = "correction" if line["kind"] == "summary" else "char"
@@ -6146,7 +6195,12 @@ def note_for_nap(call: Call, note: Note, width: int) -> Line:
     if note.is_replaced():
         now = note.successor()
         line.pop("more", None)
-        if now and now.is_current() and not now.is_short_term():
+        if now and now.is_current() and call.place.lacks_branch_of(now):
+            there = (
+                f"(On branch {now.attributes['branch']}: {shorten(now.text, width)})"
+            )
+            line["text"] += " " + there
+        elif now and now.is_current() and not now.is_short_term():
             line["text"] = "Now: " + shorten(now.text, width)
         elif now and now.is_current():
             line["text"] = "(leave out)"
@@ -6555,6 +6609,7 @@ PINS_FULL = (
     "Shorten it, or make room with `unpin`."
 )
 REPEAT_WINDOW = 128  # notes
+MOST_TAGS = 6  # on one line
 LONGEST_EXPIRY = 3660 * SECONDS["d"]
 CHANGE_WORDS = """now anymore longer previously formerly old switched moved migrated
     ported replaced replaces supersedes renamed dropped removed deleted gone deprecated
@@ -6570,7 +6625,7 @@ def tells_of_change(text: str) -> bool:
 
 
 def pasted_from(call: Call, text: str) -> tuple[str, str]:
-    """For a line of a wake: the id that it repeats, or else its text alone."""
+    """For a line of a wake: its id, and its text alone."""
     name, day, rest = (text.split(" ", 2) + ["", ""])[:3]
     if not name.startswith("#") or not day[:4].isdigit():
         return "", text
@@ -6581,14 +6636,20 @@ def pasted_from(call: Call, text: str) -> tuple[str, str]:
     line = span_line(call, Tree(log), start, min(end, log.size), UNLIMITED)
     if not line or day_of(line["time"]) != day_of(day):
         return "", text
-    for _ in range(rest.count("] ")):
+    for _ in range(MOST_TAGS):
         if rest.startswith("[") and escape_memo_tags(rest).startswith("\\["):
             rest = rest.partition("] ")[2]
-    said, is_cut, _ = gist(rest.partition(" [#")[0]).partition("…")
+    said = gist(rest.partition(" [#")[0].partition(" [+")[0])
     whole = gist(inert(line["text"]))
-    is_same = whole.startswith(said) if is_cut else whole == said
-    is_current = "replaced_by" not in line and "forgotten" not in line
-    return (line["id"], line["text"]) if is_same and is_current else ("", rest)
+    is_start = len(said) > 1 and said[-1] == "…" and whole.startswith(said[:-1])
+    if said != whole and not is_start:
+        return "", text
+    if "replaced_by" in line or "forgotten" in line:
+        raise MemoError(
+            f"That is #{line['id']}, which is no longer true, so nothing was saved. "
+            f"If it holds again: {call.say('restore', line['id'])}"
+        )
+    return line["id"], line["text"]
 
 
 def expiry_time(text: str) -> str:
@@ -6616,7 +6677,7 @@ def find_repeat(log: Log, new: NewNote, replaced: Sequence[Note] = ()) -> Note |
     )
     until = expiry_hour(new.attributes)
     for old in log.notes(positions):
-        if gist(old.stored) == words and old.is_current():
+        if gist(old.stored) == words and old.is_current() and holds_there_too(old, new):
             lasts = expiry_hour(old.attributes)
             if replaced:  # an exception must end on time
                 if lasts == until and all(old.key != each.key for each in replaced):
@@ -6661,7 +6722,8 @@ def todo_marks(note: Note, leaving: Sequence[Note]) -> tuple[list[Mark], str]:
             "Shorten it, or `forget` those that are done."
         )
     marks = [] if note.is_todo() else [note.mark("todo")]
-    return marks, "It stays on top until you forget or replace it."
+    until = "it expires, or " if note.is_short_term() else ""
+    return marks, f"It stays on top until {until}you forget or replace it."
 
 
 def notes_to_replace(call: Call, ids: Sequence[str]) -> list[Note]:
@@ -6716,6 +6778,10 @@ def mark_new_note(
         messages.append(f"{subject} replaces {echo(call, old)}")
     if replaced:
         messages.append("If part of that still holds, note it again.")
+    if not todo and any(old.is_todo() for old in replaced):
+        messages.append(
+            "That closes the todo. If it is still open, repeat with --todo."
+        )
     if pin or any(old.is_pinned() for old in replaced):
         fits = pin_fits(note, leaving=replaced)
         if pin or not fits:  # a pin that it only takes over needs no mark
@@ -6842,6 +6908,10 @@ def set_pin(call: Call, verb: str, text: str) -> Reply:
         if note.is_replaced():
             latest = position_id(call, note.log, note.log.marks.latest(note.position))
             raise MemoError(f"#{name} was replaced by #{latest}. Name that one.")
+        if not wanted and note.is_todo() and not note.is_pinned():
+            raise MemoError(
+                f"#{name} is a todo. To close it: {call.say('forget', name)}"
+            )
         if wanted and not note.is_current():
             raise MemoError(f"#{name} has expired or was erased.")
         if wanted and not pin_fits(note):
@@ -6951,7 +7021,7 @@ def check_successor(call: Call, new: Note, spans: Sequence[Located]) -> None:
     if new.log.name != GLOBAL and any(log.name == GLOBAL for log, _, _ in spans):
         raise MemoError(
             f"#{name} holds only in its project, so it cannot replace a global note. "
-            "If that is true nowhere, leave out --replaced-by."
+            "If it holds everywhere, note it again with --replaces and the global id."
         )
 
 
@@ -9955,7 +10025,8 @@ class Search:
             return []
         logs = self.logs[::-1]
         notes = [note for log in logs for note in log.todos()]
-        for log in [log for log in logs if log.size][:1]:
+        wants_newest = not notes or "work" in self.terms
+        for log in [log for log in logs if log.size and wants_newest][:1]:
             newest = log.notes(range(log.size - 1, max(0, log.size - LEAF) - 1, -1))
             notes += [note for note in newest if note.is_current()][:3]
         return [{**note_line(self.call, n), "score": 0, "relevance": 1} for n in notes]
@@ -16923,7 +16994,7 @@ class Delegate:
                 pair = [n for n in log.notes(positions) if n.key == shown[n.position]]
                 if len(pair) == 2 and pair[0].position < pair[1].position:
                     old, new = pair
-                    if old.is_current():
+                    if old.is_current() and old.position not in log.marks.returned:
                         mark_new_note(self.call, new, [old], pin=False)
                         name = note_id(self.call, new)
                         self.links.append(f"#{name} replaces {echo(self.call, old)}")
@@ -16997,9 +17068,8 @@ def delegate(
                 writer.derive_notes(log.name, talk)
         writer.write_summaries(project, all_)
     except MemoError as error:
-        raise MemoError(
-            f"{error}\nThat answer was not saved; earlier ones were."
-        ) from None
+        rows = [str(error), "That answer was not saved; earlier ones were."]
+        raise MemoError("\n".join(rows + writer.links)) from None
     announce_write(call.store)
     summaries = plural(writer.summaries, "summary")
     notes = plural(writer.notes, "derived note")
