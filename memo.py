@@ -16915,7 +16915,7 @@ def unreviewed_notes(log: Log) -> Iterator[list[Note]]:
                 if tells_of_change(note.stored):
                     positions.update(probably_outdated(index, note.stored, start))
         notes = [note for note in log.notes(sorted(positions)) if note.is_current()]
-        if len(notes) > 1:
+        if len(notes) > 1 and notes[-1].position >= start:
             yield notes
 
 
