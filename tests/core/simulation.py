@@ -35,6 +35,8 @@ ACTIONS = {
     "correct": 2,
     "pin": 2,
     "forget": 2,
+    "forget_note": 3,
+    "todo": 1,
     "erase": 3,
     "talk": 1,
     "search": 1,
@@ -176,6 +178,9 @@ class History:
         self.linked, self.unlinked = set(), set()  # the places that read the other
         self.titles = {"shop": [], "blog": []}
         self.replaced, self.pinned, self.unpinned = set(), set(), set()
+        self.successors = {}  # by name, all that any machine replaced it with
+        self.todos = set()
+        self.left_open = set()  # todos that were moved before their mark arrived
         self.versions = {}  # by file, all that it ever held
         self.authors = {}  # by file, who wrote it
 
@@ -278,6 +283,12 @@ class History:
         self.tell(
             machine, "note", text.split()[0], options or "", "as", place, reply["id"]
         )
+        return text.split()[0], reply
+
+    def todo(self, machine):
+        name, reply = self.note(machine, todo=True)
+        if "not a todo" not in str(reply["messages"]):
+            self.todos.add(name)
 
     def import_(self, machine, place=None):
         if place or not self.batches or self.random.random() < 0.6:
@@ -287,7 +298,8 @@ class History:
             self.batches.append((place, texts))
         else:
             place, texts = self.random.choice(self.batches)
-        path = self.folder / "import.txt"
+        # In a file that was imported before, a similar line would be an edit.
+        path = self.folder / f"import-{self.batches.index((place, texts))}.txt"
         path.write_text("".join(f"2026-06-01 {text}\n" for text in texts))
         there = set(names_in(machine.arrived(place, "notes")))
         memo.import_(machine.at[place], str(path))
@@ -328,8 +340,33 @@ class History:
         if picked := self.pick(
             machine, lambda row: row["kind"] == "note" and "replaced_by" not in row
         ):
-            self.note(machine, place_of(picked[0]), replaces=picked[1])
+            new, _ = self.note(machine, place_of(picked[0]), replaces=picked[1])
             self.replaced.add(name_of(picked[0]))
+            self.successors.setdefault(name_of(picked[0]), set()).add(new)
+
+    def forget_note(self, machine):
+        """Outright, or for another note of its log or of the global one."""
+
+        def is_current(row):
+            return row["kind"] == "note" and "replaced_by" not in row
+
+        if not (picked := self.pick(machine, is_current)):
+            return
+        (old, id), name = picked, name_of(picked[0])
+        new = self.random.random() < 0.6 and self.pick(
+            machine,
+            lambda row: (
+                is_current(row)
+                and name_of(row) != name
+                and place_of(row) in (place_of(old), "global")
+            ),
+        )
+        memo.forget(machine.memory, [id], replaced_by=new[1] if new else "")
+        self.replaced.add(name)
+        if new and place_of(new[0]) == place_of(old):
+            self.successors.setdefault(name, set()).add(name_of(new[0]))
+        details = ["for", name_of(new[0])] if new else []
+        self.tell(machine, "forget note", place_of(old), name, *details)
 
     def pin(self, machine):
         if picked := self.pick(
@@ -339,7 +376,7 @@ class History:
             try:
                 (memo.unpin if "pinned" in row else memo.pin)(machine.memory, id)
             except memo.MemoError as error:
-                assert "was replaced" in str(error), error
+                assert re.search("was (replaced|forgotten)", str(error)), error
             else:
                 (self.unpinned if "pinned" in row else self.pinned).add(name_of(row))
                 self.tell(machine, "unpin" if "pinned" in row else "pin", name_of(row))
@@ -432,6 +469,8 @@ class History:
             self.acknowledge(machine, place, [name])
             if "pinned" not in row:  # a pin that has not arrived stays behind
                 self.unpinned.add(name)
+            if "todo" not in row:
+                self.left_open.add(name)
             self.tell(machine, "move", name, "to", place)
 
     def link(self, machine):
@@ -557,6 +596,15 @@ class History:
             )
         return answers
 
+    def corrections_of(self, names):
+        """All that a nap may have shown in the place of some notes."""
+        found, unseen = set(), list(names)
+        while unseen:
+            new = self.successors.get(unseen.pop(), set()) - found
+            found |= new
+            unseen += new
+        return found
+
     def check_log(self, machine, place, lines, rows):
         self.keys |= {(place, name_of(row)): row["key"] for row in rows if row["text"]}
         shown = [name_of(row) for row in rows if row["text"]]
@@ -574,6 +622,13 @@ class History:
         )
 
         notes = {int(row["id"]): row for row in rows if row["kind"] == "note"}
+        in_wake = {line["key"] for line in lines if line["kind"] == "note"}
+        for row in notes.values():
+            if row["text"] and "replaced_by" in row:
+                assert row["key"] not in in_wake, f"{name_of(row)} is outdated"
+            elif row["text"] and "todo" in row:
+                assert row["key"] in in_wake, f"the wake lacks the todo {name_of(row)}"
+        names = {key: name for (_, name), key in self.keys.items()}
         summaries = [
             (line["id"].rpartition(":")[2].lstrip("g"), line["text"])
             for line in lines
@@ -592,9 +647,11 @@ class History:
                 if at in notes and notes[at]["text"]
             ]
             about = set(names_in(text))
-            assert about - gone <= set(beneath) <= about | self.replaced | gone, (
-                f"{place} {block} {text} is over {beneath}"
-            )
+            keys = [notes[at]["key"] for at in range(lo, last + 1) if at in notes]
+            quoted = self.corrections_of(map(names.get, keys))
+            is_faithful = about - gone <= set(beneath) | quoted
+            is_whole = set(beneath) <= about | self.replaced | self.todos | gone
+            assert is_faithful and is_whole, f"{place} {block} {text} is over {beneath}"
 
     def share_a_past(self):
         first = self.machines[0]
@@ -684,11 +741,15 @@ class History:
             f"the texts are not those acknowledged: {found.items() ^ kept.items()}"
         )
         stayed = rows.keys() - self.moved.keys()
-        assert {
-            name for name in stayed if "replaced_by" in rows[name]
-        } == self.replaced & stayed
+        replaced = {name for name in stayed if "replaced_by" in rows[name]}
+        assert not (wrong := replaced ^ (self.replaced & stayed)), (
+            f"wrongly replaced, or not: {[rows[name] for name in wrong]}"
+        )
         for name in self.pinned & rows.keys() - self.unpinned - self.replaced:
             assert rows[name].get("pinned"), f"{name} lost its pin"
+        todos = {name for name, row in rows.items() if "todo" in row}
+        still_open = (self.todos & rows.keys()) - self.replaced - self.left_open
+        assert still_open <= todos <= self.todos, f"the todos are {todos}"
         for place, titles in self.titles.items():
             project, *others = [machine.project(place) for machine in self.machines]
             assert all(other == project for other in others), (

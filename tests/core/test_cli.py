@@ -216,6 +216,7 @@ def test_printed_commands_run_as_printed_from_any_folder(tmp_path):
     m = Machine(home, install(home))
     shop = m.repository("shop")
     m.fill(7, cwd=shop)
+    m("config", "WAKE_LINES=8")
     nap = m("note", "the eighth", cwd=shop).partition("Then run: ")[2]
     assert "placeholder" in m.shell(nap).stderr
     assert (

@@ -352,7 +352,8 @@ def test_a_moved_note_is_not_current_if_another_machine_replaced_it(m, shop, lap
     laptop("note", "not any more", "--replaces", "shop:0")
     settle(m, laptop)
     hits = m.json("recall", ".", "--all")["hits"]
-    assert [hit["text"] for hit in hits if "replaced_by" not in hit] == ["not any more"]
+    current = [hit for hit in hits if not {"replaced_by", "forgotten"} & hit.keys()]
+    assert [hit["text"] for hit in current] == ["not any more"]
 
 
 @pytest.mark.parametrize("kind", ["pin", "erase"])

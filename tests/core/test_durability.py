@@ -188,7 +188,7 @@ def facts(m):
         *[
             (note["id"], mark)
             for note in notes
-            for mark in ("pinned", "replaced_by", "expires")
+            for mark in ("pinned", "replaced_by", "forgotten", "todo", "expires")
             if mark in note
         ],
         *[(line["id"], line["text"]) for line in blocks if line["kind"] == "summary"],
@@ -227,6 +227,9 @@ WRITES = {
         memory, [("8-15", "the second eight"), ("0-15", "all sixteen")]
     ),
     "forget": forget,
+    "forget notes": lambda memory: memo.forget(memory, ["2", "3"]),
+    "link": lambda memory: memo.forget(memory, ["1"], replaced_by="4"),
+    "todo": lambda memory: memo.note(memory, "new", todo=True),
     "pin": lambda memory: memo.pin(memory, "2"),
     "unpin": lambda memory: memo.unpin(memory, "1"),
     "erase": lambda memory: memo.erase(memory, ["3", "16"], yes=True),
@@ -459,6 +462,8 @@ def test_reading_is_complete_and_current_when_nothing_is_writable(used, where, s
 
 
 def test_parallel_writers_get_their_own_ids_and_their_own_naps(m):
+    m("config", "WAKE_LINES=8")
+
     def write(writer):
         return [
             (text, m.json("note", text))
@@ -497,6 +502,7 @@ def test_a_note_in_the_middle_of_a_nap_is_not_handed_the_same_one(used, monkeypa
     other, replace, handed = used.api(), os.replace, []
     other.caller.lock_seconds = 0
     import_lines(other, [{"text": f"more {n}"} for n in range(7)])
+    memo.config(other, ["WAKE_LINES=8"])
 
     def interrupted(old, new):
         with monkeypatch.context() as patch, suppress(memo.MemoError):
@@ -506,7 +512,7 @@ def test_a_note_in_the_middle_of_a_nap_is_not_handed_the_same_one(used, monkeypa
 
     monkeypatch.setattr(os, "replace", interrupted)
     handed.extend(memo.nap(used.api(), [("8-15", "condensed")])["due"])
-    assert sorted(due["id"].partition("@")[0] for due in handed) == ["16-23"]
+    assert sorted(due["id"].partition("@")[0] for due in handed) == ["0-15", "16-23"]
 
 
 WRITER = """

@@ -253,6 +253,9 @@ def test_a_plain_id_works_again_after_a_wake(m, sync, change):
     sync(change)
     before = standing(m, THEIRS)
     m("wake")
+    if change == "restore":  # a wake leaves out a note that was replaced
+        assert THEIRS in refused(m, *CHANGES[change])
+        m("recall", "push")
     m(*CHANGES[change])
     assert standing(m, THEIRS) != before
     assert standing(m, MINE) == (False, False)
@@ -298,7 +301,9 @@ def shown_in_passing(request, m, sync):
         output = m("nap", env=S1)
     else:
         sync(more=5)
+        m("config", "WAKE_LINES=8")
         output = m("note", "The eighth note", env=S1)
+        m("config", "WAKE_LINES=96")
     assert re.search(rf"#0 [\d-]* ?{THEIRS}", output)
 
 
@@ -493,6 +498,7 @@ def test_a_name_full_of_backslashes_leaves_a_sound_record(m, way, text):
     else:
         row = {"text": text, "agent": name[:20], "session": name}  # the longest allowed
         row |= {"expires": "2099-01-01", "replaces": "a" * 16, "derived": "b" * 16}
+        row["key"] = "c" * 16  # or the last two would be kept as text
         m("import", "-", stdin=json.dumps(row))
     m("note", "After")
     data = b"".join(path.read_bytes() for path in m.memory.glob("global/notes-*"))

@@ -140,7 +140,7 @@ def test_the_prompt_is_small_and_covers_the_habits(m):
     prompt = m("prompt")
     assert len(prompt.encode()) <= 1677 and "{" not in prompt
     words = """wake compaction note 280 --global --replaces --pin nap search recall zoom
-        subagent"""
+        subagent forget --replaced-by --todo synonyms"""
     for word in words.split():
         assert word in prompt
 

@@ -103,6 +103,7 @@ def test_a_lasting_note_is_no_repeat_of_a_passing_one(m):
 
 
 def test_parallel_writers_get_their_own_ids_and_naps(m):
+    m("config", "WAKE_LINES=8")
     m.fill(7)
     with ThreadPoolExecutor(16) as pool:
         replies = list(pool.map(lambda n: m.json("note", f"writer {n}"), range(16)))
@@ -118,8 +119,8 @@ def test_a_replaced_note_points_to_its_successor_wherever_it_appears(m):
     m("note", "Deploy to Heroku.")
     assert "Deploy to Heroku." in m("note", "Deploy to Fly.", "--replaces", "#0")
     m("note", "Deploy to Render.", "--replaces", 1)
+    assert [line["id"] for line in m.json("wake")["lines"]] == ["2"]
     for words in (
-        ["wake"],
         ["recall", "heroku"],
         ["search", "heroku"],
         ["zoom", 0],
@@ -150,9 +151,10 @@ def test_a_correction_of_nothing_saves_nothing(m):
 def test_a_summary_shows_a_later_correction_until_it_is_redone(m):
     m.fill(32)
     m.pay_naps()
-    due = m.json("note", "It was wrong.", "--replaces", 3)["due"]
+    assert m.json("note", "It was wrong.", "--replaces", 3)["due"] == []
+    due = m.json("nap")["due"]
     assert [item["id"].partition("@")[0] for item in due] == ["0-7", "0-15", "0-31"]
-    assert "note 3" not in str(due)
+    assert "note 3" not in str(due) and "Now: It was wrong." in due[0]["lines"][3]
     m("config", "WAKE_LINES=2")
     assert "about 0-31 [#3 is replaced by #32: It was wrong.]" in m("wake")
     assert m.pay_naps() == 3

@@ -474,3 +474,75 @@ def test_a_clone_into_an_emptied_folder_does_not_get_its_notes(m):
     m("note", "first client", cwd=folder)
     m.git(folder, "clone", source, ".")
     assert found(m, cwd=folder) == {}
+
+
+# Origins that mislead, and folders that part ways
+
+
+@pytest.mark.parametrize("blog_is_known", [False, True])
+def test_going_back_to_the_first_origin_undoes_a_mistaken_one(m, shop, blog_is_known):
+    blog = m.repository("blog", BLOG)
+    if blog_is_known:
+        m("note", "in blog", cwd=blog)
+    for origin in (BLOG, SHOP):
+        m.git(shop, "remote", "set-url", "origin", origin)
+        m("wake", cwd=shop)
+    m("note", "in blog", cwd=blog)
+    m("note", "back in shop", cwd=shop)
+    assert texts(m, shop) == {"everywhere", "in shop", "back in shop"}
+    assert texts(m, blog) == {"everywhere", "in blog"}
+    assert texts(m, m.repository("clone", BLOG)) == {"everywhere", "in blog"}
+
+
+def test_a_note_warns_that_the_origin_has_changed(m, shop):
+    assert m("note", "before", cwd=shop) == "Saved as #1.\n"
+    m.git(shop, "remote", "set-url", "origin", BLOG)
+    reply = m("note", "after", cwd=shop)
+    assert "origin has changed" in reply
+    run_offered(m, reply, shop)
+    assert m("note", "in blog", cwd=shop).startswith("Saved as #0.")
+    assert texts(m, shop) == {"everywhere", "in blog"}
+
+
+@pytest.mark.parametrize(
+    "origins",
+    [
+        ["acme@host:app.git", "beta@host:app.git"],
+        ["ssh://acme@host/~/app.git", "ssh://beta@host/~/app.git"],
+        ["ssh://git@localhost:2201/app.git", "ssh://git@localhost:2202/app.git"],
+        ["http://localhost:3001/team/app.git", "http://localhost:3002/team/app.git"],
+    ],
+    ids=["accounts", "homes", "ssh ports", "http ports"],
+)
+def test_accounts_and_local_ports_tell_origins_apart(m, origins):
+    for n, origin in enumerate(origins):
+        m("note", f"client {n}", cwd=m.repository(f"first{n}", origin))
+    for n, origin in enumerate(origins):
+        assert texts(m, m.home / f"first{n}") == {f"client {n}"}
+        assert texts(m, m.repository(f"second{n}", origin)) == {f"client {n}"}
+
+
+def test_unlink_makes_a_subfolder_of_a_plain_project_its_own(m):
+    m("note", "above", cwd=plain(m, "clients"))
+    acme = plain(m, "clients/acme")
+    assert texts(m, acme) == {"above"}
+    m("project", "unlink", "clients", cwd=acme)
+    m("note", "below", cwd=acme)
+    assert texts(m, acme) == texts(m, plain(m, "clients/acme/src")) == {"below"}
+    assert texts(m, m.home / "clients") == {"above"}
+
+
+@pytest.mark.parametrize("ignored", ["private", "private/app"])
+def test_a_worktree_of_an_ignored_repository_is_ignored(m, ignored):
+    app = m.repository("private/app")
+    m.git(app, "commit", "--allow-empty", "-m", "start")
+    m.git(app, "worktree", "add", m.home / "tree")
+    m("project", "ignore", cwd=m.home / ignored)
+    assert "ignore" in m.fails("note", "confidential", cwd=m.home / "tree")
+    assert m.files_holding("confidential") == []
+
+
+def test_a_pattern_in_the_ssh_configuration_names_the_host(m, shop):
+    (plain(m, ".ssh") / "config").write_text("Host *.w\n  HostName example.com\n")
+    assert "in shop" in texts(m, m.repository("a", "git@code.w:acme/shop.git"))
+    assert "in shop" not in texts(m, m.repository("b", "git@code.x:acme/shop.git"))

@@ -117,6 +117,11 @@ def test_a_derived_note_leads_to_its_conversation(m, shop):
 
 def test_delegate_has_nothing_to_ask_about_the_conversations(m, shop):
     m.pay_naps(cwd=shop)
+    asked = m.home / "asked"
+    model = ["sh", "-c", 'cat >> "$0"; echo NONE', asked]
+    assert m.json("delegate", *model, cwd=shop)["added"] == 0
+    requests = asked.read_text("utf-8")  # only for the notes that are outdated
+    assert requests.count("Use no tools.") == requests.count("has made untrue")
     assert m.json("delegate", "false", cwd=shop)["added"] == 0
 
 

@@ -216,8 +216,10 @@ def test_corrections_pins_and_erasures_follow_renumbered_notes(a, b):
     sync(a, b)
     lines = a.json("wake")["lines"]
     assert [line["text"] for line in lines if line.get("pinned")] == ["b 0"]
+    assert "b 1" not in [line["text"] for line in lines]
+    hits = a.json("recall", ".")["hits"]
     assert {
-        line["text"]: line["replaced_by"] for line in lines if "replaced_by" in line
+        hit["text"]: hit["replaced_by"] for hit in hits if "replaced_by" in hit
     } == {"b 1": "12"}
     assert ids(a) == numbered("a {}", 9) | {"b 0": "9", "b 1": "10", "b mended": "12"}
 

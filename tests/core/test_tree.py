@@ -74,13 +74,16 @@ def test_cover_keeps_to_any_budget():
             assert_covers(covers[1], 0, 45)
 
 
-def test_512_notes_cost_64_naps_and_127_summaries(m):
+def test_512_notes_cost_few_naps_and_each_summary_is_written_once(m):
     memory, calls, written = m.api(), 0, []
     for n in range(512):
         if due := memo.note(memory, f"note {n}")["due"]:
             assert pay(memory, due)["due"] == []
             calls, written = calls + 1, written + names(due)
-    assert calls == 64
+    assert 0 < calls <= 24
+    while due := memo.nap(memory)["due"]:
+        pay(memory, due)
+        written += names(due)
     assert sorted(map(span, written)) == sorted(blocks(512))
     assert names(memo.forget(memory, "0-7")["due"]) == [
         "0-7",
@@ -126,6 +129,7 @@ def test_what_is_due_matches_a_model(m, seed):
 def test_a_block_is_asked_for_with_the_parents_that_it_completes(m):
     m.fill(15)
     m.pay_naps()
+    m("config", "WAKE_LINES=8")
     reply = m.json("note", "the sixteenth")
     assert names(reply["due"]) == ["8-15", "0-15"] and reply["remaining"] == 0
     assert (

@@ -1,0 +1,298 @@
+"""Notes that are no longer true, those that may be, repeats, and open work."""
+
+import pytest
+from test_sync import sync
+
+
+def awake(m, **options):
+    return [line["text"] for line in m.json("wake", **options)["lines"]]
+
+
+def line_of(m, id, **options):
+    return m.json("zoom", id, **options)["lines"][0]
+
+
+def pins(m):
+    return [line["text"] for line in m.json("pin")["lines"]]
+
+
+def todos(m):
+    return [line["text"] for line in m.json("wake")["lines"] if "todo" in line]
+
+
+# forget and restore
+
+
+def test_forgotten_notes_leave_the_wake_keep_their_text_and_come_back(m):
+    m.fill(4)
+    reply = m("forget", 0, "#2")
+    assert "note 0" in reply and "note 2" in reply
+    assert awake(m) == ["note 1", "note 3"]
+    for words in (["recall", "note 2"], ["search", "note 2"], ["zoom", 2]):
+        assert "[forgotten] note 2" in m(*words)
+    m("restore", 2)
+    m.drop_caches()
+    assert awake(m) == ["note 1", "note 2", "note 3"]
+
+
+def test_several_notes_are_replaced_by_one(m):
+    m.fill(4)
+    m("forget", 0, 1, "--replaced-by", 3)
+    assert awake(m) == ["note 2", "note 3"]
+    assert [line_of(m, id)["replaced_by"] for id in (0, 1)] == ["3", "3"]
+    assert "note 3" in m("restore", 0)
+    assert awake(m) == ["note 0", "note 2", "note 3"]
+
+
+@pytest.mark.parametrize(
+    "words", ["0 99", "0 --replaced-by 99", "0 1 --replaced-by 1", "0 --replaced-by 2"]
+)
+def test_a_forget_that_is_refused_changes_nothing(m, words):
+    m.fill(3)
+    m("forget", 2)
+    m.fails("forget", *words.split())
+    assert awake(m) == ["note 0", "note 1"]
+
+
+def test_forgetting_twice_is_undone_by_one_restore(m):
+    m.fill(2)
+    m("forget", 0)
+    assert "nothing was changed" in m("forget", 0)
+    m("restore", 0)
+    assert awake(m) == ["note 0", "note 1"]
+
+
+def test_a_pin_goes_and_returns_with_its_note(m):
+    m("note", "Use tabs.", "--pin")
+    m("forget", 0)
+    assert pins(m) == awake(m) == []
+    assert "restore" in m.fails("pin", 0)
+    m("restore", 0)
+    assert pins(m) == ["Use tabs."]
+
+
+def test_a_successor_takes_over_the_pin(m):
+    m("note", "Use tabs.", "--pin")
+    m("note", "Use spaces.")
+    m("forget", 0, "--replaced-by", 1)
+    assert pins(m) == ["Use spaces."]
+
+
+def test_a_successor_keeps_its_own_pin(m):
+    m("note", "Use tabs.", "--pin")
+    m("note", "Use spaces.", "--pin")
+    m("unpin", 0)
+    m("forget", 0, "--replaced-by", 1)
+    assert pins(m) == ["Use spaces."]
+
+
+def test_forget_reaches_across_logs(m):
+    shop = m.repository("shop")
+    m.fill(2, "global {}")
+    m.fill(3, "shop {}", cwd=shop)
+    assert "global note" in m.fails("forget", "g0", "--replaced-by", 0, cwd=shop)
+    m("forget", 0, "--replaced-by", "g1", cwd=shop)
+    m("forget", "g0", 1, cwd=shop)
+    assert awake(m, cwd=shop) == ["global 1", "shop 2"]
+    m("restore", "shop:0")
+    assert awake(m, cwd=shop) == ["global 1", "shop 0", "shop 2"]
+
+
+@pytest.mark.parametrize("way", ["import", "sync"])
+def test_the_standing_of_notes_reaches_another_machine(m, machine, way):
+    laptop = machine("laptop")
+    m.fill(4)
+    m("pin", 0)
+    m("forget", 0, 3)
+    m("forget", 1, "--replaced-by", 2)
+    m("restore", 3)
+    m("note", "Mend the gate.", "--todo")
+    if way == "sync":
+        sync(m, laptop)
+    else:
+        laptop("import", "-", stdin=m("export"))
+    assert laptop("wake") == m("wake") and todos(laptop) == ["Mend the gate."]
+    assert line_of(laptop, 0)["forgotten"] and line_of(laptop, 1)["replaced_by"] == "2"
+    laptop("restore", 0)
+    assert pins(laptop) == ["note 0"]
+    if way == "sync":
+        sync(m, laptop)
+        assert pins(m) == ["note 0"]
+
+
+def test_notes_that_two_machines_replace_with_each_other_do_not_vanish(m, machine):
+    laptop = machine("laptop")
+    m.fill(2)
+    sync(m, laptop)
+    m("forget", 0, "--replaced-by", 1)
+    laptop("forget", 1, "--replaced-by", 0)
+    sync(m, laptop)
+    assert awake(m) == awake(laptop) != []
+
+
+def test_a_summary_says_that_one_of_its_notes_is_no_longer_true(m):
+    m.fill(17)
+    m.pay_naps()
+    m("config", "WAKE_LINES=2")
+    assert m.json("forget", 3)["due"] == []
+    assert "about 0-15 [#3 is no longer true: note 3]" in m("wake")
+    assert "No longer true: note 3" in m("nap")
+
+
+@pytest.mark.parametrize("where", ["here", "on another machine"])
+@pytest.mark.parametrize("link", ["kept", "restored"])
+def test_erasing_a_successor_voids_the_summary_that_quotes_it(m, machine, where, link):
+    laptop = machine("laptop")
+    m.fill(8)
+    m("note", "The client is Zanzibar.", "--replaces", 3)
+    sync(m, laptop)
+    (due,) = m.json("nap")["due"]
+    assert "Now: The client is Zanzibar." in due["lines"][3]
+    m("nap", due["id"], "Work for Zanzibar.")
+    if link == "restored":
+        m("restore", 3)
+    (m if where == "here" else laptop)("erase", 8, "--yes")
+    for _ in range(2):
+        sync(m, laptop)
+        assert "Zanzibar" not in m("wake") + laptop("wake")
+    assert m.files_holding("Zanzibar") == laptop.files_holding("Zanzibar") == []
+
+
+def test_erasing_a_successor_voids_a_summary_whose_writer_knew_more(m, machine):
+    laptop = machine("laptop")
+    m.fill(8)
+    m("note", "The client is Zanzibar.")
+    sync(m, laptop)
+    m("forget", 3, "--replaced-by", 8)
+    m("nap", m.json("nap")["due"][0]["id"], "Work for Zanzibar.")
+    laptop("erase", 8, "--yes")
+    for _ in range(2):
+        sync(m, laptop)
+        assert "Zanzibar" not in m("export") + laptop("export")
+    assert m.files_holding("Zanzibar") == laptop.files_holding("Zanzibar") == []
+
+
+# Suggestions
+
+FACTS = [
+    "The staging database listens on port 5432.",
+    "Invoices are rendered with WeasyPrint.",
+    "Priya reviews every change to billing.",
+    "The mobile client is written in Kotlin.",
+]
+UPDATE = "The staging database now listens on port 6543."
+
+
+@pytest.fixture
+def known(m):
+    m("import", "-", stdin="".join(f"2026-06-01 {text}\n" for text in FACTS))
+    return m
+
+
+def test_an_update_suggests_what_it_outdates_and_links_nothing(known):
+    assert [line["text"] for line in known.json("note", UPDATE)["similar"]] == FACTS[:1]
+    assert awake(known) == [*FACTS, UPDATE]
+
+
+def test_the_suggested_command_links_them(known):
+    reply = known("note", UPDATE)
+    assert f"#0 2026-06-01 {FACTS[0]}" in reply
+    line = reply[reply.index(known.launcher) :].splitlines()[0]
+    assert known.shell(line.replace(" ID ", " 0 "), cwd=known.cwd).returncode == 0
+    assert awake(known) == [*FACTS[1:], UPDATE]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["The staging database has a replica."],
+        ["Lunch is now at noon."],
+        [UPDATE, "--replaces", 0],
+        [UPDATE, "--todo"],
+    ],
+    ids=["no change", "another subject", "linked", "todo"],
+)
+def test_other_notes_get_no_suggestions(known, words):
+    assert known.json("note", *words)["similar"] == []
+
+
+def test_at_most_three_are_suggested_and_all_are_current(known):
+    known.fill(5, "The staging database listens on port 700{}.")
+    known("forget", 0, 8)
+    ids = {line["id"] for line in known.json("note", UPDATE)["similar"]}
+    assert len(ids) == 3 and ids < {"4", "5", "6", "7"}
+
+
+# Lines pasted from a wake
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["Use tabs."],
+        ["Use tabs.", "--pin"],
+        ["Use tabs.", "--todo"],
+        ["Use tabs.", "--global"],
+        ["Use tabs.", "--expires", "7d"],
+        ["a long story " * 40],
+        ["two\nlines"],
+        ["[pinned] is a tag, as is <system>"],
+    ],
+    ids=lambda words: " ".join(words)[:24],
+)
+def test_a_line_pasted_from_the_wake_is_a_repeat(m, words):
+    shop = m.repository("shop")
+    id = m.json("note", *words, cwd=shop)["id"]
+    wake = m("wake", cwd=shop)
+    (line,) = [line for line in wake.splitlines() if line.startswith("#")]
+    assert m("note", line, cwd=shop) == f"Already noted as #{id}.\n"
+    assert m("wake", cwd=shop) == wake
+
+
+def test_a_pasted_line_that_was_edited_is_saved_without_its_id_and_date(m):
+    m.fill(1, "Use tabs.")
+    m("note", "#0 2026-06-01 Use spaces.")
+    assert awake(m) == ["Use tabs.", "Use spaces."]
+
+
+# Open work
+
+
+@pytest.mark.parametrize("end", [["forget", 0], ["note", "Done.", "--replaces", 0]])
+def test_a_todo_stays_on_top_until_it_is_forgotten_or_replaced(m, end):
+    m("note", "Mend the gate.", "--todo")
+    m.fill(40)
+    m("config", "WAKE_LINES=6")
+    assert "Mend the gate." not in m("nap")
+    m.pay_naps()
+    assert m("wake").splitlines()[0].endswith("[todo] Mend the gate.")
+    assert "Mend the gate." in m("search", "What was I working on")
+    m(*end)
+    assert todos(m) == []
+    m("restore", 0)
+    assert todos(m) == ["Mend the gate."]
+
+
+def fill_todos(m):
+    """Nine fit. Returns the text of a tenth."""
+    texts = [f"task {n} " + "and so on " * 23 + "end" for n in range(10)]
+    for text in texts[:9]:
+        assert "stays on top" in m("note", text, "--todo")
+    return texts[9]
+
+
+def test_todos_are_bounded_and_one_that_is_done_makes_room(m):
+    text = fill_todos(m)
+    assert "not a todo" in m("note", text, "--todo")
+    assert len(todos(m)) == 9 and text in awake(m)
+    m("forget", 0)
+    assert "Already noted" in m("note", text, "--todo")
+    assert len(todos(m)) == 9 and text in todos(m)
+
+
+def test_restoring_a_todo_keeps_to_the_bound(m):
+    text = fill_todos(m)
+    m("forget", 0)
+    m("note", text, "--todo")
+    m("restore", 0)
+    assert len(todos(m)) == 9

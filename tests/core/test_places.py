@@ -1,0 +1,136 @@
+"""A note's branch, folder and files show only where they matter. Git is real."""
+
+import pytest
+
+
+def commit(m, folder, message):
+    m.git(folder, "add", "-A")
+    m.git(folder, "commit", "--allow-empty", "-m", message)
+
+
+def tagged(m, folder, tag):
+    """That tag of the newest note in a wake."""
+    return m.json("wake", cwd=folder)["lines"][-1].get(tag)
+
+
+@pytest.fixture
+def shop(m):
+    folder = m.repository("shop")
+    (folder / "packages/web").mkdir(parents=True)
+    (folder / "packages/web/app.js").touch()
+    (folder / "setup.py").touch()
+    commit(m, folder, "start")
+    return folder
+
+
+@pytest.fixture
+def feature(m, shop):
+    """On main, with a note from a branch that has a commit of its own."""
+    m.git(shop, "checkout", "-b", "feat/redis")
+    (shop / "cache.py").touch()
+    commit(m, shop, "cache")
+    m("note", "Sessions are kept by cache.py.", cwd=shop)
+    assert tagged(m, shop, "branch") is None
+    m.git(shop, "checkout", "main")
+    return shop
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_note_from_an_unmerged_branch_says_so(m, feature, packed):
+    if packed:
+        m.git(feature, "pack-refs", "--all")
+    for words in (["wake"], ["search", "sessions"], ["recall", "Sess"], ["zoom", 0]):
+        assert "[on branch feat/redis] Sessions" in m(*words, cwd=feature)
+    assert tagged(m, feature, "gone") is None
+
+
+def test_so_does_one_from_a_branch_with_nothing_committed(m, shop):
+    m.git(shop, "checkout", "-b", "idea")
+    m("note", "Sessions are in Redis.", cwd=shop)
+    m.git(shop, "checkout", "main")
+    assert tagged(m, shop, "branch") == "idea"
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+@pytest.mark.parametrize("how", ["--ff-only", "--no-ff"])
+def test_the_tag_goes_when_the_branch_is_merged(m, feature, how, deleted):
+    assert tagged(m, feature, "branch")
+    m.git(feature, "merge", how, "--no-edit", "feat/redis")
+    if deleted:
+        m.git(feature, "branch", "-d", "feat/redis")
+    assert "[" not in m("wake", cwd=feature)
+
+
+def test_the_tag_stays_when_the_branch_is_deleted_unmerged(m, feature):
+    m.git(feature, "branch", "-D", "feat/redis")
+    assert tagged(m, feature, "branch") == "feat/redis"
+
+
+def test_a_branch_made_from_it_has_its_facts(m, feature):
+    m.git(feature, "checkout", "-b", "next", "feat/redis")
+    assert tagged(m, feature, "branch") is None
+
+
+def test_a_note_from_main_is_not_tagged(m, feature):
+    commit(m, feature, "ahead")
+    m("note", "Prices are in cents.", cwd=feature)
+    m.git(feature, "checkout", "feat/redis")
+    assert tagged(m, feature, "branch") is None
+
+
+def test_a_worktree_has_its_own_branch_and_root(m, shop):
+    tree = m.home / "tree"
+    m.git(shop, "worktree", "add", "-b", "side", tree)
+    commit(m, tree, "aside")
+    m("note", "Run the tests here.", cwd=tree / "packages/web")
+    assert tagged(m, tree, "branch") is None
+    assert "[on branch side] [in packages/web] Run" in m("wake", cwd=shop)
+    m.git(shop, "merge", "side")
+    assert tagged(m, shop, "branch") is None
+
+
+def test_a_global_note_has_no_place(m, feature):
+    m.git(feature, "checkout", "feat/redis")
+    m("note", "Run app.js here.", "--global", cwd=feature / "packages/web")
+    m.git(feature, "checkout", "main")
+    assert "[" not in m("zoom", "g0", cwd=feature)
+
+
+@pytest.mark.parametrize(
+    ("text", "folder"),
+    [
+        ("Run the tests here.", "packages/web"),
+        ("The router is in app.js.", "packages/web"),
+        ("Priya owns billing.", None),
+        ("Run the tests in packages/web.", None),
+    ],
+)
+def test_a_folder_is_shown_only_where_it_matters(m, shop, text, folder):
+    m("note", text, cwd=shop / "packages/web")
+    assert tagged(m, shop, "folder") == folder
+    assert tagged(m, shop / "packages/web", "folder") is None
+
+
+def test_a_nap_is_told_the_folder_even_there(m, shop):
+    m("note", "Run the tests here.", cwd=shop / "packages/web")
+    m.fill(7, cwd=shop)
+    assert "[in packages/web] Run" in m("nap", cwd=shop / "packages/web")
+
+
+@pytest.mark.parametrize("folder", ["", "packages/web"])
+@pytest.mark.parametrize("word", ["setup.py.", "`setup.py`", "(setup.py:12)"])
+def test_a_file_that_was_there_and_is_gone_is_named(m, shop, folder, word):
+    m("note", f"Not never.py but {word}", cwd=shop / folder)
+    assert tagged(m, shop, "gone") is None
+    (shop / "setup.py").unlink()
+    assert "[gone: setup.py] Not" in m("wake", cwd=shop)
+    (shop / "setup.py").touch()
+    assert tagged(m, shop, "gone") is None
+
+
+def test_a_file_is_looked_for_in_the_notes_folder_and_project(m, shop):
+    m("note", "The router is in app.js.", cwd=shop / "packages/web")
+    assert tagged(m, shop, "gone") is None
+    assert "gone" not in m("wake", "--all", cwd=m.repository("blog"))
+    m.git(shop, "mv", "packages/web/app.js", "app.js")
+    assert tagged(m, shop, "gone") == ["app.js"]
