@@ -249,10 +249,17 @@ def test_a_line_pasted_from_the_wake_is_a_repeat(m, words):
     assert m("wake", cwd=shop) == wake
 
 
-def test_a_pasted_line_that_was_edited_is_saved_without_its_id_and_date(m):
+def test_a_pasted_line_that_was_edited_is_a_new_note(m):
     m.fill(1, "Use tabs.")
     m("note", "#0 2026-06-01 Use spaces.")
-    assert awake(m) == ["Use tabs.", "Use spaces."]
+    assert awake(m) == ["Use tabs.", "#0 2026-06-01 Use spaces."]
+
+
+def test_a_pasted_line_does_not_bring_back_a_forgotten_note(m):
+    m.fill(1, "Use tabs.")
+    m("forget", 0)
+    assert "restore" in m.fails("note", "#0 2026-06-01 Use tabs.")
+    assert awake(m) == []
 
 
 # Open work

@@ -100,7 +100,7 @@ def test_512_notes_cost_few_naps_and_each_summary_is_written_once(m):
 @pytest.mark.parametrize("seed", range(3))
 def test_what_is_due_matches_a_model(m, seed):
     rng, memory, count, fresh = random.Random(seed), m.api(), 0, set()
-    replaced = set()
+    replaced, earlier = set(), {}  # by note, those that it stands for
     for _ in range(120):
         action, at = (
             rng.choice(["note"] * 4 + ["nap", "forget", "replace", "drop"]),
@@ -111,7 +111,10 @@ def test_what_is_due_matches_a_model(m, seed):
             count += 1
         elif action == "replace" and count and at not in replaced:
             memo.note(memory, f"note {count}", replaces=str(at))
-            count, fresh = count + 1, {(a, b) for a, b in fresh if not a <= at < b}
+            earlier[count] = [at, *earlier.get(at, [])]
+            for old in earlier[count]:  # their summaries may quote the replaced note
+                fresh = {(a, b) for a, b in fresh if not a <= old < b}
+            count += 1
             replaced.add(at)
         elif action == "forget" and fresh:
             lo, hi = rng.choice(sorted(fresh))
