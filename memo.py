@@ -2534,6 +2534,7 @@ if TYPE_CHECKING:  # these are tuples, so that a cache of many loads at once
     # What makes it void: a position, the least size of block, and a number to add.
     Invalidation = tuple[int, int, int]
 
+QUOTED = 1  # the number of an `erase` of a note that other notes' summaries may quote
 QUOTES_FOLLOWED = 8  # corrections of corrections
 MOVED = "moved to "  # and a log: the value of an `erase` whose text lives on there
 DESTROY = "destroy"  # the value of a `forget` whose summaries must be blanked as well
@@ -2591,8 +2592,9 @@ class Marks(View):
     suffix = ".marks"
     kept = tuple(
         """positions count replaced returned ended corrections invalidations pins
-        own_pins todos expiry erased barred moved has_tombstones new_tombstones
-        is_damaged awaits_notes notes_stamp next_expiry""".split()
+        own_pins todos own_todos expiry erased barred moved has_tombstones
+        quoting_erased new_tombstones is_damaged awaits_notes notes_stamp
+        next_expiry""".split()
     )
 
     def __init__(self, files: LogFiles, order: Order) -> None:
@@ -2610,10 +2612,12 @@ class Marks(View):
         self.pins: list[int] = []
         self.own_pins: dict[int, bool] = {}  # before corrections take them over
         self.todos: list[int] = []
+        self.own_todos: set[int] = set()  # before any is forgotten or replaced
         self.expiry: dict[int, str] = {}
         self.erased: set[str] = set()
         self.barred: set[str] = set()  # not to be captured, or derived from, again
         self.moved: dict[str, list[str]] = {}  # by key: the logs that it went to
+        self.quoting_erased: list[int] = []
         self.has_tombstones = False
         self.new_tombstones: list[list[str]] = []  # not yet obeyed on this machine
         self.is_damaged = False  # whether a file that has no copy is
@@ -2677,7 +2681,8 @@ class Marks(View):
         corrected = {position for position, _, _ in self.corrections}
         self.returned = sorted(corrected - self.replaced.keys())
         self.corrections += self.corrections_of_quotes()
-        self.todos = sorted(set(self.todos) - self.replaced.keys())
+        self.quoting_erased = self.blocks_quoting_erased(marks)
+        self.todos = sorted(self.own_todos - self.replaced.keys())
         self.corrections.sort()
         self.invalidations.sort()
 
@@ -2703,7 +2708,7 @@ class Marks(View):
         elif mark.kind == "expire" and position >= 0:
             self.expiry[position] = mark.value
         elif mark.kind == "todo" and position >= 0:
-            self.todos.append(position)
+            self.own_todos.add(position)
 
     def erased_positions(self) -> list[int]:
         return [position for position, size, _ in self.invalidations if size == 1]
@@ -2761,13 +2766,40 @@ class Marks(View):
                     ]
         return found
 
+    def blocks_quoting_erased(self, marks: list[Mark]) -> list[int]:
+        """The starts of those with a note that an erased one replaced, if not void."""
+        erased = {
+            m.key: m.count for m in marks if (m.kind, m.number) == ("erase", QUOTED)
+        }
+        voided = {m.position: m.count for m in marks if m.value == DESTROY}
+        starts = set()
+        for mark in reversed(marks if erased else []):
+            if (
+                mark.kind == "replace"
+                and mark.value in erased
+                and mark.key != mark.value
+            ):
+                count = erased.setdefault(mark.key, max(erased[mark.value], mark.count))
+                start = self.positions[mark.key] // LEAF * LEAF
+                if (
+                    0 <= start <= self.order.size - LEAF
+                    and voided.get(start, 0) <= count
+                ):
+                    starts.add(start)
+        return sorted(starts)
+
     def gather_pins(self, marks: list[Mark]) -> None:
-        pinned = {}
+        """A note's pin passes to what replaces it, until that is unpinned."""
         for mark in marks:
             position = self.positions.get(mark.key, -1)
             if mark.kind in ("pin", "unpin") and position >= 0:
+                self.own_pins.pop(position, None)  # so that the newest comes last
                 self.own_pins[position] = mark.kind == "pin"
-                pinned[self.latest(position)] = mark.kind == "pin"
+        pinned: dict[int, bool] = {}
+        for position, is_pinned in self.own_pins.items():
+            latest = self.latest(position)
+            is_its_own = self.own_pins.get(latest) and latest != position
+            pinned[latest] = is_pinned or bool(is_its_own)
         self.pins = sorted(set(filter(pinned.get, pinned)) - self.replaced.keys())
 
 
@@ -2945,7 +2977,13 @@ class Log:
     def is_outdated(self, span: Span) -> bool:
         """Whether it is one note that a wake can do without."""
         start, end = span
-        return end - start == 1 and self.marks.replaced.get(start, -1) >= 0
+        if end - start > 1 or self.marks.replaced.get(start, -1) < 0:
+            return False
+        latest = self.marks.latest(start)
+        return self.marks.replaced.get(latest, -1) in (
+            -1,
+            latest,
+        )  # else it is a circle
 
     def is_incomplete(self) -> bool:
         """Whether notes are known to be damaged or missing."""
@@ -3541,30 +3579,6 @@ def own_items_before(log: Log, when: str) -> Iterator[Mark]:
                 yield mark
 
 
-def summaries_that_quote(log: Log) -> Iterator[Mark]:
-    """A nap shows what replaced a note, so erasing that voids the old note's block."""
-    if not log.marks.corrections:
-        return
-    marks = log.marks.read_all()
-    new = filter(None, map(parse_mark, log.marks.new_tombstones))
-    erased = {mark.key: mark.count for mark in new if mark.kind == "erase"}
-    voided = {
-        m.position: m.count for m in marks if (m.kind, m.value) == ("forget", DESTROY)
-    }
-    starts = set()
-    for mark in reversed(marks):
-        if mark.kind == "replace" and mark.value in erased and mark.key != mark.value:
-            count = erased.setdefault(mark.key, erased[mark.value])
-            position = log.marks.positions[mark.key]
-            start = position - position % LEAF
-            if 0 <= start <= log.size - LEAF and voided.get(start, 0) < count:
-                starts.add(start)
-    for start in sorted(starts):
-        yield Mark(
-            "forget", log.order.keys_sum(start, start + LEAF), start, DESTROY, LEAF
-        )
-
-
 def complete_erasures(log: Log) -> None:
     """Erase what the writer of some new tombstones could not know of."""
     marks: list[Mark] = []
@@ -3572,9 +3586,12 @@ def complete_erasures(log: Log) -> None:
         if mark.kind == "clear":
             marks += own_items_before(log, mark.value)
     if log.marks.barred:
-        marks += [note.mark("erase", "note") for note in derived_from_erased(log)]
+        marks += [
+            note.mark("erase", "note", QUOTED) for note in derived_from_erased(log)
+        ]
     log.mark(marks)
-    log.mark(list(summaries_that_quote(log)))
+    sums = {at: log.order.keys_sum(at, at + LEAF) for at in log.marks.quoting_erased}
+    log.mark([Mark("forget", key, at, DESTROY, LEAF) for at, key in sums.items()])
     if log.marks.moved:
         follow_moves(log)
 
@@ -3593,7 +3610,7 @@ def follow_moves(log: Log) -> None:
         for name in set(names).intersection(log.store.logs):
             other, copy = Log(log.store, name), moved_key(key, name)
             if key in erased and copy not in erased_outright(other):
-                mark = Mark("erase", copy, value="note")
+                mark = Mark("erase", copy, value="note", number=QUOTED)
             elif key not in erased and copy not in other.marks.positions:
                 mark = Mark("replace", copy, value=copy)
             else:
@@ -3686,7 +3703,7 @@ def writable_log(store: Store, name: str) -> Log:
     """A log that is ready to be written to. The caller holds the lock."""
     log = Log(store, name)
     was_back = False
-    if log.marks.new_tombstones:
+    if log.marks.new_tombstones or log.marks.quoting_erased:
         complete_erasures(log)
         obey_tombstones(log)
         log = Log(store, name)
@@ -3703,7 +3720,8 @@ def writable_log(store: Store, name: str) -> Log:
 def open_log(store: Store, name: str) -> Log:
     """A log to read. It is complete even when nothing can be written."""
     log = Log(store, name)
-    if log.files.changed_by_others or log.marks.new_tombstones:
+    marks = log.marks
+    if log.files.changed_by_others or marks.new_tombstones or marks.quoting_erased:
         try:
             with store.lock(wait=0):
                 return writable_log(store, name)
@@ -4216,8 +4234,8 @@ class Repository:
                 path = os.path.realpath(os.path.join(self.root, path))
                 spellings.append(path.removesuffix(".git").rstrip(os.sep))
                 continue
+            spellings += private_address(each, host, path)
             if scheme == "ssh":
-                spellings += private_address(each, host, path)
                 spellings.append(
                     common_address(scheme, real_host(host, self.home), path)
                 )
@@ -6608,6 +6626,10 @@ PINS_FULL = (
     f"the pins of a log hold {PIN_BYTES:,} bytes in all. "
     "Shorten it, or make room with `unpin`."
 )
+TODOS_FULL = (
+    f"the todos of a log hold {PIN_BYTES:,} bytes in all. "
+    "Shorten it, or `forget` those that are done."
+)
 REPEAT_WINDOW = 128  # notes
 MOST_TAGS = 6  # on one line
 LONGEST_EXPIRY = 3660 * SECONDS["d"]
@@ -6713,14 +6735,15 @@ def pin_message(fits: bool) -> str:
     return "It is pinned." if fits else f"It is not pinned: {PINS_FULL}"
 
 
-def todo_marks(note: Note, leaving: Sequence[Note]) -> tuple[list[Mark], str]:
+def todo_fits(note: Note, leaving: Sequence[Note] = ()) -> bool:
     gone = {note.key, *(each.key for each in leaving)}
     others = [each for each in note.log.todos() if each.key not in gone]
-    if sum(pin_size(each.text) for each in [*others, note]) > PIN_BYTES:
-        return [], (
-            f"It is not a todo: those of a log hold {PIN_BYTES:,} bytes in all. "
-            "Shorten it, or `forget` those that are done."
-        )
+    return sum(pin_size(each.text) for each in [*others, note]) <= PIN_BYTES
+
+
+def todo_marks(note: Note, leaving: Sequence[Note]) -> tuple[list[Mark], str]:
+    if not todo_fits(note, leaving):
+        return [], f"It is not a todo: {TODOS_FULL}"
     marks = [] if note.is_todo() else [note.mark("todo")]
     until = "it expires, or " if note.is_short_term() else ""
     return marks, f"It stays on top until {until}you forget or replace it."
@@ -7038,6 +7061,8 @@ def restore(call: Call, id: str) -> Reply:
         if not note.is_replaced():
             return {"id": name, "messages": [f"Already current: {echo(call, note)}"]}
         successor = note.successor()
+        if note.position in note.log.marks.own_todos and not todo_fits(note):
+            raise MemoError(f"#{name} is not restored: {TODOS_FULL}")
         note.log.mark([note.mark("restore")])
         messages = [f"Restored {echo(call, note)}"]
         if note.is_pinned():
@@ -7077,7 +7102,7 @@ class Erasable:
 
     def tombstone(self) -> Mark:
         if isinstance(self.item, Note):
-            return self.item.mark("erase", "note")
+            return self.item.mark("erase", "note", QUOTED)
         return Mark("erase", self.item.key, value="turn")
 
 
@@ -8182,7 +8207,9 @@ def move(call: Call, ids: Sequence[str], destination: str) -> Reply:
             leaving = [note for note in notes if note.log.name == source]
             log = writable_log(store, source)
             marks = bar(log, keys_to_bar(call, log, list(leaving)))
-            log.mark(marks + [note.mark("erase", MOVED + name) for note in leaving])
+            log.mark(
+                marks + [note.mark("erase", MOVED + name, QUOTED) for note in leaving]
+            )
             writable_log(store, source)
     if len(messages) > PREVIEW_LINES:
         messages[PREVIEW_LINES:] = [f"That is {plural(len(notes), 'note')} in all."]
@@ -10785,8 +10812,7 @@ function span(log, lo, hi) {
     meta(`#${lo}-${hi - 1} ${days}`),
     tag(line.kind == "excerpt" && "excerpt"),
   ];
-  const fix = (by) =>
-    make("span", "fix", tag(`#${by.replaces} ${fate(by)}`), by.text);
+  const fix = (by) => make("span", "fix", tag(`#${by.replaces} ${fate(by)}`), by.text);
   const fate = (by) => (by.forgotten ? "forgotten" : `replaced by #${by.id}`);
   const part = (_, n) => span(log, lo + n * step, lo + (n + 1) * step);
   const parts = () => Array.from({ length: (hi - lo) / step }, part);

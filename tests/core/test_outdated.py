@@ -301,5 +301,5 @@ def test_restoring_a_todo_keeps_to_the_bound(m):
     text = fill_todos(m)
     m("forget", 0)
     m("note", text, "--todo")
-    m("restore", 0)
+    assert "not restored" in m.fails("restore", 0)
     assert len(todos(m)) == 9

@@ -51,7 +51,7 @@ def test_a_wake_near_the_size_cap_reaches_the_model_whole(user, agent):
     assert "truncated" not in wake
     assert 7500 < len(wake.encode()) <= 10000
     assert request.count(wake) == 1
-    assert f"{user.launcher} note" in request
+    assert f"{user.launcher} note" in request or f"as `{user.launcher}`" in request
 
 
 def test_the_agent_may_note_and_nap_under_default_permissions(user, agent):
