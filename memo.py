@@ -4809,7 +4809,7 @@ class Place:
             moves = read_text(f"{repository.data}/logs/HEAD")
             if f"\tmerge {branch}: " in moves:
                 return True
-            since = f"--since={2 * DAYS_UNMERGED}.days"
+            since = f"--since={2 * DAYS_UNMERGED} days ago"
             merges = (
                 self.ask_git(repository, "log", "--merges", since, "--format=%s") or ""
             )
