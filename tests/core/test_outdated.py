@@ -303,3 +303,39 @@ def test_restoring_a_todo_keeps_to_the_bound(m):
     m("note", text, "--todo")
     assert "not restored" in m.fails("restore", 0)
     assert len(todos(m)) == 9
+
+
+@pytest.mark.parametrize("flags", [[], ["--todo"]])
+def test_replacing_a_todo_says_when_that_closes_it(m, flags):
+    m("note", "Mend the gate.", "--todo")
+    reply = m("note", "Mend the hinge.", "--replaces", 0, *flags)
+    assert ("closes the todo" in reply) == (not flags)
+    assert todos(m) == (["Mend the hinge."] if flags else [])
+
+
+# Summaries
+
+
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        (["forget", 16], "[#16 is no longer true: Use tabs.]"),
+        (["note", "Use spaces.", "--replaces", 16], "replaced by #17: Use spaces.]"),
+    ],
+)
+def test_a_summary_goes_stale_with_the_correction_that_it_quotes(m, change, shown):
+    m.fill(16)
+    m("note", "Use tabs.", "--replaces", 3)
+    m.pay_naps()
+    m("config", "WAKE_LINES=2")
+    m(*change)
+    assert shown in m("wake")
+    assert m.json("nap")["due"][0]["id"].startswith("0-7@")
+
+
+@pytest.mark.parametrize(("count", "is_short"), [(90, False), (200, True)])
+def test_a_wake_asks_for_a_nap_only_when_it_shows_an_excerpt(m, count, is_short):
+    m.fill(count, "note {} " + "and so on " * 12)
+    wake = m.json("wake")
+    assert any(line["kind"] == "excerpt" for line in wake["lines"]) == is_short
+    assert bool(wake["due"]) == is_short and wake["remaining"]

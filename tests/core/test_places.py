@@ -134,3 +134,73 @@ def test_a_file_is_looked_for_in_the_notes_folder_and_project(m, shop):
     assert "gone" not in m("wake", "--all", cwd=m.repository("blog"))
     m.git(shop, "mv", "packages/web/app.js", "app.js")
     assert tagged(m, shop, "gone") == ["app.js"]
+
+
+@pytest.fixture
+def corrected(m, feature):
+    """On main, whose #1 was replaced by #2 on the branch."""
+    m("note", "The queue is in Postgres.", cwd=feature)
+    m.git(feature, "checkout", "feat/redis")
+    m("note", "The queue is in Redis.", "--replaces", 1, cwd=feature)
+    assert "Postgres" not in m("wake", cwd=feature)
+    m.git(feature, "checkout", "main")
+    return feature
+
+
+def test_what_a_branch_corrected_holds_elsewhere_until_the_merge(m, corrected):
+    assert "[#1 holds here: The queue is in Postgres.]" in m("wake", cwd=corrected)
+    m.git(corrected, "merge", "feat/redis")
+    assert "Postgres" not in m("wake", cwd=corrected)
+
+
+def test_a_nap_is_shown_both_sides_of_a_branchs_correction(m, corrected):
+    m.fill(5, cwd=corrected)
+    assert "Postgres. (On branch feat/redis: The queue" in m("nap", cwd=corrected)
+
+
+def test_forgetting_holds_on_every_branch(m, feature):
+    m("note", "The queue is in Postgres.", cwd=feature)
+    m.git(feature, "checkout", "feat/redis")
+    m("forget", 1, cwd=feature)
+    m.git(feature, "checkout", "main")
+    assert "Postgres" not in m("wake", cwd=feature)
+
+
+@pytest.mark.parametrize(
+    "subject",
+    ["Merge pull request #7 from acme/feat/redis", "Merge branch 'feat/redis'"],
+)
+def test_a_merge_made_upstream_is_seen(m, feature, subject):
+    upstream = m.home / "upstream"
+    m.git(feature, "clone", feature, upstream)
+    m.git(upstream, "merge", "--no-ff", "-m", subject, "origin/feat/redis")
+    m.git(feature, "branch", "-D", "feat/redis")
+    assert tagged(m, feature, "branch") == "feat/redis"
+    m.git(feature, "pull", "--ff-only", upstream, "main")
+    assert tagged(m, feature, "branch") is None
+
+
+def test_after_a_squash_merge_the_fact_is_noted_again_without_the_tag(m, feature):
+    m.git(feature, "merge", "--squash", "feat/redis")
+    commit(m, feature, "squashed")
+    assert tagged(m, feature, "branch") == "feat/redis"
+    assert "Saved as #1" in m("note", "Sessions are kept by cache.py.", cwd=feature)
+    assert tagged(m, feature, "branch") is None
+    m("forget", 0, "--replaced-by", 1, cwd=feature)
+    assert "[" not in m("wake", cwd=feature)
+
+
+def test_a_note_from_main_is_a_repeat_on_a_branch(m, feature):
+    m("note", "Prices are in cents.", cwd=feature)
+    m.git(feature, "checkout", "feat/redis")
+    assert "Already noted" in m("note", "Prices are in cents.", cwd=feature)
+
+
+@pytest.mark.parametrize(
+    ("text", "reply"),
+    [("Run the tests here.", "Saved as #1"), ("Priya owns billing.", "Already noted")],
+)
+def test_words_that_depend_on_the_folder_are_a_repeat_only_there(m, shop, text, reply):
+    m("note", text, cwd=shop / "packages/web")
+    assert "Already noted" in m("note", text, cwd=shop / "packages/web")
+    assert reply in m("note", text, cwd=shop)

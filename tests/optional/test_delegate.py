@@ -307,3 +307,12 @@ def test_notes_are_not_looked_over_again_when_the_newest_is_not_current(m):
     (m.cwd / "asked").write_text("")
     delegate(m, "NONE")
     assert (m.cwd / "asked").read_text() == ""
+
+
+def test_a_restored_note_is_not_linked_again(m, ports):
+    delegate(m, "0 replaced by 2")
+    m("restore", 0)
+    m("note", "Deploys are on Monday")
+    assert delegate(m, "0 replaced by 2").returncode == 0
+    assert "Monday" in (m.cwd / "asked").read_text()
+    assert current(m) == [*PORTS, "Deploys are on Monday"]
