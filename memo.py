@@ -4745,15 +4745,6 @@ def depends_on_folder(text: str, attributes: Mapping[str, str]) -> bool:
     return names_files or not words.isdisjoint(LOCAL_WORDS)
 
 
-def holds_there_too(old: Note, new: NewNote) -> bool:
-    """Whether a note holds where the same words are now being noted again."""
-    branch = old.attributes.get("branch")
-    if branch not in (None, new.attributes.get("branch", branch), *MAIN_BRANCHES):
-        return False
-    is_same_folder = old.attributes.get("folder") == new.attributes.get("folder")
-    return is_same_folder or not depends_on_folder(new.text, new.attributes)
-
-
 class Place:
     """Where in its project a command is run."""
 
@@ -4813,7 +4804,8 @@ class Place:
             merges = (
                 self.ask_git(repository, "log", "--merges", since, "--format=%s") or ""
             )
-            return f"/{branch}\n" in merges or f"'{branch}'" in merges
+            pulled = [line.partition("/")[2] for line in merges.splitlines()]
+            return branch in pulled or f"'{branch}'" in merges
         history = read_text(f"{repository.data}/logs/refs/heads/{branch}")
         if history.count("\n") == 1 and "origin/" not in history:
             return False  # its work is not committed yet
@@ -4858,6 +4850,15 @@ class Place:
             is_merged = not may_be_open or self.is_merged(self.repository, branch)
             self.merged[branch, is_recent] = is_merged
         return not self.merged[branch, is_recent]
+
+    def holds_here(self, note: Note) -> bool:
+        """Whether noting its words again from here would add nothing."""
+        if note.log.name not in self.logs:
+            return True
+        is_same_folder = note.attributes.get("folder", "") == self.folder
+        if not is_same_folder and depends_on_folder(note.stored, note.attributes):
+            return False
+        return not self.lacks_branch_of(note)
 
     def tell(self, note: Note, line: Line, for_anyone: bool = False) -> None:
         """Add to a note's line what its reader, or any later one, must know."""
@@ -6689,7 +6690,9 @@ def expiry_hour(attributes: Mapping[str, str]) -> str:
     return attributes.get("expires", NEVER).partition(":")[0]
 
 
-def find_repeat(log: Log, new: NewNote, replaced: Sequence[Note] = ()) -> Note | None:
+def find_repeat(
+    place: Place, log: Log, new: NewNote, replaced: Sequence[Note] = ()
+) -> Note | None:
     """The recent, current note that already says this, and will last as long."""
     words = gist(new.text)
     clue = max(words[:30].split(), key=len, default="")  # from what a record holds
@@ -6699,7 +6702,7 @@ def find_repeat(log: Log, new: NewNote, replaced: Sequence[Note] = ()) -> Note |
     )
     until = expiry_hour(new.attributes)
     for old in log.notes(positions):
-        if gist(old.stored) == words and old.is_current() and holds_there_too(old, new):
+        if gist(old.stored) == words and old.is_current() and place.holds_here(old):
             lasts = expiry_hour(old.attributes)
             if replaced:  # an exception must end on time
                 if lasts == until and all(old.key != each.key for each in replaced):
@@ -6769,13 +6772,15 @@ def notes_to_replace(call: Call, ids: Sequence[str]) -> list[Note]:
     return [note_in(call, log, at, at + 1) for at in unique(positions)]
 
 
-def save_note(log: Log, new: NewNote, replaced: Sequence[Note]) -> tuple[Note, bool]:
+def save_note(
+    place: Place, log: Log, new: NewNote, replaced: Sequence[Note]
+) -> tuple[Note, bool]:
     """The note that says this, and whether it had to be added."""
     for old in replaced:
         is_lasting = "expires" not in old.attributes | new.attributes
         if old.stored == new.text and is_lasting:
             return old, False
-    if repeat := find_repeat(log, new, replaced):
+    if repeat := find_repeat(place, log, new, replaced):
         return repeat, False
     if replaced:
         new.attributes["replaces"] = replaced[0].key
@@ -6896,7 +6901,7 @@ def note(
             )
         if log.name in call.place.logs:
             new.attributes |= call.place.attributes_for(text)
-        saved, is_new = save_note(log, new, replaced)
+        saved, is_new = save_note(call.place, log, new, replaced)
         replaced = [old for old in replaced if old.key != saved.key]
         name = note_id(call, saved)
         messages = [f"{'Saved' if is_new else 'Already noted'} as #{name}."]
@@ -17060,7 +17065,8 @@ class Delegate:
         ]
         with self.call.store.lock():
             log = writable_log(self.call.store, name)
-            notes = [note for note in notes if not find_repeat(log, note)]
+            place = self.call.place
+            notes = [note for note in notes if not find_repeat(place, log, note)]
             if notes and not is_barred(log, talk):  # it may have been erased meanwhile
                 log.add(notes)
                 self.notes += len(notes)
