@@ -12341,7 +12341,8 @@ def likeness(one: str, other: str) -> float:
     """From 0 to 1. The headings that two notes share do not count."""
     if one.partition(": ")[2] == other.partition(": ")[2] != "":
         return 1.0  # it was moved to another section
-    start = os.path.commonprefix([one, other]).rfind(": ") + 1
+    ends = find_all(one[: 4 * LONGEST_LEAD], ": ")
+    start = max((at + 1 for at in ends if other.startswith(one[: at + 2])), default=0)
     ours, theirs = (trigrams(f" {text[start:][:2000]} ") for text in (one, other))
     return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
 

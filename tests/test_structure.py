@@ -44,7 +44,11 @@ def without_types(code):
         for node in module.body
         if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING")
     ]
-    return "from __future__ import annotations\n" + ast.unparse(module)
+    for node in ast.walk(module):  # Python 3.9 counts the names in them as used
+        for field in ("annotation", "returns"):
+            if getattr(node, field, None):
+                setattr(node, field, ast.Constant(None))
+    return ast.unparse(module)
 
 
 def test_each_section_uses_only_names_from_those_above_it():
