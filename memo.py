@@ -17005,8 +17005,11 @@ class Delegate:
                 self.summaries += saved
                 call.caller.progress(f"Saved {plural(self.summaries, 'summary')}")
 
-    def link_outdated(self, log: Log, notes: list[Note]) -> None:
-        """Only a line of two ids that were shown, the later one last, is acted on."""
+    def link_outdated(self, log: Log, notes: list[Note]) -> bool:
+        """Only a line of two ids that were shown, the later one last, is acted on.
+
+        Says whether the answer could be read.
+        """
         import re
 
         request = (
@@ -17030,10 +17033,12 @@ class Delegate:
                         mark_new_note(self.call, new, [old], pin=False)
                         name = note_id(self.call, new)
                         self.links.append(f"#{name} replaces {echo(self.call, old)}")
-            if links or answer == [NOTHING_SAID]:
+            is_read = bool(links) or answer == [NOTHING_SAID]
+            if is_read:
                 last = notes[-1].position
                 end = min(log.size, last - last % NOTES_REVIEWED + NOTES_REVIEWED)
                 log.mark([Mark("pass", review_key(log, end), value="turn")])
+        return is_read
 
     def notes_on(self, talk: list[Turn]) -> list[str]:
         width = self.call.config["ENTRY_CHARS"]
@@ -17094,7 +17099,8 @@ def delegate(
     try:
         for log in call.open_logs(project, all_):
             for run_of_notes in unreviewed_notes(log):
-                writer.link_outdated(log, run_of_notes)
+                if not writer.link_outdated(log, run_of_notes):
+                    break  # more requests would only cost more
         writer.write_summaries(project, all_)
         for log in call.open_logs(project, all_):
             for talk in unnoted_conversations(log):
