@@ -2961,18 +2961,21 @@ class Log:
         holder, at = self.long_places[note.key]
         return unescape("".join(holder.fields_at(at)[1:]))
 
+    def current(self, positions: Iterable[int]) -> list[Note]:
+        return [note for note in self.notes(positions) if note.is_current()]
+
     def pinned(self) -> list[Note]:
-        return [note for note in self.notes(self.marks.pins) if note.is_current()]
+        return self.current(self.marks.pins)
 
     def todos(self) -> list[Note]:
-        return [note for note in self.notes(self.marks.todos) if note.is_current()]
+        return self.current(self.marks.todos)
 
     def short_term(self) -> list[Note]:
         now = utc_time()
         live = [
             position for position, until in self.marks.expiry.items() if until > now
         ]
-        return [note for note in self.notes(sorted(live)) if note.is_current()]
+        return self.current(sorted(live))
 
     def is_outdated(self, span: Span) -> bool:
         """Whether it is one note that a wake can do without."""
@@ -2980,10 +2983,8 @@ class Log:
         if end - start > 1 or self.marks.replaced.get(start, -1) < 0:
             return False
         latest = self.marks.latest(start)
-        return self.marks.replaced.get(latest, -1) in (
-            -1,
-            latest,
-        )  # else it is a circle
+        is_circle = self.marks.replaced.get(latest, -1) not in (-1, latest)
+        return not is_circle
 
     def is_incomplete(self) -> bool:
         """Whether notes are known to be damaged or missing."""
@@ -4534,9 +4535,8 @@ class Project:
                 logs += [project_log(address), *self.homes(address)]
         for seen in self.facts.find("seen") if not self.repository else ():
             is_plain = not seen.subject.startswith("clone")
-            if is_plain and is_within(
-                seen.target, self.root
-            ):  # it began in a subfolder
+            began_in_subfolder = is_within(seen.target, self.root)
+            if is_plain and began_in_subfolder:
                 logs += self.homes(seen.subject)
         names = {short_name(self.logs[0]), short_name(project_log(self.root))}
         logs += [log for log in self.store.logs[1:] if short_name(log) in names]
@@ -16946,7 +16946,7 @@ def unreviewed_notes(log: Log) -> Iterator[list[Note]]:
             for note in log.notes(range(start, end)):
                 if tells_of_change(note.stored):
                     positions.update(probably_outdated(index, note.stored, start))
-        notes = [note for note in log.notes(sorted(positions)) if note.is_current()]
+        notes = log.current(sorted(positions))
         if len(notes) > 1 and notes[-1].position >= start:
             yield notes
 
