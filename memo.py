@@ -3800,7 +3800,7 @@ class Turn:
 def is_plain_id(text: str) -> bool:
     """Whether a label is one that need not be searched for secrets."""
     is_name = text.isascii() and text.replace("-", "").replace("_", "").isalnum()
-    return is_name and not text.startswith(KEY_PREFIXES)
+    return is_name and not any(map(text.__contains__, KEY_PREFIXES))
 
 
 def label(row: Mapping[str, Any], name: str, size: int = LABEL_BYTES) -> str:

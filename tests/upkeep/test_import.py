@@ -419,3 +419,10 @@ def test_mangled_config_files(m):
 def test_no_line_of_undated_text_is_lost_or_run_together(m, source, texts):
     m("import", "-", stdin=source)
     assert [hit["text"] for hit in m.json("recall", ".")["hits"]] == texts
+
+
+def test_a_key_inside_a_label_is_removed(m):
+    secret = "q7Zk2Xw9" * 4
+    turn = {"session": f"run-ghp_{secret}", "role": "user", "text": "hello"}
+    assert m.json("import", "-", stdin=json.dumps(turn))["added"] == 1
+    assert m.files_holding(secret) == []
