@@ -58,7 +58,7 @@ Part two: search and upkeep
     Reading     where an import has come to, and what it leaves out
     Prose       Markdown and plain text as notes
     Formats     the files that people bring, one class each
-    Import      import, keep
+    Import      import, and what an edited file replaces; keep
     Repair      finding and mending damage in a file
     Health      doctor, status
 
@@ -71,7 +71,7 @@ Part three: the optional commands
     Providers   provider
     Hosts       the coding agents, one class each
     Memories    what other programs have remembered, as formats
-    Capture     from transcripts to turns; backfill
+    Capture     from transcripts to turns; backfill, which also imports those memories
     Hooks       hook
     Delegate    delegate
     Setup       setup
@@ -11290,7 +11290,7 @@ class Prose:
         self.is_table_rule = re.compile(TABLE_RULE).match
         self.tomorrow = utc_time(time.time() + SECONDS["d"])
         self.scope = ""  # the files or the folder that its rules are for
-        self.day = ""  # from there, or from a line that is only a date
+        self.day = ""  # from the front matter
         self.headings: list[Passage] = []
         self.lead: Passage | None = None
         self.passage: Passage | None = None
@@ -15034,7 +15034,7 @@ def provider(
 # What differs between coding agents: how its shell shows it, how its transcripts read,
 # and which files wire memo in. To add one, write a subclass of Host.
 
-# What an agent may run without asking. None can run another program or destroy text.
+# What an agent may run without asking. None can run a program that it names.
 APPROVED = "wake note nap search recall zoom timeline forget restore".split()
 TOOL_TARGETS = (
     "command cmd file_path filePath path pattern query url description".split()
@@ -16453,7 +16453,6 @@ def read_memories(call: Call, path: str, dry_run: bool) -> Reply:
     """One source that cannot be read does not keep the others out."""
     try:
         stage = Stage(call, "", "", dry_run)
-        stage.reading.names_files = True
         reply = import_paths(stage, [path])
     except (MemoError, OSError) as error:
         return {"added": 0, "messages": [], "problems": [f"{path}: {explain(error)}"]}
