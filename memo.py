@@ -16556,6 +16556,19 @@ def with_answer(match: Match) -> list[Match]:
     return [match, *answers]
 
 
+def drop_old_sessions(folder: str) -> None:
+    """Once a day. It can wait, so no fault in it may cost the hook its answer."""
+    today = day_of(utc_time())
+    try:
+        if read_text(f"{folder}/swept") != today:
+            replace_file(f"{folder}/swept", [today.encode()], flush=False)
+            for name in list_folder(folder):
+                if os.path.getmtime(f"{folder}/{name}") < time.time() - SESSION_LIFE:
+                    remove_file(f"{folder}/{name}")
+    except OSError:
+        pass
+
+
 class Session:
     """One call of the hook, with what earlier calls in its conversation left for it."""
 
@@ -16590,20 +16603,9 @@ class Session:
         return bool(parent)
 
     def save(self) -> None:
-        """Keep this session's state, and now and then drop that of ones long over."""
-        names = (
-            "given_keys",
-            "woke_at",
-            "noted_at",
-            "quiet_prompts",
-            "last_time",
-            "read_to",
-        )
+        names = "given_keys woke_at noted_at quiet_prompts last_time read_to".split()
         save_cache(self.path, {name: getattr(self, name) for name in names})
-        if ord(os.urandom(1)) == 0:  # one time in 256
-            for entry in list(os.scandir(os.path.dirname(self.path))):
-                if entry.stat().st_mtime < time.time() - SESSION_LIFE:
-                    try_to_remove(entry.path)
+        drop_old_sessions(os.path.dirname(self.path))
 
     def clock(self) -> str:
         return time.strftime("It is %A %Y-%m-%d %H:%M %Z (UTC%z).")

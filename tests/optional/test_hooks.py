@@ -1,6 +1,7 @@
 """`memo hook`, given the payloads that the hosts send."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -366,6 +367,16 @@ def test_hooks_answer_where_no_state_can_be_written(knows):
     knows.state.write_text("in the way")
     assert FACT in hook(knows, "SessionStart")
     assert FACT in ask(knows, QUESTION, session_id="s2")
+
+
+def test_the_state_of_a_conversation_long_over_is_dropped(knows):
+    hook(knows, "SessionStart")
+    (folder,) = knows.state.glob("*/sessions")
+    (old,) = [path for path in folder.iterdir() if path.name != "swept"]
+    os.utime(old, (0, 0))
+    (folder / "swept").write_text("2001-01-01")
+    assert FACT in hook(knows, "SessionStart", session_id="s2")
+    assert not old.exists()
 
 
 def test_memo_disabled_turns_every_hook_off(knows, transcript):
