@@ -12,6 +12,7 @@ and at the seams, which are listed in the sections Seams, Search and Health.
 
 Part one: the log and the tree
     Basics      limits, errors, times, and the shape of a reply
+    Shells      spelling a command for sh, PowerShell or cmd
     Secrets     finding passwords and keys in a text
     Text        what may be stored, and how it is kept from passing for anything else
     Files       durable writes, locks, and lines with checksums
@@ -61,6 +62,7 @@ Part two: search and upkeep
     Import      import, and what an edited file replaces; keep
     Repair      finding and mending damage in a file
     Health      doctor, status
+    Completion  completion
 
 Part three: the optional commands
     Outside     threads, HTTP, other programs, and their answers
@@ -74,6 +76,7 @@ Part three: the optional commands
     Capture     from transcripts to turns; backfill, which also imports those memories
     Hooks       hook
     Delegate    delegate
+    Settings    changing a host's files, and leaving the rest as it was written
     Setup       setup
     MCP         mcp
 
@@ -152,6 +155,7 @@ TURN_BYTES = 2 << 20
 LOG_NOTES = 1 << 24
 MEBIBYTE = 1 << 20
 GLOBAL = "global"
+ON_WINDOWS = sys.platform == "win32"
 NEVER = "9999"  # sorts after any time
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -313,25 +317,113 @@ def to_json(value: object, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent)
 
 
-def shell_word(word: str) -> str:
+# == Shells ==
+# Every command that memo prints must work as printed, in the shell of its reader.
+
+PYTHON_START = "start.py"  # beside the launcher, for the shells that cannot run that
+
+
+def is_plain_word(word: str, harmless: str) -> bool:
+    rest = word.translate(dict.fromkeys(harmless.encode(), "a"))
+    return rest.isascii() and rest.isalnum()
+
+
+def sh_word(word: str) -> str:
     """As `shlex.quote`, whose import would take longer than a whole `note` does."""
-    rest = word.translate(dict.fromkeys(b"@%+=:,./_-", "a"))
-    if rest.isascii() and rest.isalnum():
+    if is_plain_word(word, "@%+=:,./_-"):
         return word
     return "'" + word.replace("'", "'\"'\"'") + "'"
 
 
-def program() -> list[str]:
+def powershell_word(word: str) -> str:
+    """A curly apostrophe ends its strings too, and it splits an option at a dot."""
+    harmless = "_-" if word.startswith(("-", "@")) else "@:./_-"
+    if is_plain_word(word, harmless) and word != "--":
+        return word
+    return "'" + "".join(c + c if c in "'‘’‚‛" else c for c in word) + "'"
+
+
+def cmd_word(word: str) -> str:
+    """A percent sign can only be escaped outside the quotes."""
+
+    def in_quotes(text: str) -> str:
+        parts = [p + "\\" * (len(p) - len(p.rstrip("\\"))) for p in text.split('"')]
+        return '"' + '""'.join(parts) + '"'
+
+    if is_plain_word(word, "@:./_-"):
+        return word
+    return "^%".join(map(in_quotes, word.split("%")))
+
+
+SHELLS = {"sh": sh_word, "powershell": powershell_word, "cmd": cmd_word}
+
+
+def with_slashes(path: str) -> str:
+    """A whole path as every shell takes it."""
+    return os.path.abspath(path).replace(os.sep, "/")
+
+
+def launcher_in_use() -> str:
+    folder, name = os.path.split(with_slashes(sys.argv[0]))
+    is_pips = ON_WINDOWS and not os.path.exists(f"{folder}/{PYTHON_START}")
+    return f"{folder}/{name}" if name == "memo" and not is_pips else ""
+
+
+def shell_in_use() -> str:
+    """The launcher says that it is sh. Otherwise Windows gives only hints."""
+    if (named := os.environ.get("MEMO_SHELL", "")) in SHELLS:
+        return named
+    if not ON_WINDOWS or ("MSYSTEM" in os.environ and not launcher_in_use()):
+        return "sh"
+    modules = os.environ.get("PSMODULEPATH", "").lower()
+    home = os.path.expanduser("~").lower()
+    is_cmd = "PROMPT" in os.environ and home not in modules
+    return "cmd" if is_cmd else "powershell"
+
+
+def program(shell: str = "") -> list[str]:
     """The words that run this very memo from any folder, with nothing on PATH."""
-    if os.path.basename(sys.argv[0]) in ("memo", "memo.exe"):
-        words = [sys.argv[0]]
-    else:
-        words = [sys.executable, __file__]
-    return [os.path.abspath(word).replace(os.sep, "/") for word in words]
+    launcher = launcher_in_use()
+    if launcher and (shell == "sh" or not ON_WINDOWS):
+        return [launcher]
+    if launcher:
+        start = f"{os.path.dirname(launcher)}/{PYTHON_START}"
+        return [with_slashes(sys.executable), "-IS", start]
+    return [with_slashes(sys.executable), with_slashes(__file__)]
 
 
-def command_line(*words: str) -> str:
-    return " ".join(map(shell_word, [*program(), *words]))
+def find_program(name: str) -> str:
+    """Windows would look in the working folder first, and pass over a .cmd file."""
+    if not ON_WINDOWS:
+        return name
+    folders = (
+        [""] if os.path.dirname(name) else filter(os.path.isabs, os.get_exec_path())
+    )
+    endings = os.environ.get("PATHEXT", ".EXE;.CMD;.BAT").split(";")
+    for folder in folders:
+        for ending in ["", *endings] if os.path.splitext(name)[1] else endings:
+            if os.path.isfile(path := os.path.join(folder, name + ending)):
+                return os.path.abspath(path)
+    raise FileNotFoundError(0, "There is no such program", name)
+
+
+def shell_line(words: Sequence[str], shell: str = "") -> str:
+    return " ".join(map(SHELLS[shell or shell_in_use()], words))
+
+
+def command_line(*words: str, shell: str = "") -> str:
+    shell = shell or shell_in_use()
+    line = shell_line([*program(shell), *words], shell)
+    return "& " + line if shell == "powershell" and line.startswith("'") else line
+
+
+def check_quoting(words: Sequence[str]) -> None:
+    """Refuse a text that was quoted for sh, and that another shell has taken apart."""
+    shell = shell_in_use()
+    if shell == "powershell" and "'" in words[1:-1]:
+        raise MemoError("In PowerShell an apostrophe is spelled ''. Nothing was done.")
+    if shell == "cmd" and words and words[0][:1] == words[-1][-1:] == "'":
+        raise MemoError("In cmd a text goes in double quotes. Nothing was done.")
 
 
 # == Secrets ==
@@ -1008,6 +1100,8 @@ HEX = b"0123456789abcdef"
 BINARY = getattr(os, "O_BINARY", 0)
 NO_LINK = getattr(os, "O_NOFOLLOW", 0)  # a synced link must not lead writes elsewhere
 MOST_OPEN_FILES = 48
+IN_USE_SECONDS = 3.0  # on Windows, for another program to let go of a file
+NOT_ON_DISK = 0x40000000  # macOS: the flag of a file whose contents iCloud has taken
 
 
 def seal(payload: bytes, offset: int) -> bytes:
@@ -1055,33 +1149,92 @@ def write_all(handle: int, data: bytes) -> None:
         data = data[os.write(handle, data) :]
 
 
+def flush_to_drive(handle: int) -> None:
+    """On macOS, `fsync` leaves the bytes in the drive's own cache."""
+    if sys.platform == "darwin":
+        import errno
+        import fcntl
+
+        try:
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:  # a network share may not know of it
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+    os.fsync(handle)
+
+
 def flush_folder(folder: str) -> None:
-    if sys.platform != "win32":
+    if not ON_WINDOWS:
         handle = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(handle)
+            flush_to_drive(handle)
         finally:
             os.close(handle)
 
 
 def make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):
-        make_folder(os.path.dirname(folder))
+    if os.path.isdir(folder):
+        return
+    parent = os.path.dirname(folder)
+    if parent == folder:
+        raise FileNotFoundError(0, "There is no such drive", folder)
+    make_folder(parent)
+    try:
         os.makedirs(folder, 0o700, exist_ok=True)
-        flush_folder(os.path.dirname(folder))
+    except FileExistsError:
+        raise NotADirectoryError(
+            0, "A folder is needed, and this is none", folder
+        ) from None
+    flush_folder(parent)
 
 
-def append_file(path: str, chunks: Iterable[bytes], flush: bool = True) -> None:
+def patiently(action: Callable[[], Value], seconds: float = IN_USE_SECONDS) -> Value:
+    """Windows refuses to replace a file that is open, and to open one meanwhile."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return action()
+        except PermissionError:
+            if not ON_WINDOWS or time.monotonic() >= deadline:
+                raise
+            time.sleep(0.01)
+
+
+# On Windows: the files that this process has open.
+IN_USE: set[File] = set()
+
+
+def let_go_of(path: str) -> None:
+    for file in list(IN_USE):
+        if os.path.normpath(file.path) == os.path.normpath(path):
+            file.close()
+
+
+def is_evicted(stat: os.stat_result) -> bool:
+    """Whether reading a file would wait for iCloud, or fail."""
+    return bool(getattr(stat, "st_flags", 0) & NOT_ON_DISK)
+
+
+def is_eviction(error: OSError) -> bool:
+    import errno
+
+    return error.errno == errno.EDEADLK
+
+
+def append_file(
+    path: str, chunks: Iterable[bytes], flush: bool = True, mode: int = 0o600
+) -> None:
     """The one way that memo writes bytes. All of them are added, or none."""
     make_folder(os.path.dirname(path))
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY | NO_LINK
-    handle = os.open(path, flags, 0o600)
+    handle = patiently(lambda: os.open(path, flags, mode))
     old_size = os.fstat(handle).st_size
     try:
         for chunk in chunks:
             write_all(handle, chunk)
         if flush:
-            os.fsync(handle)
+            flush_to_drive(handle)
         if flush and not old_size:
             flush_folder(os.path.dirname(path))
     except OSError:
@@ -1092,19 +1245,23 @@ def append_file(path: str, chunks: Iterable[bytes], flush: bool = True) -> None:
 
 
 def remove_file(path: str) -> None:
+    let_go_of(path)
     try:
-        os.remove(path)
+        patiently(lambda: os.remove(path))
     except FileNotFoundError:
         pass
 
 
-def replace_file(path: str, chunks: Iterable[bytes], flush: bool = True) -> None:
+def replace_file(
+    path: str, chunks: Iterable[bytes], flush: bool = True, mode: int = 0o600
+) -> None:
     """Give a file new contents at one stroke."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{new_key()[:8]}.tmp")
     try:
-        append_file(draft, chunks, flush)
-        os.replace(draft, path)
+        append_file(draft, chunks, flush, mode)
+        let_go_of(path)
+        patiently(lambda: os.replace(draft, path), IN_USE_SECONDS if flush else 0.1)
     finally:
         remove_file(draft)
     if flush:
@@ -1129,9 +1286,19 @@ def try_to_remove(path: str) -> None:
 def read_text(path: str) -> str:
     """A small file's text. Nothing, if it is not there."""
     try:
-        with open(path, "rb") as file:
+        if ON_WINDOWS and os.path.isdir(path):
+            return ""
+        with patiently(lambda: open(path, "rb")) as file:
             return file.read().decode(errors="replace").lstrip("\ufeff")
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return ""
+
+
+def read_if_allowed(path: str) -> str:
+    """For a file that only gives hints, and that a sandbox may hide."""
+    try:
+        return read_text(path)
+    except OSError:
         return ""
 
 
@@ -1253,16 +1420,21 @@ class File:
         is_folder = S_ISDIR(stat.st_mode)
         self.size = 0 if is_folder else stat.st_size
         self.stamp = stat.st_mtime_ns
+        self.is_evicted = is_evicted(stat)
 
     def read(self, offset: int, count: int) -> bytes:
         if not count:
             return b""
         if self.handle < 0:
             try:
-                self.handle = os.open(self.path, os.O_RDONLY | BINARY)
+                self.handle = patiently(
+                    lambda: os.open(self.path, os.O_RDONLY | BINARY)
+                )
             except FileNotFoundError:  # a sync tool moved it just now
                 return b""
             self.open_files.use(self)
+            if ON_WINDOWS:
+                IN_USE.add(self)
         os.lseek(self.handle, offset, 0)
         return os.read(self.handle, count)
 
@@ -1270,6 +1442,16 @@ class File:
         if self.handle >= 0:
             os.close(self.handle)
             self.handle = -1
+            IN_USE.discard(self)
+
+    def is_here(self, try_it: bool) -> bool:
+        """Whether its contents are on this disk."""
+        try:
+            if try_it and not self.is_evicted:
+                self.read(0, min(1, self.size))
+        except OSError as error:
+            return not is_eviction(error)
+        return not self.is_evicted
 
     def seal_before(self, end: int) -> bytes:
         """If this is as it was, so is all that comes before it."""
@@ -1289,7 +1471,7 @@ class File:
         """Each line, sound or not, with its offset."""
         if offset >= self.size:
             return
-        with open(self.path, "rb") as file:
+        with patiently(lambda: open(self.path, "rb")) as file:
             file.seek(offset)
             for line in file:
                 yield offset, line
@@ -1353,7 +1535,11 @@ def read_config(path: str) -> tuple[dict[str, int], list[str]]:
     """The valid settings of a config file, and what is wrong with the others."""
     values = {}
     faults = []
-    for name, text in read_pairs(path).items():
+    try:
+        pairs = read_pairs(path)
+    except OSError as error:
+        return {}, [f"Ignored {path}: {error.strerror}."]
+    for name, text in pairs.items():
         try:
             values[name.upper()] = config_value(name.upper(), text)
         except MemoError as error:
@@ -1364,6 +1550,15 @@ def read_config(path: str) -> tuple[dict[str, int], list[str]]:
 def is_project_log(name: str) -> bool:
     letters = name.removeprefix(PROJECT).replace("-", "").replace("_", "a")
     return name.startswith(PROJECT) and letters.isalnum()
+
+
+def move_from_optmem(folder: str) -> str:
+    first, second = command_line("init"), command_line("import", folder)
+    return {
+        "sh": f"unset MEMORY_DIR; {first} && {second}",
+        "powershell": f"$env:MEMORY_DIR = $null; {first}; {second}",
+        "cmd": f'set "MEMORY_DIR=" & {first} && {second}',
+    }[shell_in_use()]
 
 
 class Store:
@@ -1378,6 +1573,7 @@ class Store:
         self.spare = os.path.join(self.state, "spare")
         self.cache = os.path.join(self.root, "state", "cache", checksum(folder))
         self.open_files = OpenFiles()
+        self.tries_files = False  # whether to make sure that each can be read
         self.settings = read_pairs(f"{self.root}/settings")
         chosen, self.config_faults = read_config(f"{folder}/config")
         self.config = {name: each.default for name, each in CONFIG.items()} | chosen
@@ -1394,7 +1590,7 @@ class Store:
     def check(self) -> None:
         """Refuse a folder that is not a memory which this memo can read."""
         if "format.txt" in self.entries:
-            version = read_text(f"{self.folder}/format.txt").split()[-1:]
+            version = read_if_allowed(f"{self.folder}/format.txt").split()[-1:]
             if version and is_number(version[0]) and int(version[0]) > FORMAT:
                 raise MemoError(
                     f"{self.folder} has format {version[0]}, from a newer memo. "
@@ -1403,8 +1599,7 @@ class Store:
         elif "LOG.txt" in self.entries:
             raise MemoError(
                 f"{self.folder} is an OptMem folder. Take MEMORY_DIR out of your "
-                f"shell's profile, then run: unset MEMORY_DIR; {command_line('init')} "
-                f"&& {command_line('import', self.folder)}"
+                f"shell's profile, then run: {move_from_optmem(self.folder)}"
             )
         else:
             raise MemoError(
@@ -1442,27 +1637,31 @@ def machine_tag(store: Store) -> str:
     stat = os.stat(path)
     if sys.platform == "win32":
         host = os.environ.get("COMPUTERNAME")
+    elif sys.platform == "darwin":  # its name changes with the network
+        host = ""
     else:
         host = os.uname().nodename
     return checksum(f"{host} {stat.st_ino} {stat.st_ctime_ns}")
 
 
-def run_in_background(store: Store, *words: str) -> None:
-    """Start a command of memo's own, and do not wait for it."""
-    places = {"MEMORY_DIR": store.folder, "HOME": store.home, "USERPROFILE": store.home}
-    env = os.environ | places
+def start_program(words: Sequence[str], env: Mapping[str, str]) -> None:
+    """Start it, and do not wait for it."""
     try:
         if sys.platform == "win32":
-            from subprocess import DEVNULL, Popen
+            from subprocess import CREATE_NO_WINDOW, DEVNULL, Popen
 
             streams = {"stdin": DEVNULL, "stdout": DEVNULL, "stderr": DEVNULL}
-            Popen([*program(), *words], env=env, **streams)
+            Popen(words, env=env, creationflags=CREATE_NO_WINDOW, **streams)
         else:  # `subprocess` takes longer to import than the command that called this
-            script = '"$@" </dev/null >/dev/null 2>&1 &'
-            shell = ["sh", "-c", script, "sh", *program(), *words]
+            shell = ["sh", "-c", '"$@" </dev/null >/dev/null 2>&1 &', "sh", *words]
             os.waitpid(os.posix_spawn("/bin/sh", shell, env, setpgroup=0), 0)
     except OSError:
         pass  # the work waits in the log for the next try
+
+
+def run_in_background(store: Store, *words: str) -> None:
+    places = {"MEMORY_DIR": store.folder, "HOME": store.home, "USERPROFILE": store.home}
+    start_program([*program(), *words], os.environ | places)
 
 
 # == Seams ==
@@ -1722,9 +1921,13 @@ class LogFiles:
         for name in list_folder(folder):
             if name.partition("-")[0] in KINDS:
                 try:
-                    files[prefix + name] = self.file(prefix + name, f"{folder}/{name}")
+                    file = self.file(prefix + name, f"{folder}/{name}")
                 except FileNotFoundError:  # a sync tool moved it just now
-                    pass
+                    continue
+                if file.is_here(self.store.tries_files):
+                    files[prefix + name] = file
+                else:
+                    self.not_downloaded.append(name)
             elif name.endswith(".icloud"):
                 self.not_downloaded.append(name[1:].removesuffix(".icloud"))
         return files
@@ -3731,6 +3934,15 @@ def open_log(store: Store, name: str) -> Log:
     return log
 
 
+def ask_for_downloads(logs: Sequence[Log]) -> None:
+    """iCloud brings a file only when something reads it."""
+    paths = [
+        f"{g.files.folder}/{name}" for g in logs for name in g.files.not_downloaded
+    ]
+    if paths and sys.platform == "darwin":
+        start_program(["/usr/bin/head", "-c", "1", *paths], {})
+
+
 def follow_erasures(store: Store, opened: Sequence[Log]) -> None:
     """Open the other logs that this machine wrote to, if they have new marks.
 
@@ -4078,9 +4290,9 @@ def included_paths(ssh_config: str, home: str) -> Iterator[str]:
 
 def real_host(alias: str, home: str) -> str:
     """The host that ssh's configuration means by a name."""
-    config = read_text(f"{home}/.ssh/config")
+    config = read_if_allowed(f"{home}/.ssh/config")
     if "include" in config.lower():
-        config += "".join(map(read_text, included_paths(config, home)))
+        config += "".join(map(read_if_allowed, included_paths(config, home)))
     is_meant = False
     for line in config.lower().replace("=", " ").replace('"', " ").splitlines():
         keyword, *values = line.split() or [""]
@@ -4170,15 +4382,15 @@ class Repository:
         self.data = self.own_data = os.path.join(folder, marker)
         if os.path.isfile(self.data):  # a worktree or a submodule
             data = os.path.join(
-                folder, read_text(self.data).partition("gitdir:")[2].strip()
+                folder, read_if_allowed(self.data).partition("gitdir:")[2].strip()
             )
             self.own_data = data  # it has a HEAD of its own
-            common = read_text(f"{data}/commondir").strip()
+            common = read_if_allowed(f"{data}/commondir").strip()
             self.data = os.path.realpath(os.path.join(data, common))
             is_in_work_tree = os.path.basename(self.data) == ".git"
             self.root = os.path.dirname(self.data) if is_in_work_tree else self.data
         configs = {".git": "config", ".hg": "hgrc", ".jj": "repo/store/git/config"}
-        self.config = read_text(f"{self.data}/{configs[marker]}")
+        self.config = read_if_allowed(f"{self.data}/{configs[marker]}")
         self.remotes: dict[str, str] = {}
         for section, remote, name, url in config_entries(self.config):
             if (section, name) == ("remote", "url"):
@@ -4201,15 +4413,15 @@ class Repository:
         )
 
     def branch(self) -> str:
-        head = read_text(f"{self.own_data}/HEAD").strip()
+        head = read_if_allowed(f"{self.own_data}/HEAD").strip()
         name = head.partition("ref: refs/heads/")[2]
         return "" if name == ".invalid" else name  # as git spells it with a reftable
 
     def commit_of(self, branch: str) -> str:
-        packed = read_text(f"{self.data}/packed-refs")
+        packed = read_if_allowed(f"{self.data}/packed-refs")
         for name in (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"):
             before, is_packed, _ = packed.partition(f" {name}\n")
-            commit = read_text(f"{self.data}/{name}").strip()
+            commit = read_if_allowed(f"{self.data}/{name}").strip()
             if is_packed and not commit:
                 commit = before.rpartition("\n")[2]
             if is_hex(commit, 40) or is_hex(commit, 64):
@@ -4217,7 +4429,9 @@ class Repository:
         return ""
 
     def was_cloned(self) -> bool:
-        return "\tclone: " in read_text(f"{self.data}/logs/HEAD").partition("\n")[0]
+        return (
+            "\tclone: " in read_if_allowed(f"{self.data}/logs/HEAD").partition("\n")[0]
+        )
 
     def addresses(self, remote: str) -> list[str]:
         """The spellings of a remote, with no account in them. The first is the best."""
@@ -4225,7 +4439,10 @@ class Repository:
         if not url:
             return []
         xdg = os.environ.get("XDG_CONFIG_HOME") or f"{self.home}/.config"
-        configs = [read_text(f"{self.home}/.gitconfig"), read_text(f"{xdg}/git/config")]
+        configs = [
+            read_if_allowed(f"{self.home}/.gitconfig"),
+            read_if_allowed(f"{xdg}/git/config"),
+        ]
         spellings = []
         for each in unique(
             [expand_shorthand(url, "\n".join([*configs, self.config])), url]
@@ -4248,7 +4465,7 @@ class Repository:
         above = find_repository(os.path.dirname(self.folder), self.home)
         if not above or above.folder == self.folder:
             return None
-        modules = config_entries(read_text(f"{above.folder}/.gitmodules"))
+        modules = config_entries(read_if_allowed(f"{above.folder}/.gitmodules"))
         paths = [path for _, _, name, path in modules if name == "path"]
         is_listed = any(
             os.path.normpath(f"{above.folder}/{p}") == self.folder for p in paths
@@ -4793,11 +5010,11 @@ class Place:
     def is_merged(self, repository: Repository, branch: str) -> bool:
         """Into the branch that is checked out."""
         here = repository.branch()
-        default = read_text(f"{repository.data}/refs/remotes/origin/HEAD").strip()
+        default = read_if_allowed(f"{repository.data}/refs/remotes/origin/HEAD").strip()
         if branch in (here, *MAIN_BRANCHES) or default.endswith(f"/origin/{branch}"):
             return True
         if not (commit := repository.commit_of(branch)):
-            moves = read_text(f"{repository.data}/logs/HEAD")
+            moves = read_if_allowed(f"{repository.data}/logs/HEAD")
             if f"\tmerge {branch}: " in moves:
                 return True
             since = f"--since={2 * DAYS_UNMERGED} days ago"
@@ -4806,7 +5023,7 @@ class Place:
             )
             pulled = [line.partition("/")[2] for line in merges.splitlines()]
             return branch in pulled or f"'{branch}'" in merges
-        history = read_text(f"{repository.data}/logs/refs/heads/{branch}")
+        history = read_if_allowed(f"{repository.data}/logs/refs/heads/{branch}")
         if history.count("\n") == 1 and "origin/" not in history:
             return False  # its work is not committed yet
         return (
@@ -4816,22 +5033,15 @@ class Place:
     def ask_git(self, repository: Repository, *words: str) -> str | None:
         """What only git can tell of the checked-out commit. It is asked once."""
         head = repository.commit_of(repository.branch())
-        question = (head or read_text(f"{repository.own_data}/HEAD"), *words)
+        question = (head or read_if_allowed(f"{repository.own_data}/HEAD"), *words)
         path = f"{self.store.cache}/git"
         known: dict[tuple[str, ...], str | None] = load_cache(self.store, path) or {}
         if question not in known:
             import subprocess
 
-            git = [
-                "git",
-                "-C",
-                self.root,
-                "-c",
-                "log.showSignature=false",
-                *words,
-                "HEAD",
-            ]
+            options = ["-C", self.root, "-c", "log.showSignature=false"]
             try:
+                git = [find_program("git"), *options, *words, "HEAD"]
                 done = subprocess.run(git, input=b"", capture_output=True, timeout=1)
             except (OSError, subprocess.TimeoutExpired):
                 return None
@@ -4891,6 +5101,7 @@ class Caller:
     most_bytes = UNLIMITED  # in one reply
     wants_colour = False
     has_output = False  # whether a command may `write` to it as it goes
+    has_written = False
     knows_folder = True  # whether it knows which folder it is taken to be in
     owns_process = False  # whether a command may fork
     lock_seconds = LOCK_SECONDS
@@ -4921,8 +5132,12 @@ class Caller:
     def say(self, store: Store, words: Sequence[str]) -> str:
         """How this caller should run a command."""
         if self.agent and self.agent["hides_path_if"] in store.settings:
-            return "your memo command with: " + " ".join(map(shell_word, words))
+            return "your memo command with: " + shell_line(words)
         return command_line(*words)
+
+    def is_appending(self) -> bool:
+        """Whether the reply goes to the end of a file, whose last line may be open."""
+        return False
 
     def progress(self, text: str) -> None:
         """Tell how far a long job has come."""
@@ -4948,6 +5163,20 @@ class Memory:
         self.cwd = cwd
         self.project = os.environ.get("MEMO_PROJECT", "").strip()
         self.caller = Caller()
+        self.has_met_eviction = False
+
+    def despite_evictions(self, work: Callable[[], Value]) -> Value:
+        """If iCloud takes a file away under some work, do the work without it.
+
+        That is safe, since every command can be repeated after a crash.
+        """
+        try:
+            return work()
+        except OSError as error:
+            if not is_eviction(error) or self.caller.has_written:
+                raise
+        self.has_met_eviction = True
+        return work()
 
 
 class Call:
@@ -4955,6 +5184,7 @@ class Call:
         self.memory = memory
         self.caller = memory.caller
         self.store = Store(memory.folder, memory.home, self.caller.lock_seconds)
+        self.store.tries_files = memory.has_met_eviction
         self.config = self.store.config
         if needs_memory:
             self.store.check()
@@ -5791,6 +6021,7 @@ class Parameter:
         self.is_flag = self.is_option and len(words) == 1
         self.is_pairs = not self.is_option and len(words) == 2
         self.is_number = words[-1] in ("N", "PART")
+        self.choices = words[1].split("|") if "|" in "".join(words[1:]) else []
         self.name = self.word.lstrip("-").lower().replace("-", "_")
         if self.is_pairs:
             self.name = "summaries"
@@ -5807,6 +6038,9 @@ class Parameter:
             keywords.setdefault(self.keyword, []).append(value)
         elif keywords.setdefault(self.keyword, value) != value:
             raise given_twice(self.word)
+
+
+COMMON_FLAGS = [Parameter("[--json]"), Parameter("[--help]")]
 
 
 def given_twice(name: str) -> MemoError:
@@ -5854,16 +6088,19 @@ class Command:
         return f"Usage: {self.usage()}\n\n{inspect.getdoc(self.function)}\n\n{example}"
 
     def run(self, memory: Memory, *arguments: object, **keywords: object) -> Reply:
-        with Call(memory, NEEDS_NO_MEMORY not in self.traits) as call:
-            reply = self.function(call, *arguments, **keywords)
-            remember_shown(call, reply)
-            if not keywords.get("dry_run"):
-                call.projects.remember()
-        return reply
+        def work() -> Reply:
+            with Call(memory, NEEDS_NO_MEMORY not in self.traits) as call:
+                reply = self.function(call, *arguments, **keywords)
+                remember_shown(call, reply)
+                if not keywords.get("dry_run"):
+                    call.projects.remember()
+            return reply
+
+        return memory.despite_evictions(work)
 
     def parse(self, words: Sequence[str]) -> tuple[list[object], Json]:
         """The arguments and the keywords, among which may be `json` and `help`."""
-        parameters = [*self.parameters(), Parameter("[--json]"), Parameter("[--help]")]
+        parameters = self.parameters() + COMMON_FLAGS
         options = {each.word: each for each in parameters if each.is_option}
         keywords: Json = {}
         plain: list[str] = []
@@ -5902,6 +6139,7 @@ class Command:
             if not each.is_repeated and each.word not in SENTENCES:
                 count = 1
             taken, words = words[:count], words[count:]
+            check_quoting(taken)
             if each.is_pairs:
                 arguments.append(list(zip(taken[::2], taken[1::2])))
             else:
@@ -5979,6 +6217,12 @@ answers>'`, `{memo} recall '<regex>'`, or `{memo} zoom ID` to open a summary or 
 shortened note.
 """
 PROMPT_BYTES = 1677
+# In place of the prompt's line about quotes.
+QUOTING = {
+    "powershell": "- Always use single quotes, and double each apostrophe, straight or "
+    "curly, as in `'it''s $5'`. Write no double quotes.",
+    "cmd": '- Always use double quotes. In them, spell `"` as `""` and `%` as `"^%"`.',
+}
 GIT_PATHS = ("global/**", "project-*/**", "projects/**", "/config", "/format.txt")
 
 LAUNCHER = """\
@@ -5988,7 +6232,15 @@ python={python}
     echo "memo: Python is gone. Install Python 3.9 or newer." >&2
     exit 1
 }}
-exec "$python" -I -S -c {start} {launcher} "$@"
+{more}exec "$python" -I -S {start} "$@"
+"""
+# Git Bash rewrites whatever looks like a path, which is right only where paths are due.
+LAUNCHER_ON_WINDOWS = """\
+export MEMO_SHELL=sh
+case ${1-} in
+import | export | prompt | sync | delegate | provider) ;;
+*) export MSYS2_ARG_CONV_EXCL='*' ;;
+esac
 """
 # The bytecode begins with a line: the first part's size, the script's time, the whole
 # size and the Python that made it. If any is wrong, the script is imported instead.
@@ -6049,9 +6301,27 @@ def bytecode_of(source: str, path: str) -> list[bytes]:
     return [header(len(header(0) + first_code + rest_code)), first_code, rest_code]
 
 
-def install(root: str) -> None:
+def write_launcher(launcher: str) -> None:
+    start = ["-c", START, launcher]
+    if ON_WINDOWS:
+        start = [f"{os.path.dirname(launcher)}/{PYTHON_START}"]
+        script = f"import sys\nsys.argv.insert(1, {launcher!a}){START}"
+        replace_file(start[0], [script.encode()])
+    text = LAUNCHER.format(
+        python=sh_word(with_slashes(sys.executable)),
+        start=shell_line(start, "sh"),
+        more=LAUNCHER_ON_WINDOWS if ON_WINDOWS else "",
+    )
+    replace_file(launcher, [text.encode()], mode=0o700)
+
+
+def launcher_of(store: Store) -> str:
+    return with_slashes(f"{store.root}/memo")
+
+
+def install(store: Store) -> None:
     """Each file is replaced at one stroke, so no running agent sees half of one."""
-    launcher = f"{root}/memo"
+    launcher = launcher_of(store)
     script = f"{launcher}.py"
     source = read_text(__file__)
     if not source:
@@ -6059,33 +6329,100 @@ def install(root: str) -> None:
     if read_text(script) != source:
         replace_file(script, [source.encode()])
     replace_file(f"{launcher}.bytecode", bytecode_of(source, script))
-    words = {"python": sys.executable, "start": START, "launcher": launcher}
-    text = LAUNCHER.format_map({name: shell_word(word) for name, word in words.items()})
-    replace_file(f"{launcher}.new", [text.encode()])
-    os.chmod(f"{launcher}.new", 0o700)
-    os.replace(f"{launcher}.new", launcher)
+    write_launcher(launcher)
     for left_by_older_memo in ("memo_core.py", "prompt.md"):
-        remove_file(f"{root}/{left_by_older_memo}")
+        remove_file(f"{store.root}/{left_by_older_memo}")
+    os.environ["MEMO_SHELL"] = shell_in_use()  # while its hints still hold
     sys.argv[0] = launcher  # from here on, replies spell this
 
 
-def prompt_text(spelling: str) -> str:
-    text = PROMPT.replace("{memo}", spelling)
-    if size_of(text) > PROMPT_BYTES:
-        text = PROMPT.replace("{memo}", "memo")
-        text += f"- Always spell `memo` as `{spelling}`.\n"
-    return text.rstrip()
+def line_for_profile(store: Store) -> str:
+    """What makes `memo` a command of the user's shell, and where that line goes."""
+    shell = shell_in_use()
+    if shell == "powershell":
+        return f"add this to $PROFILE: function memo {{ {command_line()} @args }}"
+    if shell == "cmd":
+        return f"run: doskey memo={command_line()} $*"
+    name = os.path.basename(os.environ.get("SHELL", "sh"))
+    profiles = {"zsh": ".zshrc", "bash": ".bashrc", "fish": ".config/fish/config.fish"}
+    alias = f"alias memo={sh_word(command_line())}"
+    return f"add this to ~/{profiles.get(name, '.profile')}: {alias}"
 
 
-def portable_prompt(store: Store) -> str:
-    is_usual_place = program() == [f"{store.root}/memo"]
-    return prompt_text("~/.memo/memo" if is_usual_place else command_line())
+def put_on_path(store: Store) -> list[str]:
+    """Link the launcher into ~/.local/bin if that will do, or say what else will."""
+    import shutil
+
+    launcher = launcher_of(store)
+    folder = os.path.join(store.home, ".local", "bin")
+    taken = shutil.which("memo")
+    if taken and os.path.realpath(taken) == os.path.realpath(launcher):
+        return []
+    is_on_path = os.path.realpath(folder) in map(os.path.realpath, os.get_exec_path())
+    if is_on_path and not taken and not ON_WINDOWS:
+        try:
+            make_folder(folder)
+            os.symlink(launcher, f"{folder}/memo")
+            return [f"Linked it as {folder}/memo, so you can type `memo`."]
+        except OSError:
+            pass
+    other = f"`memo` is {taken} here. " if taken else ""
+    return [f"{other}To run this one as `memo`, {line_for_profile(store)}"]
 
 
-@command(example=">> AGENTS.md", traits=[NEEDS_NO_MEMORY])
-def prompt(call: Call) -> Reply:
-    """Print the block to paste into AGENTS.md."""
-    return {"messages": [portable_prompt(call.store)]}
+def prompt_text(spelling: str, shell: str) -> str:
+    lines = PROMPT.splitlines()
+    if shell in QUOTING:
+        if shell == "cmd":
+            lines = [line.replace("'<", '"<').replace(">'", '>"') for line in lines]
+        lines = [QUOTING[shell] if "single quotes" in each else each for each in lines]
+    template = "\n".join(lines)
+    if size_of(text := template.replace("{memo}", spelling)) < PROMPT_BYTES:
+        return text
+    return (
+        f"{template.replace('{memo}', 'memo')}\n- Always spell `memo` as `{spelling}`."
+    )
+
+
+def portable_prompt(store: Store, shell: str = "") -> str:
+    shell = shell or shell_in_use()
+    is_usual_place = program(shell) == [launcher_of(store)] and shell == "sh"
+    spelling = "~/.memo/memo" if is_usual_place else command_line(shell=shell)
+    return prompt_text(spelling, shell)
+
+
+def add_prompt_to(path: str, text: str) -> str:
+    old = read_text(path)
+    if "\0" in old:
+        raise MemoError(f"{path} is not UTF-8 text. Save it as that, and try again.")
+    if one_line(text) in one_line(old):
+        return f"{path} has the prompt already."
+    if PROMPT.splitlines()[2] in old:
+        raise MemoError(f"{path} has another version of the prompt. Take it out first.")
+    gap = "\n" if old.endswith("\n") else "\n\n"
+    with open(path, "a", encoding="utf-8") as file:
+        file.write(f"{gap if old else ''}{text}\n")
+    return f"Added the prompt to {os.path.abspath(path)}."
+
+
+@command(
+    "[PATH]",
+    "[--shell sh|powershell|cmd]",
+    example="AGENTS.md",
+    traits=[NEEDS_NO_MEMORY],
+)
+def prompt(call: Call, path: str = "", *, shell: str = "") -> Reply:
+    """Print the block that tells an agent about memo, or add it to a file.
+
+    The AGENTS.md at the top of a repository speaks to the agents that work there.
+    --shell names the shell that they use, if it is not this one.
+    """
+    if shell.lower() not in ("", *SHELLS):
+        raise MemoError(f"--shell is one of {', '.join(SHELLS)}.")
+    text = portable_prompt(call.store, shell.lower())
+    if path:
+        return {"messages": [add_prompt_to(path, text)]}
+    return {"messages": ["\n" + text if call.caller.is_appending() else text]}
 
 
 def create_memory(store: Store) -> list[str]:
@@ -6114,6 +6451,18 @@ def add_git_rules(folder: str) -> None:
         append_file(path, [(gap + new).encode()])
 
 
+def check_home(store: Store) -> None:
+    try:
+        make_folder(store.root)
+    except OSError as error:
+        variable = "USERPROFILE" if ON_WINDOWS else "HOME"
+        raise MemoError(
+            f"memo keeps its files in the home folder, and cannot make {store.root}. "
+            f"{error.strerror}: {error.filename}. "
+            f"Set {variable} to a folder that you can write to."
+        ) from None
+
+
 @command(traits=[NEEDS_NO_MEMORY])
 def init(call: Call) -> Reply:
     """Create the memory, if it is not there, and print the prompt.
@@ -6124,22 +6473,28 @@ def init(call: Call) -> Reply:
     exists = "format.txt" in store.entries or "LOG.txt" in store.entries
     if exists:
         store.check()
+    check_home(store)
     messages = []
-    is_launcher = program() == [f"{store.root}/memo"]
-    if __name__ == "__main__" or (is_launcher and not RUNS_FROM_BYTECODE):
-        install(store.root)
-        messages.append(f"Installed memo {__version__} as {store.root}/memo.")
+    is_launcher = launcher_in_use() == launcher_of(store)
+    needs_launcher = ON_WINDOWS and call.caller.owns_process  # Git Bash does
+    if __name__ == "__main__" or (
+        (is_launcher or needs_launcher) and not RUNS_FROM_BYTECODE
+    ):
+        install(store)
+        messages.append(f"Installed memo {__version__} as {launcher_of(store)}.")
+        messages += put_on_path(store)
     messages.append(f"Your memory is in {store.folder}.")
     if not exists:
         messages += create_memory(store)
 
     add_git_rules(store.folder)
-    how = ["Paste this into AGENTS.md or CLAUDE.md.", *advice("prompt")]
+    how = ["Paste this into a project's AGENTS.md or CLAUDE.md.", *advice("prompt")]
     return {"messages": [*messages, " ".join(how), "", portable_prompt(store)]}
 
 
 def change_config(store: Store, assignments: Sequence[str]) -> None:
     check_once(assignments)
+    read_text(f"{store.folder}/config")  # one that cannot be read must not be replaced
     values = dict(store.config)
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
@@ -7481,6 +7836,7 @@ def where_seen(projects: Projects, log: str) -> str:
 def whole_wake(call: Call, logs: Sequence[Log], room: int) -> Reply:
     """A wake in one reply of so many bytes."""
     follow_erasures(call.store, logs)
+    ask_for_downloads(logs)
     wake = Wake(call, logs, [log.size for log in logs])
     lines = wake.fit(room - len(AWAKE) - 1)
     reply = wake.ending(lines, (room - size_as_text(wake.top)) // 3)
@@ -7970,8 +8326,18 @@ def recall(
 # == Entry ==
 # The one place that prints, and that turns an error into a message and a status.
 
-FIRST_COMMANDS = ("wake", "note", "nap", "search", "recall", "zoom")
-
+PROGRESS_WIDTH = 50
+# How the help groups the commands. The last group takes any others.
+GROUPS = {
+    "Every day": "wake note nap recall zoom forget",
+    "Finding": "search timeline",
+    "Tidying": "pin unpin restore move erase project",
+    "Bringing in and taking out": "import backfill export",
+    "Sharing": "sync share",
+    "Setting up": "init prompt setup config completion",
+    "Checking": "status doctor",
+    "Optional": "",
+}
 
 # What people type that is no command, and what does the job.
 OTHER_WORDS = {
@@ -7982,6 +8348,13 @@ OTHER_WORDS = {
     ),
     "add save remember": "To record a note: {0} note 'the text'",
 }
+
+
+def write_to(stream: TextIO | None, data: bytes) -> None:
+    """Through its buffer, which alone can show UTF-8 on a Windows console."""
+    if stream:
+        stream.buffer.write(data)
+        stream.buffer.flush()
 
 
 class Shell(Caller):
@@ -7995,25 +8368,27 @@ class Shell(Caller):
         super().__init__()
         self.join(self.agent, self.session)
         is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-        self.wants_colour = os.isatty(1) and not is_plain
-        self.has_written = False
+        is_old_console = ON_WINDOWS and not {"WT_SESSION", "TERM"} & os.environ.keys()
+        self.wants_colour = os.isatty(1) and not is_plain and not is_old_console
         self.shows_progress = False
         self.next_progress = time.monotonic() + 0.3  # a quick job shows none
+
+    def is_appending(self) -> bool:
+        return self.reads_text and os.path.isfile(1) and os.path.getsize(1) > 0
 
     def progress(self, text: str) -> None:
         if time.monotonic() > self.next_progress and os.isatty(2):
             self.next_progress = time.monotonic() + 0.1
             self.shows_progress = True
-            write_all(2, f"\r{text}\x1b[K".encode())
+            write_to(sys.stderr, f"\r{text:{PROGRESS_WIDTH}}".encode())
 
     def clear_progress(self) -> None:
         if self.shows_progress:
-            write_all(2, b"\r\x1b[K")
+            write_to(sys.stderr, b"\r" + b" " * PROGRESS_WIDTH + b"\r")
 
     def write(self, data: bytes) -> None:
         self.has_written = True
-        if sys.stdout:
-            write_all(1, data)
+        write_to(sys.stdout, data)
 
 
 def explain(error: Exception) -> str:
@@ -8029,6 +8404,10 @@ def explain(error: Exception) -> str:
             sentences.append("Free some space, then try again.")
         elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
             sentences += advice("sandbox")
+        elif is_eviction(error):
+            sentences.append(
+                "If it is in iCloud, choose Keep Downloaded for its folder."
+            )
         return " ".join(sentences)
     if os.environ.get("MEMO_DEBUG"):
         raise error
@@ -8051,9 +8430,12 @@ def paint(line: Line) -> str:
 
 def overview() -> str:
     load_later_parts()
-    names = [name for name in unique([*FIRST_COMMANDS, *COMMANDS]) if name in COMMANDS]
-    rows = [f"memo {__version__}: permanent memory for AI coding agents", ""]
-    rows += [f"  {name:9} {COMMANDS[name].summary()}" for name in names]
+    rows = [f"memo {__version__}: permanent memory for AI coding agents"]
+    left = dict(COMMANDS)
+    for title, names in GROUPS.items():
+        group = [left.pop(name) for name in names.split() or list(left) if name in left]
+        if group:
+            rows += ["", title, *(f"  {row.name:11}{row.summary()}" for row in group)]
     rows += ["", "Add --help to a command for its arguments, or --json for data."]
     return "\n".join(rows)
 
@@ -8134,7 +8516,7 @@ def run(words: list[str]) -> int:
     if not problems:
         return 0
     try:
-        write_all(2, clean("\n".join([*problems, ""])).encode())
+        write_to(sys.stderr, clean("\n".join([*problems, ""])).encode())
     except OSError:
         pass
     row = COMMANDS.get(words[0]) if words else None
@@ -13085,6 +13467,85 @@ def status(call: Call) -> Reply:
     return report.data | {"messages": report.messages + warnings_about(call, logs)}
 
 
+# == Completion ==
+# What a shell offers at the Tab key, from the table of commands.
+
+# By the word that stands for a parameter: what may be given for it.
+CHOICES: dict[str, Iterable[str]] = {"SHELL": ["bash", "zsh", "fish"]}
+
+BASH_COMPLETION = """\
+_memo() {{
+    local word=${{COMP_WORDS[COMP_CWORD]}} before=${{COMP_WORDS[COMP_CWORD-1]}} offer=
+    case $COMP_CWORD,${{COMP_WORDS[1]}},$before,$word in
+{cases}
+    esac
+    COMPREPLY=($(compgen -W "$offer" -- "$word"))
+}}
+complete -o default -F _memo memo"""
+ZSH_COMPLETION = """\
+_memo() {{
+    local offer=
+    case $((CURRENT - 1)),$words[2],$words[CURRENT-1],$PREFIX in
+{cases}
+    esac
+    compadd -- ${{=offer}} || _files
+}}
+(( $+functions[compdef] )) || {{ autoload -Uz compinit && compinit }}
+compdef _memo memo"""
+
+
+def first_choices(row: Command) -> list[str]:
+    """Of a command's first argument. Its help has a line for each action."""
+    first = row.parameters()[0].word if row.shapes else ""
+    if first == "ACTION":
+        lines = (row.function.__doc__ or "").strip().splitlines()[2:]
+        return [line.split()[0] for line in lines]
+    return list(CHOICES.get(first, ()))
+
+
+def options_of(row: Command) -> list[Parameter]:
+    return [each for each in row.parameters() + COMMON_FLAGS if each.is_option]
+
+
+def completion_cases() -> Iterator[str]:
+    """Each matches a word's number, the command, the word before, and the word."""
+    offers = {"1,*": list(COMMANDS)}
+    for name, row in COMMANDS.items():
+        offers |= {f"*,{name},{o.word},*": o.choices for o in options_of(row)}
+        offers[f"*,{name},*,-*"] = [option.word for option in options_of(row)]
+        offers[f"2,{name},*"] = first_choices(row)
+    for pattern, words in offers.items():
+        if words:
+            yield f"    {pattern}) offer='{' '.join(words)}' ;;"
+
+
+def fish_completion() -> Iterator[str]:
+    for name, row in COMMANDS.items():
+        about = sh_word(row.summary())
+        yield f"complete -c memo -n __fish_use_subcommand -f -a {name} -d {about}"
+        start = f"complete -c memo -n '__fish_seen_subcommand_from {name}'"
+        if choices := first_choices(row):
+            yield f"{start} -f -a '{' '.join(choices)}'"
+        for option in options_of(row):
+            value = "" if option.is_flag else f" -x -a '{' '.join(option.choices)}'"
+            yield f"{start} -l {option.word.lstrip('-')}{value}"
+
+
+@command("SHELL", example="bash", traits=[NEEDS_NO_MEMORY])
+def completion(call: Call, shell: str) -> Reply:
+    """Print the script with which bash, zsh or fish completes memo's commands.
+
+    In ~/.bashrc or ~/.zshrc:  eval "$(memo completion bash)", or zsh
+    In fish's config.fish:     memo completion fish | source
+    """
+    scripts = {"bash": BASH_COMPLETION, "zsh": ZSH_COMPLETION}
+    if shell == "fish":
+        return {"messages": list(fish_completion())}
+    if shell not in scripts:
+        raise MemoError("completion takes bash, zsh or fish.")
+    return {"messages": [scripts[shell].format(cases="\n".join(completion_cases()))]}
+
+
 # ==== Part three: the optional commands ====
 # == Outside ==
 # Talking to servers and to other programs, any of which may answer with anything.
@@ -13237,6 +13698,20 @@ def in_url(text: str) -> str:
     return quote(text, safe="", errors="replace")
 
 
+def split_command(text: str) -> list[str]:
+    """Into words, as a shell would. On Windows a backslash is a part of a path."""
+    import shlex
+
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split = True
+    words.commenters = ""
+    words.escape = "" if ON_WINDOWS else "\\"
+    try:
+        return list(words)
+    except ValueError as error:
+        raise MemoError(f"Cannot read {cite(text)} as a command: {error}.") from None
+
+
 def run_program(
     words: Sequence[str], text: str, seconds: float, env: Mapping[str, str]
 ) -> tuple[int, str, str]:
@@ -13245,7 +13720,7 @@ def run_program(
 
     try:
         done = subprocess.run(
-            words,
+            [find_program(words[0]), *words[1:]],
             input=text.encode(),
             capture_output=True,
             timeout=seconds,
@@ -13920,12 +14395,11 @@ class JsonRpc(Adapter, name="jsonrpc"):
 
     def exchange(self, request: str) -> Answer:
         """The first JSON value that the plugin prints. It need not exit by itself."""
-        import shlex
         from subprocess import DEVNULL, PIPE, Popen
         from threading import Timer
 
         options = self.options
-        words = [options["command"], *shlex.split(options.get("args", ""))]
+        words = [options["command"], *split_command(options.get("args", ""))]
         env = {n.removeprefix("env."): v for n, v in options.items() if n[:4] == "env."}
         # Never the current folder, whose files an argument could name.
         folder = next(
@@ -14817,8 +15291,6 @@ COMMON_OPTIONS = ["user", "projects", "turns", *ROUTE]
 
 def read_option(name: str, value: str) -> tuple[str, str]:
     """An option as the settings keep it."""
-    import shlex
-
     if name in ROUTE:
         return name, route_value(name, value)
     if name == "turns":
@@ -14829,10 +15301,7 @@ def read_option(name: str, value: str) -> tuple[str, str]:
             raise MemoError("env is written env=NAME=VALUE, once for each variable.")
         return f"env.{variable}", value
     if name == "args":
-        try:
-            shlex.split(value)
-        except ValueError as error:
-            raise MemoError(f"Cannot read args: {error}.") from None
+        split_command(value)
     return name, value
 
 
@@ -15044,6 +15513,7 @@ HOOK_TIMEOUT = 10  # seconds
 TRANSCRIPT_LINE_BYTES = 64 * MEBIBYTE
 
 HOSTS: dict[str, Host] = {}
+CHOICES["HOST"] = HOSTS
 
 if TYPE_CHECKING:
     Said = Iterator[tuple[str, str, str]]  # of each thing said: an id, a role, the text
@@ -15106,6 +15576,7 @@ class Transcript:
         self.unread = 0  # rows
         self.ignored = 0  # turns
         self.cwd_now = ""  # if the agent has gone to another folder than `cwd`
+        self.row_offset = 0  # of the row that is being read
         self.offset = 0
         self.session = ""
         self.cwd = ""
@@ -15156,9 +15627,15 @@ class Transcript:
                         return  # it is still being written
                     row = None
                     self.unread += bool(line.strip())
+                self.row_offset = offset
                 self.offset = offset = offset + len(line)
                 if isinstance(row, dict):
                     yield Answer(row)
+
+    def row_at(self, offset: int) -> Answer:
+        again = Transcript(self.path)
+        again.offset = offset
+        return next(again.json_rows(), Answer(None))
 
 
 def database_rows(path: str, query: str, *values: object) -> Iterator[Json]:
@@ -15201,7 +15678,7 @@ class Wiring:
         self.host = host
         self.capture = capture
         self.mcp = mcp
-        self.prompt = prompt_text(command_line())
+        self.prompt = prompt_text(command_line(), "sh")
         executable, *arguments = program()
         self.server: Json = {"command": executable, "args": [*arguments, "mcp"]}
         if os.environ.get("MEMORY_DIR"):  # some hosts give a server few variables
@@ -15360,7 +15837,7 @@ class Claude(Host):
         if any(map(row.expect(dict).get, hiding)):
             return
         if kind == "queue-operation":
-            self.follow_queue(row, transcript.host_state)
+            self.follow_queue(row, transcript)
         if kind not in ("user", "assistant", "attachment"):
             return
         transcript.session = row["sessionId"].text()
@@ -15374,8 +15851,7 @@ class Claude(Host):
         if kind == "user":
             yield from self.read_typed(name, texts_of(content))
             return
-        for number, text in enumerate(transcript.host_state.pop("taken", ())):
-            yield f"{name}.{number}", "user", text
+        yield from self.read_taken(name, transcript)
         yield name, "assistant", texts_of(content)
         for block in blocks_of(content, "tool_use"):
             call = trace(block["name"].text(), block.get("input"))
@@ -15402,19 +15878,32 @@ class Claude(Host):
         if is_prompt and is_users and not item.get("isMeta"):
             yield from self.read_typed(name, texts_of(item.get("prompt")))
 
-    def follow_queue(self, row: Answer, state: Json) -> None:
-        """Some versions show such a message only as it leaves the queue."""
-        queue = state.setdefault("queue", [])
-        operation, text = row.get("operation").text(), texts_of(row.get("content"))
+    def follow_queue(self, row: Answer, transcript: Transcript) -> None:
+        """Some versions show such a message only as it leaves the queue.
+
+        The state goes to a cache, so it says where each text is, and holds none.
+        """
+        state = transcript.host_state
+        queue = state.setdefault("queue", {})  # by a row's offset: its text's checksum
+        operation = row.get("operation").text()
+        text = checksum(texts_of(row.get("content")))
         if operation == "enqueue":
-            queue.append(masked(public(text)))
+            queue[transcript.row_offset] = text
         elif operation == "popAll":  # back into the editor
             queue.clear()
         elif queue:
-            text = masked(public(text))
-            text = queue.pop(queue.index(text) if text in queue else 0)
-            if operation == "remove" and not text.startswith("<"):
-                state.setdefault("taken", []).append(text)
+            offset = next((at for at in queue if queue[at] == text), min(queue))
+            del queue[offset]
+            if operation == "remove":
+                state.setdefault("taken", []).append(offset)
+
+    def read_taken(self, name: str, transcript: Transcript) -> Said:
+        offsets = transcript.host_state.pop("taken", ())
+        texts = [
+            public(texts_of(transcript.row_at(at).get("content"))) for at in offsets
+        ]
+        for number, text in enumerate(t for t in texts if not t.startswith("<")):
+            yield f"{name}.{number}", "user", text
 
     def name_in_forks(self, row: Answer, name: str) -> str:
         if original := row.get("forkedFrom").get("messageUuid").text():
@@ -17086,13 +17575,8 @@ def delegate(
     call: Call, cmd: Sequence[str], *, project: str = "", all_: bool = False
 ) -> Reply:
     """Let a command link outdated notes, write due naps, and note conversations."""
-    import shlex
-
-    try:
-        is_split = len(cmd) > 1 or os.path.isfile(cmd[0])
-        writer = Delegate(call, cmd if is_split else shlex.split(cmd[0]))
-    except ValueError as error:
-        raise MemoError(f"Cannot read that command: {error}.") from None
+    is_split = len(cmd) > 1 or os.path.isfile(cmd[0])
+    writer = Delegate(call, cmd if is_split else split_command(cmd[0]))
     if not writer.words or is_disabled():
         raise MemoError(
             "delegate needs a command, and does not run where MEMO_DISABLED is set."
@@ -17121,10 +17605,9 @@ def delegate(
 ADVICE["backlog"] = "To have a model do that now", ["delegate", "claude -p"]
 
 
-# == Setup ==
-# Setting up is: take out what memo put in before, then put in what the wiring says. For
-# each file, memo keeps the original and what it added in ~/.memo/undo, which is out of
-# any sandbox's reach.
+# == Settings ==
+# A host's files are the user's. memo adds a block or some entries, and leaves every
+# other byte, comments included, as it was.
 
 BLOCK_BEGIN = "<!-- memo: begin. `memo setup` rewrites this block. -->"
 BLOCK_END = "<!-- memo: end -->"
@@ -17189,18 +17672,136 @@ def with_block(path: str, text: str, block: str | None) -> str:
     return text + gap + new if text else new
 
 
+def blank_in_json(pattern: str, text: str) -> str:
+    """With spaces for what matches outside the strings, so that nothing moves."""
+    import re
+
+    def blanked(match: re.Match[str]) -> str:
+        return match[1] or re.sub(r"[^\n]", " ", match[0])
+
+    return re.sub(r'("(?:[^"\\]|\\.)*")|' + pattern, blanked, text)
+
+
+def without_comments(text: str) -> str:
+    return blank_in_json(r"^\ufeff|//[^\r\n]*|/\*(?s:.*?)\*/", text)
+
+
+def plain_json(text: str) -> str:
+    return blank_in_json(r",(?=\s*[]}])", without_comments(text))
+
+
+def comments_in(text: str) -> str:
+    pairs = zip(text, without_comments(text))
+    return "".join(char for char, bare in pairs if char != bare)
+
+
+class JsonText:
+    """Gives a JSON text a new value, in which members have come or gone."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.bare = without_comments(text)
+        self.plain = plain_json(text)
+        self.edits: list[tuple[int, int, str]] = []  # a start, an end, and a new text
+
+    def after(self, signs: str, at: int) -> int:
+        while self.bare[at] in " \t\r\n" + signs:
+            at += 1
+        return at
+
+    def members(self, start: int) -> Iterator[tuple[Any, int, int, int]]:
+        """Of an object or a list: each key or item, its start, its value's, its end."""
+        from json import JSONDecoder
+
+        read = JSONDecoder().raw_decode
+        end = start + 1
+        while self.bare[at := self.after(",", end)] not in "]}":
+            name, end = read(self.plain, at)
+            value_at = at
+            if self.bare[start] == "{":
+                value_at = self.after(":", end)
+                _, end = read(self.plain, value_at)
+            yield name, at, value_at, end
+
+    def margin_at(self, at: int) -> str:
+        line = self.text[:at].rpartition("\n")[2]
+        return line[: len(line) - len(line.lstrip(" \t"))]
+
+    def set_comma(self, end: int, is_wanted: bool) -> None:
+        """After the member that ends somewhere."""
+        at = self.after("", end)
+        if self.bare[at] == "," and not is_wanted:
+            self.edits.append((at, at + 1, ""))
+        elif self.bare[at] != "," and is_wanted:
+            self.edits.append((end, end, ","))
+
+    def cut(self, start: int, end: int) -> None:
+        ends_its_line = not self.text[end:].partition("\n")[0].strip(", \r")
+        start = len(self.text[:start].rstrip()) if ends_its_line else start
+        self.edits.append((start, end, ""))
+        self.set_comma(end, False)
+
+    def add(self, start: int, close: int, members: object, margin: str) -> None:
+        newline = "\r\n" if "\r\n" in self.text else "\n"
+        spelled = to_json(members, indent=2).encode(errors="backslashreplace").decode()
+        text = "".join(newline + margin + row[2:] for row in spelled.split("\n")[1:-1])
+        end = len(self.text[:close].rstrip())
+        if "\n" not in self.text[end:close]:
+            text += newline + self.margin_at(start)
+        self.edits.append((end, end, text))
+
+    def change(self, start: int, old: Any, new: Any) -> None:
+        margin = self.margin_at(start) + "  "
+        end = start + 1
+        last_kept = 0
+        for name, at, value_at, end in self.members(start):
+            margin = self.margin_at(at) if "\n" in self.text[start:at] else margin
+            if name not in new:
+                self.cut(at, end)
+                continue
+            last_kept = end
+            if isinstance(old, dict) and old[name] != new[name]:
+                self.change(value_at, old[name], new[name])
+        added: Any = [name for name in new if name not in old]
+        if last_kept and (added or last_kept != end):
+            self.set_comma(last_kept, bool(added))
+        if added:
+            added = {key: new[key] for key in added} if isinstance(new, dict) else added
+            self.add(start, self.after(",", end), added, margin)
+
+    def with_value(self, new: Json) -> str:
+        self.change(self.after("", 0), from_json(self.plain), new)
+        parts = []
+        done = 0
+        for start, end, text in sorted(self.edits, key=lambda edit: edit[:2]):
+            parts += [self.text[done:start], text]
+            done = max(done, end)
+        return "".join(parts) + self.text[done:]
+
+
 class JsonFile:
     """A host's JSON file. An entry is some keys, and an object or a list of one."""
 
     def __init__(self, path: str, text: str) -> None:
+        import json
+
         self.path = path
         try:
-            self.data = from_json(text.lstrip("\ufeff").strip() or "{}")
-        except ValueError as error:
-            cause = f"is not plain JSON ({error}). Mend it, then run setup again."
+            plain = plain_json(text).rstrip() or "{}"
+            self.data = json.loads(plain, object_pairs_hook=self.each_once)
+        except (ValueError, RecursionError) as error:
+            cause = f"is not JSON ({error}). Mend it, then run setup again."
             raise cannot_change(path, cause) from None
         if not isinstance(self.data, dict):
             raise cannot_change(path, "does not hold a JSON object.")
+
+    def each_once(self, pairs: list[tuple[str, Any]]) -> Json:
+        members: Json = {}
+        for key, value in pairs:
+            if isinstance(value, (dict, list)) and key in members:
+                raise ValueError(f"{cite(key)} is there twice")
+            members[key] = value
+        return members
 
     def holder(self, keys: list[str], value: object) -> Json:
         """The object that holds an entry, which is made if it is not there."""
@@ -17255,14 +17856,22 @@ def with_entries(path: str, text: str, wanted: list[list[Any]], undo: Undo) -> s
             settings.take_out(keys, value, original)
     added = undo["added"]
     undo["added"] = [each for each in wanted if settings.put_in(*each) or each in added]
-    if settings.data == original.data:
-        return undo["original"] or ""
     if settings.data == JsonFile(path, text).data:
         return text
-    return (
-        to_json(settings.data, indent=2).encode(errors="backslashreplace").decode()
-        + "\n"
+    if not plain_json(text).strip():
+        text += "\n{}\n" if text else "{}\n"
+    new = JsonText(text).with_value(settings.data)
+    was = undo["original"] or ""
+    is_as_it_was = settings.data == original.data and comments_in(new) == comments_in(
+        was
     )
+    return was if is_as_it_was else new
+
+
+# == Setup ==
+# Setting up is: take out what memo put in before, then put in what the wiring says. For
+# each file, memo keeps the original and what it added in ~/.memo/undo, which is out of
+# any sandbox's reach.
 
 
 def changed_lines(old: str, new: str) -> list[str]:
@@ -17274,7 +17883,15 @@ def changed_lines(old: str, new: str) -> list[str]:
 
 def missing_folders(path: str) -> list[str]:
     folder = os.path.dirname(path)
-    return [] if os.path.isdir(folder) else [folder, *missing_folders(folder)]
+    return [each for each in ancestors(folder) if not os.path.isdir(each)]
+
+
+def undo_path(store: Store, host: Host) -> str:
+    return f"{store.root}/undo/{host.name}.json"
+
+
+def undo_of(store: Store, host: Host) -> dict[str, Undo]:
+    return dict(from_json(read_text(undo_path(store, host)) or "{}"))
 
 
 class Plan:
@@ -17291,16 +17908,29 @@ class Plan:
         )
         if not remove:
             host.wire(self.wiring)
-        self.undo_path = f"{store.root}/undo/{host.name}.json"
-        self.undo: dict[str, Undo] = from_json(read_text(self.undo_path) or "{}")
+        self.undo_path = undo_path(store, host)
+        self.undo = undo_of(store, host)
         self.changes: dict[str, str | None] = {}  # None deletes the file
         wiring = self.wiring
         paths = [*wiring.blocks, *wiring.files, *wiring.entries, *self.undo]
         for path in unique(paths):
             self.consider(path)
 
+    def undo_of_another_host(self, path: str) -> Undo | None:
+        """The user may have linked one file of rules into several hosts."""
+        others = [host for host in HOSTS.values() if host is not self.host]
+        for host in others if path.endswith(".md") else ():
+            for other, undo in undo_of(self.store, host).items():
+                if os.path.realpath(other) == os.path.realpath(path):
+                    return {**undo, "folders": []}
+        return None
+
     def consider(self, path: str) -> None:
         old = read_exactly(path)
+        if shared := self.undo_of_another_host(path):
+            if not self.choices:
+                return  # the other host still reads the prompt there
+            self.undo.setdefault(path, shared)
         if path not in self.undo:
             whole = path in self.wiring.files
             if whole and old and "/memo" not in old:
@@ -17373,7 +18003,13 @@ def installed_hosts(store: Store) -> list[Host]:
     import shutil
 
     hosts = HOSTS.values()
-    found = [h for h in hosts if os.path.isdir(h.folder(store)) or shutil.which(h.name)]
+    found = [
+        host
+        for host in hosts
+        if os.path.isdir(host.folder(store))
+        or shutil.which(host.name)
+        or host.choices(store)
+    ]
     if not found:
         raise MemoError(
             f"Found none of {', '.join(HOSTS)}. "
@@ -17410,13 +18046,20 @@ def setup(
         store.check()
     hosts = [find_host(host)] if host else installed_hosts(store)
     choices = {name for name, is_on in (("capture", capture), ("mcp", mcp)) if is_on}
-    plans = [Plan(store, each, choices, remove) for each in hosts]  # before any change
     messages: list[str] = []
-    for plan in plans:
-        messages += plan.describe(dry_run)
-        if not dry_run:
-            plan.apply()
-    return {"messages": messages + ([] if remove else found_here(store))}
+    problems = []
+    for each in hosts:
+        try:
+            plan = Plan(store, each, choices, remove)
+            said = list(plan.describe(dry_run))
+            if not dry_run:
+                plan.apply()
+            messages += said
+        except (MemoError, OSError) as error:
+            problems.append(f"{each.name}: {explain(error)}")
+    if messages and not remove:
+        messages += found_here(store)
+    return {"messages": messages, "problems": problems}
 
 
 def check_wiring(call: Call, report: Report) -> None:

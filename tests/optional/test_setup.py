@@ -144,8 +144,8 @@ def test_remove_works_after_memo_was_installed_afresh(m):
 @pytest.mark.parametrize(
     "text",
     [
-        '{"a": 1,}',
-        "// note\n{}",
+        '{"a": 1,,}',
+        '{"hooks": {}, "hooks": {}}',
         "[]",
         '{"hooks": []}',
         '{"permissions": {"allow": "*"}}',

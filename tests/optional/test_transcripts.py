@@ -72,6 +72,14 @@ def test_a_message_typed_while_the_agent_works_is_stored_once(m, rows):
     assert stored(m) == [("user", "Go"), ("user", "Use uv"), ("assistant", "Ok")]
 
 
+def test_a_message_that_waits_in_the_queue_is_in_no_cache(m):
+    put(m, CLAUDE.format(1), claude("a", "Go"), queue("enqueue", content="Use walrus"))
+    m("backfill")
+    assert m.files_holding("walrus") == []
+    put(m, CLAUDE.format(1), queue("remove"), claude("z", "Ok", "assistant"))
+    assert "Use walrus" in backfilled(m)
+
+
 def test_a_slash_commands_arguments_are_kept(m):
     name = "<command-message>fix</command-message>\n<command-name>/fix</command-name>"
     rows = [name + "\n<command-args>450</command-args>", name]
