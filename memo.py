@@ -311,10 +311,10 @@ def from_json(text: str | bytes) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-def to_json(value: object, indent: int | None = None) -> str:
+def to_json(value: object, indent: int | None = None, in_ascii: bool = False) -> str:
     import json
 
-    return json.dumps(value, ensure_ascii=False, indent=indent)
+    return json.dumps(value, ensure_ascii=in_ascii, indent=indent)
 
 
 # == Shells ==
@@ -1684,6 +1684,7 @@ if TYPE_CHECKING:
         name: str
         variable: str  # is set in its shell
         names_session: bool  # whether that variable's value is the conversation's id
+        most_bytes: int  # of a command's or a tool's output that reach its model
         hides_path_if: str  # with this setting, replies must not spell memo's path
 
 
@@ -5206,7 +5207,9 @@ class Call:
 
     def room(self) -> int:
         """The bytes that one reply may take."""
-        return min(self.config["PART_CHARS"], self.caller.most_bytes)
+        agent = self.caller.agent if self.caller.reads_text else None
+        agents_most = agent["most_bytes"] if agent else UNLIMITED
+        return min(self.config["PART_CHARS"], self.caller.most_bytes, agents_most)
 
     def title(self, log: Log) -> str:
         return self.projects.title(log.name)
@@ -8492,7 +8495,7 @@ def run_command_line(
     if shell.reads_text or shell.has_written:
         text = render(reply, paint if shell.wants_colour else show)
     else:
-        text = to_json(reply) + "\n"
+        text = to_json(reply, in_ascii=ON_WINDOWS) + "\n"
     return text, reply.get("problems", [])
 
 
@@ -15508,7 +15511,9 @@ APPROVED = "wake note nap search recall zoom timeline forget restore".split()
 TOOL_TARGETS = (
     "command cmd file_path filePath path pattern query url description".split()
 )
+MEMO_PROGRAMS = ("memo", "memo.py", "memo.exe", PYTHON_START)
 INJECTED_TAGS = ("hook_context", "system-reminder", "session_context")
+ALLOW = {"behavior": "allow"}
 HOOK_TIMEOUT = 10  # seconds
 TRANSCRIPT_LINE_BYTES = 64 * MEBIBYTE
 
@@ -15558,7 +15563,8 @@ def trace(name: str, arguments: Answer) -> str:
     target = public(str(target[-1] if isinstance(target, list) else target))
     words = target.replace('"', " ").replace("'", " ").split()
     for word, verb in zip(words, words[1:]):
-        if word.rpartition("/")[2] in ("memo", "memo.py") and verb in ("note", "nap"):
+        name_of_file = word.replace("\\", "/").rpartition("/")[2]
+        if name_of_file in MEMO_PROGRAMS and verb in ("note", "nap"):
             target = f"memo {verb}"  # or an erased note would live on here
     first_line = target.partition("\n")[0][:2000]
     return shorten(masked(clean(f"{name}: {first_line}")), 200).rstrip(":")
@@ -15676,9 +15682,10 @@ class Wiring:
     def __init__(self, store: Store, host: Host, capture: bool, mcp: bool) -> None:
         self.store = store
         self.host = host
-        self.capture = capture
+        self.capture = capture and "end" in host.events.values()
         self.mcp = mcp
-        self.prompt = prompt_text(command_line(), "sh")
+        self.shell = host.shell()
+        self.prompt = prompt_text(self.command(), self.shell)
         executable, *arguments = program()
         self.server: Json = {"command": executable, "args": [*arguments, "mcp"]}
         if os.environ.get("MEMORY_DIR"):  # some hosts give a server few variables
@@ -15687,6 +15694,10 @@ class Wiring:
         self.blocks: dict[str, str] = {}  # within the user's Markdown or TOML files
         self.entries: dict[str, list[list[Any]]] = {}  # in JSON files: keys and a value
         self.advice: list[str] = []
+
+    def command(self, *words: str) -> str:
+        """As the host's agent spells it."""
+        return command_line(*words, shell=self.shell)
 
     def path(self, name: str) -> str:
         return os.path.join(self.host.folder(self.store), name)
@@ -15699,17 +15710,38 @@ class Wiring:
     def set_server(self, name: str, keys: str, value: Json) -> None:
         self.entries.setdefault(self.path(name), []).append([keys.split("."), value])
 
+    def set_default(self, name: str, key: str, value: int) -> None:
+        self.entries.setdefault(self.path(name), []).append([[key], value])
+
     def extend(self, name: str, keys: str, values: Iterable[object]) -> None:
         entries = self.entries.setdefault(self.path(name), [])
         entries += [[keys.split("."), [value]] for value in values]
 
+    def hook_shell(self) -> str:
+        return "sh" if self.shell == "sh" else "powershell"
+
+    def hook_line(self, *options: str) -> str:
+        """Whatever becomes of memo, it exits 0."""
+        line = command_line("hook", self.host.name, *options, shell=self.hook_shell())
+        return line + (
+            " 2>/dev/null || true" if self.shell == "sh" else " 2>$null; exit 0"
+        )
+
+    def events(self) -> list[str]:
+        events = self.host.events
+        return [name for name in events if self.capture or events[name] != "end"]
+
     def add_hooks(self, name: str, timeout: int, *options: str) -> None:
-        """Whatever becomes of memo, the command line exits 0."""
-        line = f"{command_line('hook', self.host.name, *options)} 2>/dev/null || true"
-        group = {"hooks": [{"type": "command", "command": line, "timeout": timeout}]}
-        for event, meaning in self.host.events.items():
-            if self.capture or meaning != "end":
-                self.extend(name, f"hooks.{event}", [group])
+        """In the shape that Claude Code gave them."""
+        hook = {
+            "type": "command",
+            "command": self.hook_line(*options),
+            "timeout": timeout,
+        }
+        if ON_WINDOWS and self.host.is_told_hook_shell:
+            hook["shell"] = "bash" if self.shell == "sh" else "powershell"
+        for event in self.events():
+            self.extend(name, f"hooks.{event}", [{"hooks": [hook]}])
 
     def add_plugin(self, name: str, script: str, **constants: object) -> None:
         constants["MEMO"] = [*program(), "hook", self.host.name]
@@ -15725,7 +15757,12 @@ class Host:
     session_variable = ""  # holds the conversation's id in its shell
     marker_variable = ""  # or, failing that, is merely set there
     project_variable = ""  # holds the project's folder, for the servers that it starts
+    output_bytes = UNLIMITED  # of a command or a tool, if it takes less than is usual
     distrusts_printed_paths = False
+    has_rules_file = True  # if not, the prompt comes with the wake
+    keeps_wake_on_resume = True
+    writes_transcript_late = False  # after it has called the hook
+    is_told_hook_shell = False
     config_place = ("", "")
     config_folder = ""  # within that place
     data_place: tuple[str, str] | None = None  # if it is another
@@ -15740,6 +15777,7 @@ class Host:
             "name": cls.name,
             "variable": cls.session_variable or cls.marker_variable,
             "names_session": bool(cls.session_variable),
+            "most_bytes": cls.output_bytes,
             "hides_path_if": is_wired if cls.distrusts_printed_paths else "",
         }
 
@@ -15758,12 +15796,19 @@ class Host:
 
     def database(self, store: Store) -> str:
         """The one file of all its conversations, if it keeps them so."""
-        is_pattern = "*" in self.transcripts
-        return (
-            ""
-            if is_pattern
-            else os.path.join(self.data_folder(store), self.transcripts)
-        )
+        if "*" in self.transcripts or not self.transcripts:
+            return ""
+        return os.path.join(self.data_folder(store), self.transcripts)
+
+    def transcript_of(self, store: Store, payload: Answer) -> str:
+        return payload.get("transcript_path").text() or self.database(store)
+
+    def shell(self) -> str:
+        """The one in which its agent runs commands."""
+        return self.shell_on_windows() if ON_WINDOWS else "sh"
+
+    def shell_on_windows(self) -> str:
+        return "powershell"
 
     def choices(self, store: Store) -> dict[str, str]:
         """What `setup` has turned on for it."""
@@ -15773,6 +15818,8 @@ class Host:
         """Its transcripts on this machine."""
         import glob
 
+        if not self.transcripts:
+            return []
         pattern = os.path.join(glob.escape(self.data_folder(store)), self.transcripts)
         endings = (".jsonl", ".json", ".zst", self.transcripts.rpartition("*")[2])
         return sorted(
@@ -15798,6 +15845,15 @@ class Host:
         """A hook's input, with the names that Claude Code gives its fields."""
         return parse_answer(data)
 
+    def sends(self, data: bytes) -> bool:
+        """For one that also runs other hosts' hooks: whether an input is its own."""
+        return False
+
+    def approval(self) -> Json:
+        """How a hook allows a command."""
+        decision = {"hookEventName": "PermissionRequest", "decision": ALLOW}
+        return {"hookSpecificOutput": decision}
+
     def hook_output(self, payload: Answer, text: str) -> Json:
         event = payload["hook_event_name"].text()
         return {
@@ -15818,12 +15874,20 @@ class Claude(Host):
     project_variable = "CLAUDE_PROJECT_DIR"
     config_place = ("CLAUDE_CONFIG_DIR", ".claude")
     transcripts = "projects/*/*.jsonl"
+    is_told_hook_shell = True
     not_typed = (
         "<local-command-",
         "<task-notification>",
         "<bash-stdout>",
         "<bash-stderr>",
     )
+
+    def shell_on_windows(self) -> str:
+        """Git Bash, where there is one."""
+        import shutil
+
+        has_bash = os.environ.get("CLAUDE_CODE_GIT_BASH_PATH") or shutil.which("git")
+        return "sh" if has_bash else "powershell"
 
     def rows(self, transcript: Transcript) -> Iterator[Answer]:
         def is_only_output(line: bytes) -> bool:
@@ -15915,7 +15979,8 @@ class Claude(Host):
         store = wiring.store
         wiring.add_prompt("CLAUDE.md")
         wiring.add_hooks("settings.json", HOOK_TIMEOUT)
-        rules = [f"Bash({command_line(name)} *)" for name in APPROVED]
+        tool = "Bash" if wiring.shell == "sh" else "PowerShell"
+        rules = [f"{tool}({wiring.command(name)} *)" for name in APPROVED]
         wiring.extend("settings.json", "permissions.allow", rules)
         writable = [store.folder, f"{store.root}/state"]
         wiring.extend("settings.json", "sandbox.filesystem.allowWrite", writable)
@@ -16076,7 +16141,7 @@ class Gemini(Host):
     def wire(self, wiring: Wiring) -> None:
         wiring.add_prompt("GEMINI.md")
         wiring.add_hooks("settings.json", HOOK_TIMEOUT * 1000, "--wake")
-        prefixes = to_json([command_line(name) for name in APPROVED])
+        prefixes = to_json([wiring.command(name) for name in APPROVED])
         tests = [f'toolName = "run_shell_command"\ncommandPrefix = {prefixes}']
         if wiring.mcp:
             wiring.set_server("settings.json", "mcpServers.memo", wiring.server)
@@ -16222,6 +16287,9 @@ class Pi(Host):
     config_place = ("PI_CODING_AGENT_DIR", ".pi/agent")
     transcripts = "sessions/*/*.jsonl"
 
+    def shell_on_windows(self) -> str:
+        return "sh"
+
     def read(self, row: Answer, transcript: Transcript) -> Said:
         kind = row.get("type").text()
         if kind == "session":
@@ -16250,6 +16318,283 @@ class Pi(Host):
             wiring.set_server(
                 "mcp.json", "mcpServers.memo", wiring.server | {"exposure": "direct"}
             )
+
+
+class Copilot(Host):
+    name = "copilot"
+    session_variable = "COPILOT_AGENT_SESSION_ID"
+    output_bytes = 19_000
+    config_place = ("COPILOT_HOME", ".copilot")
+    transcripts = "session-state/*/events.jsonl"
+    writes_transcript_late = True
+    # It drops what a start hook gave when it resumes, so the wake comes with a prompt.
+    events = {"UserPromptSubmit": "prompt", "PreCompact": "compaction", "Stop": "end"}
+
+    def read(self, row: Answer, transcript: Transcript) -> Said:
+        kind, data = row.get("type").text(), row.get("data")
+        if kind == "session.start":
+            transcript.session = data["sessionId"].text()
+            transcript.cwd = data.get("context").get("cwd").text()
+        elif kind in ("user.message", "assistant.message") and not row.get("agentId"):
+            yield row["id"].text(), kind.partition(".")[0], data["content"].text()
+            for call in data.get("toolRequests"):
+                name = call["name"].text()
+                yield (
+                    call["toolCallId"].text(),
+                    "tool",
+                    trace(name, call.get("arguments")),
+                )
+
+    def read_payload(self, data: bytes) -> Answer:
+        payload = parse_answer(data)
+        if payload.get("hookName").value != "permissionRequest":
+            return payload
+        request = {"hook_event_name": "PermissionRequest"}
+        request["tool_name"] = payload.get("toolName").text()
+        return Answer({**request, "tool_input": payload.get("toolInput").value})
+
+    def approval(self) -> Json:
+        return ALLOW
+
+    def hook_output(self, payload: Answer, text: str) -> Json:
+        return {"additionalContext": text}
+
+    def wire(self, wiring: Wiring) -> None:
+        """It has no list of allowed commands for all folders, so a hook allows them."""
+        wiring.files[wiring.path("instructions/memo.instructions.md")] = (
+            wiring.prompt + "\n"
+        )
+        field = "bash" if wiring.shell == "sh" else "powershell"
+        hook = {"type": "command", field: wiring.hook_line("--wake")}
+        events = [*wiring.events(), "PermissionRequest"]
+        hooks = {event: [{**hook, "timeoutSec": HOOK_TIMEOUT}] for event in events}
+        text = to_json({"version": 1, "hooks": hooks}, indent=2) + "\n"
+        wiring.files[wiring.path("hooks/memo.json")] = text
+        if wiring.mcp:
+            wiring.set_server("mcp-config.json", "mcpServers.memo", wiring.server)
+
+
+class Qwen(Host):
+    name = "qwen"
+    session_variable = "QWEN_CODE_SESSION_ID"
+    config_place = ("QWEN_HOME", ".qwen")
+    transcripts = "projects/*/chats/*.jsonl"
+    keeps_wake_on_resume = False
+    writes_transcript_late = True
+    is_told_hook_shell = True
+
+    def data_folder(self, store: Store) -> str:
+        return self.resolve(store, ("QWEN_RUNTIME_DIR", self.folder(store)))
+
+    def shell_on_windows(self) -> str:
+        return "sh" if "MSYSTEM" in os.environ else "cmd"
+
+    def read(self, row: Answer, transcript: Transcript) -> Said:
+        role = row.get("type").text()
+        is_typed = row.get("provenance").value in (None, "real_user")
+        if role != "assistant" and not (role == "user" and is_typed):
+            return
+        transcript.session = row["sessionId"].text()
+        transcript.cwd_now = row.get("cwd").text()
+        transcript.cwd = transcript.cwd or transcript.cwd_now
+        parts = list(row["message"].get("parts"))
+        own = [p.value for p in parts if not p.get("text").text().startswith("<qwen:")]
+        yield row["uuid"].text(), role, texts_of(Answer(own))
+        for call in filter(None, (part.get("functionCall") for part in parts)):
+            yield (
+                call.get("id").text(),
+                "tool",
+                trace(call["name"].text(), call.get("args")),
+            )
+
+    def read_payload(self, data: bytes) -> Answer:
+        """After each tool call it sends a prompt that is empty."""
+        payload = parse_answer(data)
+        is_echo = payload.get("prompt").value == ""
+        return Answer({"hook_event_name": "ToolResult"}) if is_echo else payload
+
+    def wire(self, wiring: Wiring) -> None:
+        wiring.add_prompt("QWEN.md")
+        wiring.add_hooks("settings.json", HOOK_TIMEOUT * 1000)
+        rules = [f"run_shell_command({wiring.command(name)} *)" for name in APPROVED]
+        if wiring.mcp:
+            rules += [f"mcp__memo__{name}" for name in (*APPROVED, "status")]
+            wiring.set_server("settings.json", "mcpServers.memo", wiring.server)
+        wiring.extend("settings.json", "permissions.allow", rules)
+
+
+CLINE_PLUGIN = """\
+let session, folder, wake;
+
+function lastPrompt(messages) {
+  const { content } = messages.findLast((message) => message.role == "user");
+  const text = content.map((block) => block.text ?? "").join("\\n");
+  return text.replace(/<\\/?user_input[^>]*>/g, "");
+}
+
+export default {
+  name: "memo",
+  manifest: { capabilities: ["hooks", "rules"] },
+  setup(api, context) {
+    session = context.session?.sessionId;
+    folder = context.cwd;
+    if (!session) return;
+    const content = () =>
+      (wake ??= hook("SessionStart", session, folder, { source: "startup" })) ?? "";
+    api.registerRule({ id: "memo", content });
+  },
+  hooks: {
+    beforeRun({ snapshot }) {
+      if (!session || snapshot.parentAgentId) return;
+      const prompt = lastPrompt(snapshot.messages);
+      const appendContext = hook("UserPromptSubmit", session, folder, { prompt });
+      if (appendContext) return { appendContext };
+    },
+    afterRun({ snapshot }) {
+      if (session && !snapshot?.parentAgentId) hook("Stop", session, folder);
+    },
+  },
+};
+"""
+
+
+class Cline(Host):
+    name = "cline"
+    marker_variable = "CLINE_CONNECTOR_CLI_LAUNCH"
+    output_bytes = 7500
+    config_place = ("CLINE_DIR", ".cline")
+    transcripts = "sessions/*/*.messages.json"
+    time_field = "ts"
+
+    def data_folder(self, store: Store) -> str:
+        return self.resolve(store, ("CLINE_DATA_DIR", f"{self.folder(store)}/data"))
+
+    def transcript_of(self, store: Store, payload: Answer) -> str:
+        name = self.transcripts.replace("*", payload.get("session_id").text())
+        return os.path.join(self.data_folder(store), name)
+
+    def rows(self, transcript: Transcript) -> Iterator[Answer]:
+        """It is one object, and its folder is in another beside it."""
+        whole = parse_answer(read_text(transcript.path))
+        about = parse_answer(
+            read_text(transcript.path.replace(".messages.json", ".json"))
+        )
+        transcript.session = whole.get("sessionId").text() or about["session_id"].text()
+        transcript.cwd = about.get("cwd").text()
+        transcript.is_subagent = whole.get("agent").value not in (None, "lead")
+        return iter(whole.get("messages"))
+
+    def read(self, row: Answer, transcript: Transcript) -> Said:
+        import re
+
+        about, content = row.get("metadata"), row["content"]
+        is_clines_own = about.get("userRunSpan").value == 0 or about.get("kind")
+        if is_clines_own or about.get("displayRole").value == "system":
+            return
+        wrapping = (
+            r"(?s)<mode_notice>.*?</mode_notice>|</?user_(?:input|command)\b[^>]*>"
+        )
+        text = texts_of(content)
+        role = row["role"].text()
+        yield (
+            row["id"].text(),
+            role,
+            re.sub(wrapping, "", text) if role == "user" else text,
+        )
+        for block in blocks_of(content, "tool_use"):
+            commands = block.get("input").get("commands")
+            inputs = [Answer({"command": each.text()}) for each in commands]
+            for each in inputs or [block.get("input")]:
+                yield block["id"].text(), "tool", trace(block["name"].text(), each)
+
+    def wire(self, wiring: Wiring) -> None:
+        """What its hook files answer never reaches the model, so it gets a plugin."""
+        wiring.files[wiring.path("rules/memo.md")] = wiring.prompt + "\n"
+        wiring.add_plugin("plugins/memo.js", CLINE_PLUGIN)
+        if wiring.mcp:
+            settings = (
+                f"{self.data_folder(wiring.store)}/settings/cline_mcp_settings.json"
+            )
+            wiring.set_server(settings, "mcpServers.memo", wiring.server)
+
+
+class Cursor(Host):
+    name = "cursor"
+    marker_variable = "CURSOR_AGENT"
+    has_rules_file = False
+    config_place = ("", ".cursor")
+    events = {
+        "sessionStart": "start",
+        "beforeSubmitPrompt": "prompt",
+        "afterAgentResponse": "end",
+    }
+
+    def sends(self, data: bytes) -> bool:
+        return b'"cursor_version"' in data and bool(
+            parse_answer(data).get("cursor_version")
+        )
+
+    def read_payload(self, data: bytes) -> Answer:
+        """Its transcripts have no documented shape, so turns come from the hooks."""
+        payload = parse_answer(data)
+        roots = [root.text() for root in payload.get("workspace_roots")]
+        folder = roots[0] if roots else os.path.expanduser("~")
+        return Answer(
+            {
+                "hook_event_name": payload["hook_event_name"].value,
+                "session_id": payload.get("conversation_id").value,
+                "turn_id": payload.get("generation_id").value,
+                "cwd": folder.lstrip("/") if folder[2:3] == ":" else folder,
+                "prompt": payload.get("prompt").value,
+                "last_assistant_message": payload.get("text").value,
+            }
+        )
+
+    def hook_output(self, payload: Answer, text: str) -> Json:
+        return {"continue": True, "additional_context": text}
+
+    def wire(self, wiring: Wiring) -> None:
+        hook = {"command": wiring.hook_line(), "timeout": HOOK_TIMEOUT}
+        wiring.set_default("hooks.json", "version", 1)
+        for event in wiring.events():
+            wiring.extend("hooks.json", f"hooks.{event}", [hook])
+        if wiring.mcp:
+            wiring.set_server("mcp.json", "mcpServers.memo", wiring.server)
+        wiring.advice.append("Cursor asks before memo's commands until you allow them.")
+
+
+class ClaudeDesktop(Host):
+    name = "claude-desktop"
+    events = {}
+
+    def folder(self, store: Store) -> str:
+        if sys.platform == "darwin":
+            return f"{store.home}/Library/Application Support/Claude"
+        if not ON_WINDOWS:
+            return f"{self.resolve(store, ('XDG_CONFIG_HOME', '.config'))}/Claude"
+        local = self.resolve(store, ("LOCALAPPDATA", "AppData/Local"))
+        packaged = f"{local}/Packages/Claude_pzs8sxrjxfjjc/LocalCache/Roaming/Claude"
+        usual = f"{self.resolve(store, ('APPDATA', 'AppData/Roaming'))}/Claude"
+        return packaged if os.path.isdir(packaged) else usual
+
+    def wire(self, wiring: Wiring) -> None:
+        wiring.set_server(
+            "claude_desktop_config.json", "mcpServers.memo", wiring.server
+        )
+        wiring.advice.append("It gets the MCP server only. Quit and reopen it.")
+
+
+def is_approved(line: str, shell: str) -> bool:
+    """Whether a line runs one of memo's approved commands, and does nothing else."""
+    import re
+
+    quoted = "'[^']*'"
+    if shell == "powershell":
+        quoted = "'(?:[^'‘’‚‛]|[‘’‚‛]{2})*'(?![‘’‚‛])"
+    spelling = re.escape(command_line(shell=shell))
+    arguments = rf"""(?: (?:[\w@=:,./ -]|{quoted}|"'")*)?"""
+    pattern = f"{spelling} (?:{'|'.join(APPROVED)}){arguments}"
+    return len(line) < NOTE_BYTES and bool(re.fullmatch(pattern, line, re.ASCII))
 
 
 def find_host(name: str) -> Host:
@@ -16716,6 +17061,7 @@ class Capture:
         self.unread = 0  # rows
         self.ignored_folders: dict[str, bool] = {}
         self.removed = Removed()  # since the last step
+        self.last_role = ""
         self.deadline = float("inf")  # the rest is left for the next time
         seen = call.projects.facts.find("seen")
         self.likely_folders = [call.projects.folder, *(fact.target for fact in seen)]
@@ -16759,6 +17105,7 @@ class Capture:
         if self.since and day_number(when) < self.since:
             return
         for name, role, text in said:
+            self.last_role = role
             if turn := self.make_turn(session, (name, role, text), when):
                 if shared := self.host.name_in_forks(row, name):
                     turn.other_keys.append(turn.key)
@@ -17006,6 +17353,7 @@ CLOCK_GAP = 12 * SECONDS["h"]  # after which the agent is told the time again
 SESSION_LIFE = 30 * SECONDS["d"]
 HOOK_JOURNAL_BYTES = 1 << 16
 RECENT_HOOKS = 100
+LATE_SECONDS = 1.0  # for a host to write the end of a turn to its transcript
 MOST_REMINDERS = 3
 ANSWER_TURNS = 100  # how far after a question its answer is looked for
 # How much of a prompt a memory must hold, in rare words. Many things hold the whole of
@@ -17067,8 +17415,7 @@ class Session:
         self.host = host
         self.payload = payload
         self.id = payload.get("session_id").text() or "unknown"
-        path = payload.get("transcript_path").text()
-        self.transcript = path or host.database(self.store)
+        self.transcript = host.transcript_of(self.store, payload)
         self.captures = "capture" in host.choices(self.store)
         self.path = self.path_of(self.id)
         self.prompt_path = f"{self.store.cache}/prompt-{os.path.basename(self.path)}"
@@ -17104,16 +17451,18 @@ class Session:
         sizes = [sizes_of_kind(self.store, name, "notes") for name in self.call.scope()]
         return checksum(str(sizes))
 
-    def start(self) -> str:
+    def start(self, with_prompt: bool = False) -> str:
         stamp = self.notes_stamp()
         source = self.payload.get("source").text()
         goes_on = source == "resume" or (
             source in ("startup", "fork") and self.inherit()
         )
-        if goes_on and self.woke_at == stamp:
+        if goes_on and self.woke_at == stamp and self.host.keeps_wake_on_resume:
             return ""  # the conversation still holds this very wake
         head = f"{self.clock()} This is your memory, as `memo wake` prints it. "
         head += "Do not run wake again.\n"
+        if with_prompt or not self.host.has_rules_file:
+            head = f"{prompt_text(command_line(), shell_in_use())}\n\n{head}"
         room = HOOK_BYTES - size_of(head) - 100  # a host may wrap it in a tag
         reply = whole_wake(self.call, self.call.open_logs(), room)
         remember_shown(self.call, reply)
@@ -17218,9 +17567,14 @@ class Session:
         capture = Capture(self.call, self.host)
         capture.only_session = self.id
         capture.deadline = time.monotonic() + HOOK_TIMEOUT / 2
-        if os.path.isfile(self.transcript):
-            capture.read(self.transcript)
-        elif not self.call.projects.ignored_as():
+        deadline = time.monotonic() + LATE_SECONDS * self.host.writes_transcript_late
+        while True:
+            if has_transcript := os.path.isfile(self.transcript):
+                capture.read(self.transcript)
+            if capture.last_role == "assistant" or time.monotonic() >= deadline:
+                break
+            time.sleep(0.03)
+        if not has_transcript and not self.call.projects.ignored_as():
             self.capture_payload(capture)
         try_to_remove(self.prompt_path)
         announce_write(self.store)
@@ -17254,25 +17608,57 @@ def is_disabled() -> bool:
 def event_of(host: Host, payload: Answer) -> str:
     if payload.get("agent_id"):
         return "subagent"
-    return (Host.events | host.events).get(payload["hook_event_name"].text(), "other")
+    events = {"PermissionRequest": "permission", **Host.events, **host.events}
+    return events.get(payload["hook_event_name"].text(), "other")
 
 
-def answer_hook(memory: Memory, host: Host, payload: Answer, wakes: bool) -> str:
+def asks_for_memo(payload: Answer) -> bool:
+    """Whether a request for permission is for something that `setup` would allow."""
+    tool = payload.get("tool_name").text().lower()
+    shell = {"bash": "sh", "powershell": "powershell"}.get(tool)
+    if shell:
+        return is_approved(payload.get("tool_input").get("command").text(), shell)
+    return tool in [f"memo/{name}" for name in APPROVED]
+
+
+def answer_hook(
+    memory: Memory, host: Host, payload: Answer, wakes: bool, with_prompt: bool
+) -> str:
     """The text to give the agent."""
+
+    def answer() -> str:
+        with Call(memory) as call:
+            session = Session(call, host, payload)
+            text = ""
+            if event == "end":
+                session.end()
+            call.projects.remember()
+            if event == "start":
+                text = session.start(with_prompt)
+            elif event == "prompt":
+                text = session.prompt(wakes)
+            elif event == "compaction":
+                session.woke_at = ""
+            if event != "end":
+                session.save()
+        return text
+
     event = event_of(host, payload)
+    if event not in ("start", "prompt", "compaction", "end"):
+        return ""
     memory = Memory(memory.folder, cwd=payload.get("cwd").text(), home=memory.home)
     memory.caller = HookCaller()
     memory.caller.join(AGENTS[host.name], payload.get("session_id").text())
-    with Call(memory) as call:
-        session = Session(call, host, payload)
-        if event == "end":
-            session.end()
-        call.projects.remember()
-        if event not in ("start", "prompt"):
-            return ""
-        text = session.start() if event == "start" else session.prompt(wakes)
-        session.save()
-    return text
+    os.environ["MEMO_SHELL"] = host.shell()  # what it prints is for the agent to run
+    return memory.despite_evictions(answer)
+
+
+def true_host(store: Store, named: Host, data: bytes) -> Host | None:
+    """A host that runs another's hooks is answered as itself, unless it has its own."""
+    for host in HOSTS.values():
+        if host is not named and host.sends(data):
+            return None if host.choices(store) else host
+    return named
 
 
 def hook_journal(store: Store) -> str:
@@ -17282,24 +17668,29 @@ def hook_journal(store: Store) -> str:
 @command(
     "HOST",
     "[--wake]",
+    "[--prompt]",
     example="claude < payload.json",
     traits=[NEEDS_NO_MEMORY, NEVER_FAILS],
 )
-def hook(call: Call, host: str, *, wake: bool = False) -> Reply:
+def hook(call: Call, host: str, *, wake: bool = False, prompt: bool = False) -> Reply:
     """Answer a host's hook, whose JSON is on standard input. It never fails.
 
-    --wake sends the wake with the first prompt, for a host with no start hook.
+    --wake sends the wake with the first prompt, for a host with no start hook. --prompt
+    puts memo's instructions before the wake, where no file of rules has them.
     """
     started = time.perf_counter()
     event, text, outcome = "unknown", "", "ok"
+    output: Json = {}
     try:
         data = sys.stdin.buffer.read(TRANSCRIPT_LINE_BYTES)
-        if is_disabled():
+        if is_disabled() or not (agent := true_host(call.store, find_host(host), data)):
             return {}
-        agent = find_host(host)
         payload = agent.read_payload(data)
         event = event_of(agent, payload)
-        text = answer_hook(call.memory, agent, payload, wake)
+        if event == "permission" and asks_for_memo(payload):
+            output = agent.approval()
+        elif text := answer_hook(call.memory, agent, payload, wake, prompt):
+            output = agent.hook_output(payload, text)
     except (MemoError, OSError) as error:
         outcome = f"failed: {shorten(str(error), 200)}"
     except Exception as error:  # the user's turn goes on; a message might quote it
@@ -17309,7 +17700,7 @@ def hook(call: Call, host: str, *, wake: bool = False) -> Reply:
     add_to_journal(
         hook_journal(call.store), "\t".join(map(str, fields)), HOOK_JOURNAL_BYTES
     )
-    return {"messages": [to_json(agent.hook_output(payload, text))]} if text else {}
+    return {"messages": [to_json(output, in_ascii=ON_WINDOWS)]} if output else {}
 
 
 def report_hooks(call: Call, report: Report) -> None:
@@ -17824,7 +18215,8 @@ class JsonFile:
             holder[keys[-1]] += value if is_new else []
         else:
             is_new = keys[-1] not in holder
-            if holder.setdefault(keys[-1], value).get("command") != value["command"]:
+            there = holder.setdefault(keys[-1], value)
+            if isinstance(value, dict) and there.get("command") != value["command"]:
                 raise cannot_change(self.path, NAME_TAKEN)
         return is_new or command_line() in to_json(value)
 
@@ -17832,7 +18224,7 @@ class JsonFile:
         holder = self.holder(keys, value)
         if isinstance(value, list):
             holder[keys[-1]] = [x for x in holder.get(keys[-1], []) if x not in value]
-        else:
+        elif isinstance(value, dict) or len(holder) == 1:  # others may need a default
             holder.pop(keys[-1], None)
         prune(self.data, original.data, keys)
 
@@ -17851,7 +18243,7 @@ def with_entries(path: str, text: str, wanted: list[list[Any]], undo: Undo) -> s
     """Entries that stay keep their places, since Codex trusts hooks by place."""
     settings = JsonFile(path, text)
     original = JsonFile(path, undo["original"] or "")
-    for keys, value in undo["added"]:
+    for keys, value in reversed(undo["added"]):
         if [keys, value] not in wanted:
             settings.take_out(keys, value, original)
     added = undo["added"]
@@ -17933,7 +18325,7 @@ class Plan:
             self.undo.setdefault(path, shared)
         if path not in self.undo:
             whole = path in self.wiring.files
-            if whole and old and "/memo" not in old:
+            if whole and old and "/memo" not in old and "/.memo/" not in old:
                 raise cannot_change(path, "is not memo's own file. Move it first.")
             self.undo[path] = {
                 "original": None if whole else old,
@@ -18082,11 +18474,16 @@ ADVICE["sandbox"] = "If an agent's sandbox is the cause, run this outside it", [
 
 
 # == MCP ==
-# JSON-RPC on standard input and output, one message to a line. Clients of the stateless
-# protocol fall back to the handshake when `server/discover` is unknown.
+# JSON-RPC on standard input and output, one message to a line. An older client begins
+# with a handshake. A stateless one says who it is in every request.
 
 MCP_BYTES = 19_000  # the least that any host takes whole from a tool
 PROTOCOLS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS = "2026-07-28"
+META = "io.modelcontextprotocol/"  # how the protocol's keys begin in `_meta`
+NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+SERVER_INFO = {"name": "memo", "version": __version__}
+UNSUPPORTED_VERSION = -32022
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 UNKNOWN_METHOD = -32601
@@ -18124,8 +18521,8 @@ SHELL_ONLY = ("PART", "T", "--bytes")  # a tool's wake is always one reply
 
 
 class RpcError(Exception):
-    def __init__(self, code: int, message: str) -> None:
-        self.error = {"code": code, "message": message}
+    def __init__(self, code: int, message: str, **more: object) -> None:
+        self.error = {"code": code, "message": message, **more}
 
 
 def in_project(memory: Memory, project: str) -> Memory:
@@ -18317,45 +18714,52 @@ class Server:
             self.postponed.append(line)
         return Answer(None)
 
-    def follow_roots(self) -> None:
+    def follow_roots(self, answer: Answer) -> None:
         """Of several open folders: the one that the server started in, or the first."""
+        self.roots_are_known = True
+        self.memory.cwd = self.start_folder
+        if not answer.get("roots"):
+            return
         from urllib.parse import urlsplit
         from urllib.request import url2pathname
 
-        self.roots_are_known = True
-        uris = [
-            urlsplit(root.get("uri").text())
-            for root in self.ask("roots/list").get("roots")
-        ]
+        uris = [urlsplit(root.get("uri").text()) for root in answer.get("roots")]
         folders = [url2pathname(uri.path) for uri in uris if uri.scheme == "file"]
         start = working_folder(self.start_folder)
         around = [
             folder for folder in folders if is_within(start, os.path.realpath(folder))
         ]
-        self.memory.cwd = folders[0] if folders and not around else self.start_folder
+        if folders and not around:
+            self.memory.cwd = folders[0]
 
     def instructions(self) -> str:
-        is_placeless = self.start_folder is None and not self.has_roots
-        if is_placeless and working_folder(None) in (
-            os.sep,
+        folder = working_folder(None)
+        is_nowhere = folder in (
+            os.path.dirname(folder),
             os.path.realpath(self.memory.home),
-        ):
-            return f"{INSTRUCTIONS} {NAME_THE_PROJECT}"
-        return INSTRUCTIONS
+        )
+        is_placeless = self.start_folder is None and not self.has_roots and is_nowhere
+        return f"{INSTRUCTIONS} {NAME_THE_PROJECT}" if is_placeless else INSTRUCTIONS
+
+    def meet(self, client: Answer, capabilities: Answer) -> None:
+        caller = self.memory.caller
+        words = slug(client.get("name").text()).split("-")
+        for name, agent in AGENTS.items():
+            if name in words and not caller.session:
+                caller.agent = agent
+        self.has_roots = capabilities.get("roots").value is not None
+
+    def greeting(self) -> Json:
+        return {"capabilities": {"tools": {}}, "instructions": self.instructions()}
 
     def initialize(self, params: Answer) -> Json:
-        caller = self.memory.caller
-        client = params.get("clientInfo").get("name").text().lower()
-        for name, agent in AGENTS.items():
-            if client.startswith(name) and not caller.session:
-                caller.agent = agent
-        self.has_roots = params.get("capabilities").get("roots").value is not None
+        self.meet(params.get("clientInfo"), params.get("capabilities"))
         version = params.get("protocolVersion").text()
+        version = version if version in PROTOCOLS else PROTOCOLS[-1]
         return {
-            "protocolVersion": version if version in PROTOCOLS else PROTOCOLS[-1],
-            "capabilities": {"tools": {}},
-            "serverInfo": {"name": "memo", "version": __version__},
-            "instructions": self.instructions(),
+            "protocolVersion": version,
+            "serverInfo": SERVER_INFO,
+            **self.greeting(),
         }
 
     def call_tool(self, params: Answer) -> Json:
@@ -18363,7 +18767,7 @@ class Server:
             raise RpcError(INVALID_PARAMETERS, f"The tools are {', '.join(tools())}.")
         try:
             if self.has_roots and not self.roots_are_known:
-                self.follow_roots()
+                self.follow_roots(self.ask("roots/list"))
             text = tool.run(self.memory, params.get("arguments").value or {})
             failed = False
         except Exception as error:  # the server goes on, whatever became of one call
@@ -18375,15 +18779,45 @@ class Server:
         method, params = request.get("method").value, request.get("params")
         if not isinstance(method, str) or not isinstance(params.value or {}, dict):
             raise RpcError(INVALID_REQUEST, "Invalid request")
+        if version := params.get("_meta").get(META + "protocolVersion").text():
+            if version not in PROTOCOLS:
+                result = self.stateless_result(version, method, params)
+                meta = {META + "serverInfo": SERVER_INFO}
+                return {"resultType": "complete", **result, "_meta": meta}
         if method == "initialize":
             return self.initialize(params)
-        if method == "ping":
-            return {}
+        return {} if method == "ping" else self.tools_result(method, params)
+
+    def tools_result(self, method: str, params: Answer) -> Json:
         if method == "tools/list":
             return {"tools": [tool.description() for tool in tools().values()]}
         if method == "tools/call":
             return self.call_tool(params)
         raise RpcError(UNKNOWN_METHOD, "Method not found")
+
+    def stateless_result(self, version: str, method: str, params: Answer) -> Json:
+        """A server cannot ask for roots. It has the client call again with them."""
+        if version != STATELESS:
+            data = {"supported": [STATELESS, *PROTOCOLS[::-1]], "requested": version}
+            raise RpcError(
+                UNSUPPORTED_VERSION, "Unsupported protocol version", data=data
+            )
+        meta = params["_meta"]
+        self.meet(meta.get(META + "clientInfo"), meta.get(META + "clientCapabilities"))
+        if method == "server/discover":
+            return {"supportedVersions": [STATELESS], **self.greeting(), **NOT_CACHED}
+        if method != "tools/call":
+            return self.tools_result(method, params) | NOT_CACHED
+        answers = params.get("inputResponses")
+        names_project = params.get("arguments").get("project")
+        if self.has_roots and answers.value is None and not names_project:
+            requests = {"roots": {"method": "roots/list"}}
+            return {"resultType": "input_required", "inputRequests": requests}
+        try:
+            self.follow_roots(answers.get("roots"))
+        except Failure as failure:
+            raise RpcError(INVALID_PARAMETERS, str(failure)) from None
+        return self.call_tool(params)
 
     def answer(self, message: object) -> Json | None:
         """Nothing, for a notification or for an answer."""
