@@ -11844,7 +11844,9 @@ def write_vault(call: Call, folder: str, logs: Sequence[Log], is_whole: bool) ->
 
 
 # == Page ==
-# One HTML file that uses no network. It holds the memory as JSON, and a script.
+# One HTML file that uses no network. It holds the memory as JSON, and a script that
+# draws it. The file may be passed on, so it has no text of any log but those exported,
+# and its commands name no home folder.
 
 PAGE_ITEMS = 250_000
 PAGE = """\
@@ -11857,332 +11859,1206 @@ PAGE = """\
 <title>memo</title>
 <style>{style}</style>
 <header>
-  <h1>memo</h1>
-  <input type="search" id="search" aria-label="Search" placeholder="Search (press /)">
-  <select id="project" aria-label="Project">
+  <h1 id="home"></h1>
+  <input type="search" id="search" aria-label="Search" placeholder="Search (press /)"
+    autocomplete="off">
+  <select id="project" aria-label="Project" autocomplete="off">
     <option value="">All projects</option>
   </select>
 </header>
-<div id="activity" role="group" aria-label="Activity over time"></div>
-<div id="range"></div>
-<p id="count" role="status"></p>
-<main id="view"></main>
+<main id="view" tabindex="-1"><noscript>This page needs JavaScript.</noscript></main>
+<footer id="exported"></footer>
+<p id="announcement" role="status"></p>
 <script type="application/json" id="data">{data}</script>
 <script>{script}</script>
 </html>
 """
 PAGE_STYLE = """
+/* Colours and type */
 :root {
   color-scheme: light dark;
-  --dim: #6b7280;
-  --line: #8884;
-  --accent: #2563eb;
+  --paper: #f8f7f4;
+  --card: #fff;
+  --ink: #1f2328;
+  --dim: #626873;
+  --line: #e1dfd9;
+  --accent: #2757c4;
+  --tint: #e8eefb;
+  --warm: #8a4b00;
+  --mark: #ffe9a3;
 }
 @media (prefers-color-scheme: dark) {
   :root {
-    --dim: #9ca3af;
-    --accent: #7aa7ff;
+    --paper: #14161a;
+    --card: #1c1f25;
+    --ink: #e4e6ea;
+    --dim: #9aa1ad;
+    --line: #30343d;
+    --accent: #8fb2ff;
+    --tint: #232e47;
+    --warm: #f0b866;
+    --mark: #5c4a12;
   }
 }
+* {
+  box-sizing: border-box;
+}
+html {
+  scrollbar-gutter: stable;
+}
 body {
+  margin: 0;
+  background: var(--paper);
+  color: var(--ink);
   font:
     15px/1.5 system-ui,
     sans-serif;
-  max-width: 56rem;
-  margin: 0 auto;
-  padding: 1rem;
   overflow-wrap: anywhere;
 }
-header {
-  display: flex;
-  flex-wrap: wrap;
-  gap: 0.5rem;
-  align-items: center;
+h1,
+h2,
+h3,
+p {
+  margin: 0;
 }
-h1 {
-  font-size: 1.3rem;
-  margin: 0 0.5rem 0 0;
-}
+h1,
 h2 {
-  font-size: 1rem;
-  margin: 1.5rem 0 0.3rem;
+  font-size: 1.15rem;
+}
+h3 {
+  margin: 1.2rem 0 0.4rem;
+  font-size: 0.9rem;
+}
+a,
+button {
+  color: var(--accent);
+  text-decoration: none;
+}
+a[href]:hover,
+button:hover {
+  text-decoration: underline;
+}
+button {
+  padding: 0.15rem 0;
+  border: 0;
+  background: none;
+  font: inherit;
+  cursor: pointer;
 }
 input,
 select {
-  font: inherit;
-  padding: 0.35rem 0.5rem;
-  max-width: 100%;
-}
-input {
-  flex: 1;
-  min-width: 9rem;
-}
-#activity {
-  display: flex;
-  align-items: stretch;
-  gap: 1px;
-  height: 3.5rem;
-  margin-top: 1rem;
-}
-#activity button {
-  flex: 1;
   min-width: 0;
-  padding: 0;
-  border: 0;
-  cursor: pointer;
-  background: linear-gradient(to top, var(--accent) var(--height), #8881 var(--height));
+  padding: 0.4rem 0.6rem;
+  border: 1px solid var(--line);
+  border-radius: 0.5rem;
+  background: var(--card);
+  color: inherit;
+  font: inherit;
 }
-#range {
+mark {
+  border-radius: 0.2em;
+  background: var(--mark);
+  color: inherit;
+}
+code {
+  font:
+    0.8rem/1.5 ui-monospace,
+    monospace;
+  user-select: all;
+}
+.aside,
+.meta,
+footer {
+  color: var(--dim);
+  font-size: 0.82rem;
+}
+
+/* The frame */
+header,
+main,
+footer {
+  padding: 0.7rem max(0.75rem, 50% - 32rem);
+}
+header {
+  position: sticky;
+  z-index: 1;
+  top: 0;
   display: flex;
-  justify-content: space-between;
+  align-items: center;
+  gap: 0.6rem;
+  border-bottom: 1px solid var(--line);
+  background: var(--paper);
+  white-space: nowrap;
+}
+main * {
+  scroll-margin-top: 4.5rem;
+}
+header input {
+  flex: 1;
+  font-size: 1rem;
+}
+header select {
+  max-width: 36%;
+  font-size: 0.88rem;
+}
+main {
+  display: grid;
+  grid-template-columns: 100%;
+  gap: 0.8rem;
+  outline: 0;
+}
+nav,
+.meta {
+  display: flex;
+  flex-wrap: wrap;
+  align-items: baseline;
+  gap: 0 0.6rem;
+}
+nav a {
+  padding: 0.3rem 0;
+}
+nav a[aria-current] {
+  color: inherit;
+  font-weight: 600;
+}
+.tabs {
+  column-gap: 1.2rem;
+  border-bottom: 1px solid var(--line);
+}
+.tabs [aria-current] {
+  box-shadow: 0 2px var(--accent);
+}
+.pager {
+  justify-content: center;
+  column-gap: 1rem;
+}
+.pager input {
+  width: 5rem;
+  padding-block: 0.1rem;
+}
+a:not([href]) {
+  color: var(--dim);
+}
+
+/* The chart */
+.chart {
+  display: grid;
+  grid-template-columns: repeat(auto-fit, minmax(1.5rem, 1fr));
+  gap: 0.4rem 2px;
+  font-size: 0.7rem;
+  text-align: center;
+}
+.chart a {
+  color: var(--dim);
+  white-space: pre;
+  line-height: 1.3;
+}
+.chart .bar {
+  display: block;
+  height: 2.6rem;
+  margin-bottom: 0.2rem;
+  border-bottom: 1px solid var(--line);
+  background: linear-gradient(var(--accent) 0 0) bottom / min(80%, 3rem) var(--height)
+    no-repeat;
+}
+.chart [href]:hover,
+.chart [aria-current] {
+  background: var(--tint);
+  color: inherit;
+}
+
+/* Projects and rows */
+.cards {
+  display: grid;
+  grid-template-columns: repeat(auto-fit, minmax(min(100%, 22rem), 1fr));
+  gap: 0.8rem;
+}
+.card {
+  border: 1px solid var(--line);
+  border-radius: 0.6rem;
+  background: var(--card);
+  overflow: clip;
+}
+.card:empty {
+  display: none;
+}
+.card > hgroup,
+.row {
+  padding: 0.55rem 0.8rem;
+}
+.card > * + *,
+.parts > * {
+  border-top: 1px solid var(--line);
+}
+.parts {
+  margin-left: min(1rem, 1.2vw);
+  border-left: 2px solid var(--tint);
 }
 .row {
-  padding: 0.3rem 0;
-  border-top: 1px solid var(--line);
+  outline: 0;
+}
+.row.opened {
+  box-shadow: inset 3px 0 var(--accent);
+  background: var(--tint);
+}
+.meta .fix {
+  margin-left: auto;
+}
+.text {
   white-space: pre-wrap;
-  margin-left: 1.1em;
 }
-summary {
-  cursor: pointer;
-  list-style-position: outside;
+.text button,
+.correction {
+  font-size: 0.88rem;
 }
-details > div {
-  margin-left: min(0.3rem, 0.5vw);
-  padding-left: min(1rem, 0.8vw);
-  border-left: 1px solid var(--line);
+.correction {
+  margin-top: 0.3rem;
+  padding-left: 0.6rem;
+  border-left: 2px solid var(--warm);
 }
-.meta,
-#range,
-#count {
+.outdated > .text > span {
   color: var(--dim);
-  font-size: 0.85em;
-}
-.meta {
-  margin-right: 0.5em;
+  text-decoration: line-through;
 }
 .tag {
-  display: inline-block;
-  border: 1px solid;
-  border-radius: 0.7em;
-  padding: 0 0.45em;
-  margin-right: 0.4em;
-  font-size: 0.8em;
-  color: var(--accent);
+  padding: 0 0.5em;
+  border-radius: 0.6em;
+  background: var(--tint);
+  color: var(--ink);
 }
-.old {
-  text-decoration: line-through;
-  color: var(--dim);
+.opened .tag {
+  background: var(--card);
 }
-.fix {
-  display: block;
-  font-size: 0.9em;
+.tag.urgent {
+  background: var(--mark);
+}
+.tag.past {
+  background: none;
+  color: var(--warm);
+  box-shadow: inset 0 0 0 1px;
+}
+.unfold::before {
+  content: "▸ ";
+}
+.unfold[aria-expanded="true"]::before {
+  content: "▾ ";
+}
+
+/* Commands to copy */
+.commands {
+  margin-top: 0.5rem;
+  padding: 0.5rem 0.7rem;
+  border-radius: 0.5rem;
+  background: var(--paper);
+}
+.command {
+  display: grid;
+  grid-template-columns: 11rem 1fr 3.5rem;
+  align-items: baseline;
+  gap: 0 0.6rem;
+  margin-top: 0.3rem;
+  font-size: 0.88rem;
+}
+.command select {
+  max-width: 7rem;
+  padding: 0 0.2rem;
+}
+
+/* Phones */
+@media (max-width: 40rem) {
+  .chart .bar {
+    height: 1.6rem;
+  }
+  .command {
+    grid-template-columns: 1fr 3.5rem;
+  }
+  .command > :first-child {
+    grid-column: 1 / -1;
+  }
+}
+
+/* For screen readers only */
+#announcement {
+  position: fixed;
+  top: 0;
+  clip-path: inset(50%);
 }
 """
 PAGE_SCRIPT = r"""
 const $ = (id) => document.getElementById(id);
-const logs = JSON.parse($("data").textContent);
-const MOST = 200;
+const memory = JSON.parse($("data").textContent);
+const PAGE_SIZE = 50;
+const NEIGHBOURS = 3; // at least, on each side of an item that is opened
+const FOLDED_CHARACTERS = 500;
+const FOLDED_LINES = 8;
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 
-const day = (item) => item.time.slice(0, 10),
-  count = (n, what) => `${n.toLocaleString("en")} ${what}`;
+// -- The memory. An item is a note, a turn or a summary. --
 
-function make(tag, className, ...children) {
-  // strings become text nodes, never markup
-  const element = Object.assign(document.createElement(tag), { className });
-  element.append(...children.filter(Boolean));
+const items = []; // oldest first
+const itemsById = new Map();
+
+function addItem(item, log, kind) {
+  item.lastingId = item.id;
+  item.id = item.id.split("@")[0];
+  item.log = log;
+  item.kind = kind;
+  item.instant = Date.parse(item.time) || 0;
+  items.push(item);
+  itemsById.set(item.id, item);
+}
+
+function loadMemory() {
+  for (const log of memory.logs) {
+    log.talks = new Map(log.talks);
+    for (const note of log.notes) addItem(note, log, "note");
+    for (const summary of log.summaries) addItem(summary, log, "summary");
+    for (const turns of log.talks.values()) {
+      for (const turn of turns) addItem(Object.assign(turn, { turns }), log, "turn");
+    }
+  }
+  items.sort((a, b) => a.instant - b.instant);
+  for (const item of items) if (item.kind !== "summary") item.log.newest = item;
+}
+
+const logNamed = (name) => memory.logs.find((log) => log.name === name);
+const logOf = (id) => logNamed(id.includes(":") ? id.split(":")[0] : "global");
+const hasExpired = (item) => Date.parse(item.expires) <= Date.now();
+const isOutdated = (item) => item.replaced_by || item.forgotten || hasExpired(item);
+
+/** The summary or note for some positions. A stand-in, if no summary is written. */
+function itemOver(log, start, end) {
+  if (end - start === 1) return itemsById.get(log.prefix + start);
+  const id = `${log.prefix}${start}-${end - 1}`;
+  if (itemsById.has(id)) return itemsById.get(id);
+  const notes = log.notes.filter((note) => start <= note.at && note.at < end);
+  if (!notes.length) return null;
+  const [time, last] = [notes[0].time, notes.at(-1).time];
+  const text = notes.find((note) => !isOutdated(note))?.text ?? "";
+  return { id, log, kind: "excerpt", time, last, text };
+}
+
+function rangeOf(block) {
+  const [first, last] = block.id.slice(block.log.prefix.length).split("-").map(Number);
+  return [first, last + 1];
+}
+
+/** What a block opens into: the fewest smaller blocks, and single notes. */
+function partsOf(block) {
+  const [start, end] = rangeOf(block);
+  const parts = [];
+  for (let at = start, size; at < end; at += size) {
+    size = 2 ** Math.floor(Math.log2(Math.min(end - at, end - start - 1)));
+    while (at % size) size /= 2;
+    if (size < memory.leaf) size = 1;
+    parts.push(itemOver(block.log, at, at + size));
+  }
+  return parts.filter(Boolean);
+}
+
+// -- Search. There is no index: each word of a question is one pass over the text. --
+
+const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/u.source;
+const LETTER = /[\p{L}\p{N}\p{M}]/u.source;
+const WORD = new RegExp(`${UNSPACED}|(?:(?!${UNSPACED})${LETTER})+`, "gu");
+const ENDING = /(?<=...)(ing|ed|es|(?<![su])s|e)$|(?<=..)(ie[sd]|y|ys|yed|ying)$/;
+const SHORT_SYLLABLE = /^[^aeiou]+[aeiou][^aeiouwxy]$/;
+const families = memory.families.map((forms) => forms.map(inflections));
+const stopWords = new Set(memory.stopWords);
+let lastSearch = { question: "", terms: [], hits: [] };
+
+/** Words in lower case and without accents, with a space on each side. */
+function plain(text) {
+  if (!/[^\0-~]/.test(text))
+    return ` ${text.toLowerCase()} `.replace(/[^a-z\d]+/g, " ");
+  const bare = text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "");
+  return ` ${(bare.normalize().toLowerCase().match(WORD) ?? []).join(" ")} `;
+}
+
+/** The later parts of a name such as retryPolicy are words too. */
+function searchable(text) {
+  return plain([text, ...(text.match(/(?<=[a-z])[A-Z][a-z]+/g) ?? [])].join(" "));
+}
+
+const wordsOf = (item) => (item.words ??= searchable(item.text));
+
+function prepareSearch(start = 0) {
+  const end = start + 2000;
+  items.slice(start, end).forEach(wordsOf);
+  if (end < items.length) setTimeout(prepareSearch, 0, end);
+}
+
+/** A pattern for a word's forms. Try and tries have the same; not and note do not. */
+function inflections(word) {
+  const stem = word.replace(ENDING, "");
+  const ending = word.slice(stem.length);
+  if (/^[yi](?!ng)/.test(ending)) return `${stem}(?:ys?|ie[sd]|y(?:ed|ing))`;
+  if (stem.length < 3 || !/[a-z]$/.test(stem)) return word;
+  const single = stem.replace(/(?<=..)(.)\1$/, "$1");
+  const last = single.at(-1);
+  if (!SHORT_SYLLABLE.test(single)) return `${single}${last}?(?:e|e?s|ed|ings?)?`;
+  const hasSilentE = single === stem && /^[ei]/.test(ending);
+  return hasSilentE
+    ? `${stem}(?:e[sd]?|ing)`
+    : `${single}(?:s|${last}(?:e?s|ed|ing)?)?`;
+}
+
+/** How a word is found: as a whole word, or else at the beginning of one. */
+function termFor(word) {
+  const own = inflections(word);
+  const family = families.find((forms) => forms.includes(own)) ?? [own];
+  const whole = `(?:${family.join("|")}) `;
+  return { whole: new RegExp(` ${whole}`), any: new RegExp(` (?:${whole}|${word})`) };
+}
+
+function termsIn(question) {
+  const words = [...new Set(plain(question).split(" ").filter(Boolean))];
+  const telling = words.filter((word) => !stopWords.has(word));
+  return (telling.length ? telling : words).map(termFor);
+}
+
+/** Each item scores for the words that it has, and more for the rarer ones. */
+function scoresFor(terms) {
+  const scores = new Float64Array(items.length);
+  for (const term of terms) {
+    const places = [];
+    items.forEach((item, at) => term.any.test(wordsOf(item)) && places.push(at));
+    const rarity = Math.log(1 + items.length / places.length);
+    for (const at of places)
+      scores[at] += term.whole.test(items[at].words) ? rarity : rarity / 2;
+  }
+  return scores;
+}
+
+/** What is short, current and has the very phrase comes first. */
+function weightOf(item, phrase) {
+  const brevity = 1 / Math.log(500 + item.words.length);
+  const standing = isOutdated(item) ? 0.6 : item.kind === "note" ? 1 : 0.85;
+  return brevity * standing * (item.words.includes(phrase) ? 1.5 : 1);
+}
+
+/** The items that an id may mean. With no project, it may be in any log. */
+function itemsCalled(question) {
+  const [id, anchor] = question.toLowerCase().replace("#", "").split("@");
+  if (anchor) return items.filter((item) => item.lastingId.endsWith(`@${anchor}`));
+  const ids = [id, ...memory.logs.map((log) => log.prefix + id)];
+  return ids.map((each) => itemsById.get(each)).filter(Boolean);
+}
+
+function search(question) {
+  if (question === lastSearch.question) return lastSearch;
+  const terms = termsIn(question);
+  const scores = scoresFor(terms);
+  const phrase = plain(question);
+  const places = [];
+  scores.forEach((score, at) => {
+    if (!score) return;
+    scores[at] *= weightOf(items[at], phrase);
+    places.push(at);
+  });
+  places.sort((a, b) => scores[b] - scores[a] || b - a);
+  const named = itemsCalled(question);
+  const found = places.map((at) => items[at]).filter((item) => !named.includes(item));
+  return (lastSearch = { question, terms, hits: [...named, ...found] });
+}
+
+/** The start and end of each word of a text that the question matches. */
+function* matchesIn(text) {
+  const { terms } = search(view.q.trim());
+  if (!terms.length) return;
+  for (const { 0: word, index } of text.matchAll(WORD)) {
+    const words = searchable(word);
+    if (terms.some((term) => term.any.test(words))) yield [index, index + word.length];
+  }
+}
+
+// -- The view. All of it is in the address, and the page is drawn from it alone. --
+
+const HOME = {
+  project: "",
+  q: "", // the question
+  when: "", // a period
+  tab: "",
+  page: "",
+  tree: "", // the ids of the blocks that are unfolded
+  open: "", // the id of an item that is shown among its neighbours
+  part: "", // which page of those
+};
+let view = HOME;
+let scrollBeforeSearch = 0;
+
+function readAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  view = { ...HOME };
+  for (const name in HOME) view[name] = given.get(name) ?? "";
+  if (!logNamed(view.project)) view.project = "";
+  if (!/^\d{4}(-(0[1-9]|1[0-2])(-\d\d)?)?$/.test(view.when)) view.when = "";
+  if (!["notes", "conversations"].includes(view.tab)) view.tab = "";
+  draw();
+}
+
+const changed = (changes) => ({ ...view, page: "", open: "", part: "", ...changes });
+const addressOf = (some) =>
+  "#" + new URLSearchParams(Object.entries(some).filter(([, value]) => value));
+
+function go(changes, how = "pushState") {
+  view = changed(changes);
+  history[how](null, "", addressOf(view));
+  draw();
+  scrollTo(0, 0);
+  if (!document.activeElement.matches("header > *"))
+    $("view").focus({ preventScroll: true });
+  revealOpened();
+}
+
+/** A search is one step of the history, and ends where it began. */
+function ask(question) {
+  if (question === view.q) return;
+  if (!view.q) scrollBeforeSearch = scrollY;
+  go({ q: question }, view.q && question && !view.open ? "replaceState" : "pushState");
+  if (!question) scrollTo(0, scrollBeforeSearch);
+}
+
+function revealOpened() {
+  const opened = document.querySelector(".opened");
+  if (!opened) return;
+  const isTall = opened.offsetHeight > innerHeight / 2;
+  const match = isTall && opened.querySelector("mark");
+  (match || opened).scrollIntoView({ block: isTall && !match ? "start" : "center" });
+  opened.tabIndex = -1;
+  opened.focus({ preventScroll: true });
+}
+
+const unfoldedIds = () => view.tree.split(" ").filter(Boolean);
+
+function setUnfolded(id, isUnfolded) {
+  const others = unfoldedIds().filter((each) => each !== id);
+  view = { ...view, tree: (isUnfolded ? [...others, id] : others).join(" ") };
+  history.replaceState(null, "", addressOf(view));
+}
+
+// -- Small parts. A string only ever becomes a text node. --
+
+/** An element from a name and classes, as in "p.aside". */
+function make(selector, ...children) {
+  const [name, ...classes] = selector.split(".");
+  const element = document.createElement(name);
+  element.classList.add(...classes);
+  for (const child of children.flat()) if (child) element.append(child);
   return element;
 }
 
-function row(parts, open) {
-  if (!open) return make("div", "row", ...parts);
-  const details = make("details", "", make("summary", "row", ...parts));
-  details.addEventListener(
-    "toggle",
-    () => details.append(make("div", "", ...open().filter(Boolean))),
-    { once: true },
-  );
-  return details;
-}
-const tag = (text) => text && make("span", "tag", text),
-  meta = (text) => make("span", "meta", text);
-const talk = (log, session) =>
-  log.talks.has(session) && (() => log.talks.get(session).map((t) => turn(log, t)));
-
-function turn(log, item, alone) {
-  const text =
-    alone && item.text.length > 400 ? item.text.slice(0, 400) + "…" : item.text;
-  return row(
-    [meta(day(item)), tag([item.role, item.speaker].join(" ").trim()), text],
-    alone && talk(log, item.session),
-  );
+function link(label, changes, isCurrent = false) {
+  const anchor = make("a", label);
+  anchor.href = addressOf(changed(changes));
+  if (isCurrent) anchor.setAttribute("aria-current", "true");
+  anchor.onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(changes);
+  };
+  return anchor;
 }
 
-function note(log, item) {
-  return (
-    item &&
-    row(
-      [
-        meta(`#${item.id} ${day(item)}`),
-        tag(item.pinned && "pinned"),
-        tag(item.derived && "derived"),
-        tag(item.by && (item.by == item.id ? "forgotten" : `replaced by #${item.by}`)),
-        tag(item.todo && "todo"),
-        tag(item.expires && `until ${item.expires.slice(0, 10)}`),
-        make("span", item.by ? "old" : "", item.text),
-      ],
-      talk(log, item.session),
-    )
-  );
+const itemLink = (id, label = id) =>
+  itemsById.has(id) ? link(label, { page: view.page, open: id }) : label;
+
+/** A button that is on or off. `apply` is told which, now and after each click. */
+function toggle(selector, label, isOn, apply) {
+  const button = make(selector, label);
+  function set(value) {
+    isOn = value;
+    button.setAttribute("aria-expanded", isOn);
+    apply(isOn, button);
+  }
+  button.onclick = () => set(!isOn);
+  set(isOn);
+  return button;
 }
 
-function span(log, lo, hi) {
-  if (hi - lo == 1) return note(log, log.notes[lo]);
-  const line = log.blocks[`${lo}-${hi}`],
-    step = hi - lo == 8 ? 1 : (hi - lo) / 2;
-  const days = [...new Set([line.time, line.last])].join(" to ");
-  const head = [
-    meta(`#${lo}-${hi - 1} ${days}`),
-    tag(line.kind == "excerpt" && "excerpt"),
+function count(number, noun, plural = noun + "s") {
+  return `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
+}
+
+/** A year, month or day as its writer's clock had it, whatever the reader's zone. */
+function dateName(time) {
+  const [year, month, day] = time.slice(0, 10).split("-");
+  return [Number(day), MONTHS[month - 1], year].filter(Boolean).join(" ");
+}
+
+/** One page of a list, between its pagers. With none chosen, the one that has `at`. */
+function paged(list, drawPage, at = 0) {
+  const pages = Math.ceil(list.length / PAGE_SIZE);
+  const wanted =
+    parseInt(view.open ? view.part : view.page) || Math.floor(at / PAGE_SIZE) + 1;
+  const page = Math.max(1, Math.min(wanted, pages));
+  let [start, end] = [(page - 1) * PAGE_SIZE, page * PAGE_SIZE];
+  if (view.open && !view.part) {
+    start = Math.max(0, Math.min(start, at - NEIGHBOURS));
+    end = Math.max(end, at + 1 + NEIGHBOURS);
+  }
+  const shown = drawPage(list.slice(start, end));
+  return pages > 1 ? [pager(page, pages), shown, pager(page, pages)] : [shown];
+}
+
+function pager(page, pages) {
+  const turnTo = (to) => (view.open ? { ...view, part: to } : { page: to });
+  const step = (label, to) =>
+    to < 1 || to > pages ? make("a", label) : link(label, turnTo(to));
+  const number = Object.assign(make("input"), {
+    type: "number",
+    min: 1,
+    max: pages,
+    value: page,
+  });
+  number.onchange = () => setTimeout(go, 0, turnTo(number.value));
+  const place = make("label", "Page ", number, ` of ${pages.toLocaleString("en")}`);
+  return make("nav.pager", step("Previous", page - 1), place, step("Next", page + 1));
+}
+
+// -- Commands to copy. memo has spelled them, and only a checked id is put in. --
+
+function actionsFor(item) {
+  if (item.kind === "turn") return ["Erase", "Erase conversation"];
+  if (item.kind === "summary") return ["Drop summary"];
+  if (hasExpired(item)) return ["Erase"];
+  if (isOutdated(item)) return ["Restore", "Erase"];
+  return ["Correct", "Forget", item.pinned ? "Unpin" : "Pin", "Move to", "Erase"];
+}
+
+function copyRow(label, code) {
+  const button = make("button", "Copy");
+  button.onclick = async () => {
+    getSelection().selectAllChildren(code);
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "Ctrl+C";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  };
+  return make("div.command", label, code, button);
+}
+
+function moveRow(item, command) {
+  const others = memory.destinations.filter(([name]) => name !== item.log.name);
+  if (!others.length) return null;
+  const choice = make(
+    "select",
+    others.map(([name, word]) => new Option(name, word)),
+  );
+  const code = make("code");
+  choice.onchange = () =>
+    (code.textContent = command.replace("DESTINATION", () => choice.value));
+  choice.onchange();
+  return copyRow(make("label", "Move to ", choice), code);
+}
+
+function commandsFor(item) {
+  const name = item.lastingId.slice(item.log.prefix.length);
+  if (!/^[\w@-]+$/.test(name)) return make("p.aside", "Its id is damaged.");
+  const rows = actionsFor(item).map((action) => {
+    const command = item.log.commands[action].replace("ID@KEY", name);
+    if (action === "Move to") return moveRow(item, command);
+    return copyRow(make("span", action), make("code", command));
+  });
+  const help = "Run one in any folder, then export again. Erase asks before it acts.";
+  const id = copyRow(make("span", "Id"), make("code", item.lastingId));
+  return make("div.commands", make("p.aside", help), rows, id);
+}
+
+// -- Rows --
+
+function marked(text) {
+  const parts = [];
+  let done = 0;
+  for (const [start, end] of matchesIn(text)) {
+    parts.push(text.slice(done, start), make("mark", text.slice(start, end)));
+    done = end;
+  }
+  return make("span", parts, text.slice(done));
+}
+
+function fewLines(text, start) {
+  const part = text.slice(start, start + FOLDED_CHARACTERS);
+  return part.split("\n", FOLDED_LINES).join("\n");
+}
+
+/** A long text's first match with what surrounds it, or else its start. */
+function folded(text) {
+  const opening = fewLines(text, 0);
+  if (opening === text) return text;
+  const [matchStart, matchEnd] = matchesIn(text).next().value ?? [0, 0];
+  const lineStart = text.lastIndexOf("\n", matchStart) + 1;
+  const start = matchEnd <= opening.length ? 0 : Math.max(lineStart, matchStart - 80);
+  const part = fewLines(text, start);
+  const isCut = start + part.length < text.length;
+  const withoutHalfCharacters = part.replace(/\p{Surrogate}/gu, "");
+  return (start ? "…" : "") + withoutHalfCharacters + (isCut ? "…" : "");
+}
+
+/** In a wake, an item's text may be only the start of `whole`. */
+function textOf(item, isOpened) {
+  const whole = item.whole ?? item.text;
+  const short = folded(item.text);
+  if (short === whole) return make("p.text", marked(whole));
+  const text = make("span");
+  const more = toggle("button", "", isOpened, (isWhole, button) => {
+    text.replaceChildren(marked(isWhole ? whole : short));
+    button.textContent = isWhole
+      ? "Show less"
+      : `Show all ${count(whole.length, "character")}`;
+  });
+  return make("p.text", text, " ", more);
+}
+
+function expiryTag(item) {
+  if (hasExpired(item))
+    return make("span.tag.past", "expired ", dateName(item.expires));
+  return make("span.tag", "until ", dateName(item.expires));
+}
+
+function tagsOf(item) {
+  return [
+    item.pinned && make("span.tag.urgent", "pinned"),
+    item.todo && make("span.tag.urgent", "to-do"),
+    item.forgotten && make("span.tag.past", "forgotten"),
+    item.replaced_by &&
+      make("span.tag.past", "replaced by ", itemLink(item.replaced_by)),
+    item.expires && expiryTag(item),
+    item.role && make("span.tag", `${item.role} ${item.speaker}`.trim()),
+    item.author && make("span.tag", "by ", item.author),
+    item.branch && make("span.tag", "on branch ", item.branch),
+    item.folder && make("span.tag", "in ", item.folder),
+    item.gone && make("span.tag", "gone: ", item.gone.join(", ")),
+    item.derived && make("span.tag", "derived"),
+    item.kind === "excerpt" && make("span.tag", "no summary yet"),
   ];
-  const fix = (by) => make("span", "fix", tag(`#${by.replaces} ${fate(by)}`), by.text);
-  const fate = (by) => (by.forgotten ? "forgotten" : `replaced by #${by.id}`);
-  const part = (_, n) => span(log, lo + n * step, lo + (n + 1) * step);
-  const parts = () => Array.from({ length: (hi - lo) / step }, part);
-  const more = tag(line.more && `+${line.more} corrected`);
-  return row([...head, line.text, ...(line.corrections || []).map(fix), more], parts);
 }
-const chosen = () => logs.filter((log) => ["", log.name].includes($("project").value));
 
-function list(test, what) {
-  const found = chosen()
-    .map((log) => [log, log.items.filter(test)])
-    .filter(([, items]) => items.length);
-  const total = found.reduce((sum, [, items]) => sum + items.length, 0);
-  const more = found.some(([, items]) => items.length > MOST)
-    ? `; the newest ${MOST} of each project are shown`
-    : "";
-  $("count").textContent = count(total, what) + more;
-  $("view").replaceChildren(
-    ...found.flatMap(([log, items]) => [
-      make("h2", "", log.name),
-      ...items
-        .slice(-MOST)
-        .reverse()
-        .map((item) => (item.role ? turn(log, item, true) : note(log, item))),
-    ]),
+function datesOf(item) {
+  const days = new Set([item.time, item.last ?? item.time].map(dateName));
+  const clock = item.kind === "turn" ? ` ${item.time.slice(11, 16)}` : "";
+  return Object.assign(make("time", [...days].join(" – "), clock), {
+    title: item.time,
+  });
+}
+
+/** From a note to the last turn before it, and from a turn to its neighbours. */
+function conversationLink(item) {
+  if (item.kind === "turn")
+    return !view.open && itemLink(item.id, `in ${count(item.turns.length, "turn")}`);
+  const turns = item.log.talks.get(item.session);
+  const before = turns?.findLast((turn) => turn.instant <= item.instant);
+  return turns && itemLink((before ?? turns[0]).id, "conversation");
+}
+
+function correctionRow(line, item) {
+  let change = [itemLink(line.replaces), " is replaced by ", itemLink(line.id)];
+  if (line.replaces === line.id) change = [itemLink(line.id), " holds again"];
+  if (line.forgotten) change = [itemLink(line.id), " is no longer true"];
+  if (item.kind === "note") change = [itemLink(line.id), " holds here"];
+  return make("p.correction", change, ": ", line.text);
+}
+
+function correctionsOf(item) {
+  const rows = (item.corrections ?? []).map((line) => correctionRow(line, item));
+  if (item.kind === "summary" && item.more) {
+    rows.push(make("p.correction", count(item.more, "more correction")));
+  }
+  const successor = itemsById.get(item.replaced_by);
+  if (successor && !isOutdated(successor)) {
+    rows.push(make("p.correction", "Now: ", folded(successor.text)));
+  }
+  return rows;
+}
+
+function fixButton(item, row) {
+  let commands;
+  return toggle("button.fix", "Fix", false, (isOn) => {
+    if (isOn) row.append((commands = commandsFor(item)));
+    else commands?.remove();
+  });
+}
+
+function unfoldButton(block, parts) {
+  const [start, end] = rangeOf(block);
+  const isUnfolded = block.id === view.open || unfoldedIds().includes(block.id);
+  const button = toggle(
+    "button.unfold",
+    count(end - start, "note"),
+    isUnfolded,
+    (isOn) => parts.replaceChildren(...(isOn ? partsOf(block).map(itemRow) : [])),
+  );
+  button.addEventListener("click", () => setUnfolded(block.id, parts.hasChildNodes()));
+  return button;
+}
+
+function itemRow(item) {
+  const isOpened = item.id === view.open;
+  const parts = ["summary", "excerpt"].includes(item.kind) && make("div.parts");
+  const row = make("article.row");
+  const meta = make(
+    "p.meta",
+    make("span.id", itemLink(item.id)),
+    parts && unfoldButton(item, parts),
+    datesOf(item),
+    tagsOf(item),
+    conversationLink(item),
+    item.lastingId && fixButton(item, row),
+  );
+  row.append(meta, textOf(item, isOpened), ...correctionsOf(item));
+  row.classList.toggle("opened", isOpened);
+  row.classList.toggle("outdated", Boolean(isOutdated(item)));
+  return parts ? make("div", row, parts) : row;
+}
+
+const rowList = (list) => make("div.card", list.map(itemRow));
+
+// -- The chart. A period is how a time begins: 2026, 2026-06 or 2026-06-03. --
+
+const twoDigits = (number) => String(number).padStart(2, "0");
+const numbersTo = (last) => Array.from({ length: last }, (_, at) => at + 1);
+
+function twelveMonthsTo(period) {
+  const [year, last] = period.split("-").map(Number);
+  const months = numbersTo(12).map(
+    (month) => `${month > last ? year - 1 : year}-${twoDigits(month)}`,
+  );
+  return months.sort();
+}
+
+/** The parts of the chosen period. With none, the memory's months or its years. */
+function periodsToChart() {
+  const [year, month] = view.when.split("-");
+  if (month) {
+    const days = new Date(Date.UTC(year, month, 0)).getUTCDate();
+    return numbersTo(days).map((day) => `${year}-${month}-${twoDigits(day)}`);
+  }
+  if (year) return twelveMonthsTo(`${year}-12`);
+  const recent = twelveMonthsTo(allMonths.at(-1));
+  if (recent.includes(allMonths[0])) return recent.slice(recent.indexOf(allMonths[0]));
+  return [...new Set(allMonths.map((each) => each.slice(0, 4)))];
+}
+
+function barLabel(period, isFirst) {
+  const [name, year] = dateName(period).split(" ");
+  const isMonth = period.length === 7;
+  return isMonth && (isFirst || name === "Jan") ? `${name}\n${year}` : name;
+}
+
+function bar(period, size, most, isFirst) {
+  const column = make("span.bar");
+  column.style.setProperty("--height", `${size && Math.max(6, (100 * size) / most)}%`);
+  const parts = [column, barLabel(period, isFirst)];
+  const anchor = size
+    ? link(parts, { when: period }, period === view.when)
+    : make("a", parts);
+  anchor.title = anchor.ariaLabel = `${dateName(period)}: ${size.toLocaleString("en")}`;
+  return anchor;
+}
+
+function chart(list) {
+  const periods = periodsToChart();
+  const sizes = new Map(periods.map((period) => [period, 0]));
+  for (const item of list) {
+    const period = item.time.slice(0, periods[0].length);
+    if (sizes.has(period)) sizes.set(period, sizes.get(period) + 1);
+  }
+  const most = Math.max(...sizes.values());
+  const bars = periods.map((period, at) => bar(period, sizes.get(period), most, !at));
+  return make("div", periodTrail(), make("div.chart", bars));
+}
+
+function periodTrail() {
+  const lengths = [0, 4, 7, 10].filter((length) => length <= view.when.length);
+  const steps = lengths.flatMap((length) => {
+    const when = view.when.slice(0, length);
+    return [
+      when && "›",
+      link(dateName(when) || "All time", { when }, when === view.when),
+    ];
+  });
+  return make("nav.trail.aside", steps);
+}
+
+// -- Screens --
+
+const statusLine = (...parts) => make("p.status.aside", ...parts);
+
+function projectCard(log) {
+  const facts = [
+    count(log.notes.length, "note"),
+    log.talks.size && count(log.talks.size, "conversation"),
+    log.newest && `last on ${dateName(log.newest.time)}`,
+  ];
+  const title = make("h2", link(log.name, { project: log.name }));
+  const head = make(
+    "hgroup",
+    title,
+    make("p.aside", facts.filter(Boolean).join(" · ")),
+  );
+  const current = log.notes.filter((note) => !isOutdated(note));
+  const kept = current.filter((note) => note.pinned || note.todo);
+  return make(
+    "section.card",
+    head,
+    (kept.length ? kept : current.slice(-1)).map(itemRow),
   );
 }
-const plain = (text) =>
-  text
-    .normalize("NFD")
-    .replace(/[\u0300-\u036f]/g, "")
-    .toLowerCase();
+
+function projectsScreen() {
+  if (!items.length) return [statusLine("The memory is empty so far.")];
+  const lastUse = (log) =>
+    log.name === "global" ? Infinity : (log.newest?.instant ?? 0);
+  const logs = [...memory.logs].sort((a, b) => lastUse(b) - lastUse(a));
+  return paged(logs, (some) => make("div.cards", some.map(projectCard)));
+}
+
+/** A line of a wake as an item, with the words and the tags that the wake gave it. */
+function wakeItem(line) {
+  const item = itemsById.get(line.id);
+  const { branch, folder } = line;
+  return { ...item, ...line, branch, folder, log: logOf(line.id), whole: item?.text };
+}
+
+function wakeHeading(item) {
+  if (item.pinned || item.todo || item.expires)
+    return "Pins, to-dos and short-term notes";
+  return `From ${item.log.name}`;
+}
+
+function wakeScreen(log) {
+  const groups = new Map();
+  for (const item of log.wake.map(wakeItem)) {
+    const heading = wakeHeading(item);
+    groups.set(heading, [...(groups.get(heading) ?? []), item]);
+  }
+  const place = log.name === "global" ? "outside any project" : `in ${log.name}`;
+  const withheld = [
+    `It also gets ${count(log.withheld, "line")} from global or linked logs, `,
+    "which this file leaves out.",
+  ];
+  return [
+    make("h2", `What the agent wakes with ${place}`),
+    statusLine(
+      `${count(log.wake.length, "line")}, as printed by `,
+      make("code", log.commands.Wake),
+    ),
+    log.withheld && make("p.withheld.aside", withheld),
+    ...[...groups].map(([heading, list]) =>
+      make("section", make("h3", heading), rowList(list)),
+    ),
+  ];
+}
+
+function searchScreen(hits) {
+  const isNarrowed = view.project || view.when || view.tab;
+  const wider = link("Search without filters", { project: "", when: "", tab: "" });
+  const found = hits.length
+    ? `${count(hits.length, "match", "matches")}, best first. `
+    : "Nothing matches. ";
+  return [statusLine(found, isNarrowed && wider), ...paged(hits, rowList)];
+}
+
+function listScreen(list) {
+  let size = count(list.length, "note or turn", "notes and turns");
+  if (view.tab === "notes") size = count(list.length, "note");
+  if (view.tab === "conversations") {
+    list = [...new Set(list.map((turn) => turn.turns[0]))];
+    size = count(list.length, "conversation");
+  }
+  const order = view.when ? "oldest first" : "newest first";
+  return [
+    statusLine(`${size}, ${order}.`),
+    ...paged(view.when ? list : list.reverse(), rowList),
+  ];
+}
+
+/** An item among its neighbours: a turn in its conversation, a note in its log. */
+function openedScreen(item) {
+  const back = make(
+    "nav",
+    link(view.q ? "‹ Back to the matches" : "‹ Back", { page: view.page }),
+  );
+  if (!item) return [back, statusLine(`${view.open} is not in this file.`)];
+  const [title, list] = {
+    note: ["Notes", item.log.notes],
+    turn: ["A conversation", item.turns],
+    summary: ["A summary", [item]],
+  }[item.kind];
+  const heading = make("h2", `${title} in ${item.log.name}`);
+  return [back, heading, ...paged(list, rowList, list.indexOf(item))];
+}
+
+function tabs() {
+  const first = view.q || view.when ? "Everything" : view.project ? "Wake" : "Projects";
+  const labels = { "": first, notes: "Notes", conversations: "Conversations" };
+  const links = Object.entries(labels).map(([tab, label]) =>
+    link(label, { tab }, tab === view.tab),
+  );
+  return make("nav.tabs", links);
+}
+
+/** What the question, the project and the tab leave, from any time. */
+function chosenItems(question) {
+  const log = logNamed(view.project);
+  const kind = { notes: "note", conversations: "turn" }[view.tab];
+  const isWanted = (item) =>
+    kind ? item.kind === kind : question || item.kind !== "summary";
+  return (question ? search(question).hits : items).filter(
+    (item) => (!log || item.log === log) && isWanted(item),
+  );
+}
+
+function screenParts() {
+  if (view.open) return openedScreen(itemsById.get(view.open));
+  const question = view.q.trim();
+  const chosen = chosenItems(question);
+  const inPeriod = chosen.filter((item) => item.time.startsWith(view.when));
+  const top = [allMonths.length && chart(chosen), tabs()];
+  if (question) return [...top, ...searchScreen(inPeriod)];
+  if (view.when || view.tab) return [...top, ...listScreen(inPeriod)];
+  if (view.project) return [...top, ...wakeScreen(logNamed(view.project))];
+  return [...top, ...projectsScreen()];
+}
 
 function draw() {
-  const words = plain($("search").value).split(/\s+/).filter(Boolean);
-  if (words.length)
-    return list(
-      (item) => words.every((w) => (item.plain ??= plain(item.text)).includes(w)),
-      "found",
-    );
-  $("count").textContent = count(
-    chosen().reduce((sum, log) => sum + log.items.length, 0),
-    "notes and turns",
-  );
-  const openings = (log) => () =>
-    [...log.talks.values()].map((turns) => turn(log, turns[0], true));
-  $("view").replaceChildren(
-    ...chosen()
-      .flatMap((log) => [
-        make("h2", "", log.name),
-        ...log.wake.map((s) => span(log, ...s)),
-        log.talks.size && row([`Conversations (${log.talks.size})`], openings(log)),
-      ])
-      .filter(Boolean),
-  );
+  if ($("search").value !== view.q) $("search").value = view.q;
+  $("project").value = view.project;
+  $("view").replaceChildren(...screenParts().filter(Boolean));
+  $("announcement").textContent = document.querySelector(".status")?.textContent ?? "";
+  const place = [view.open, view.q, dateName(view.when), view.project, "memo"];
+  document.title = place.filter(Boolean).join(" · ");
 }
 
-function chart() {
-  const days = new Map(),
-    bins = [],
-    text = (n) => new Date(n * 864e5).toISOString().slice(0, 10);
-  for (const log of chosen())
-    for (const item of log.items) days.set(day(item), (days.get(day(item)) || 0) + 1);
-  const numbers = [...days.keys()].sort().map((d) => Date.parse(d) / 864e5),
-    first = numbers[0],
-    last = numbers.at(-1);
-  const width = Math.ceil((last - first + 1) / 40);
-  for (let n = first; n <= last; n += width)
-    bins.push({ from: text(n), to: text(Math.min(n + width - 1, last)), size: 0 });
-  for (const n of numbers)
-    bins[Math.floor((n - first) / width)].size += days.get(text(n));
-  const most = Math.max(...bins.map((bin) => bin.size));
-  $("activity").replaceChildren(
-    ...bins.map(({ from, to, size }) => {
-      const bar = Object.assign(make("button", ""), {
-        title: `${from} to ${to}: ${size}`,
-        disabled: !size,
-      });
-      bar.style.setProperty("--height", `${size && Math.max(5, (100 * size) / most)}%`);
-      bar.onclick = () =>
-        list(
-          (item) => from <= day(item) && day(item) <= to,
-          `from ${from} to ${to} (Esc goes back)`,
-        );
-      return bar;
-    }),
-  );
-  $("range").replaceChildren(
-    ...(bins.length ? [first, last] : []).map((n) => make("span", "", text(n))),
-  );
-}
-for (const log of logs) {
-  log.talks = new Map(log.talks);
-  log.items = [...Object.values(log.notes), ...[...log.talks.values()].flat()];
-  log.items.sort((a, b) => Date.parse(a.time) - Date.parse(b.time));
-  $("project").append(new Option(log.name));
-}
-$("search").oninput = draw;
-$("project").onchange = () => {
-  chart();
-  draw();
-};
-onkeydown = (event) => {
-  if (event.key == "Escape") {
-    $("search").value = "";
-    draw();
-  }
-  if (event.key == "/" && event.target != $("search")) {
+// -- Start --
+
+function onKey(event) {
+  if (event.key === "Escape") {
+    event.preventDefault();
+    if (view.open) go({ page: view.page });
+    else if (view.q) ask("");
+    else if (view.when) go({ when: "" });
+  } else if (event.key === "/" && event.target !== $("search")) {
     event.preventDefault();
     $("search").focus();
+    $("search").select();
   }
-};
-chart();
-draw();
+}
+
+loadMemory();
+const allMonths = [...new Set(items.map((item) => item.time.slice(0, 7)))]
+  .filter(Boolean)
+  .sort();
+$("home").append(link("memo", HOME));
+$("project").append(...memory.logs.map((log) => new Option(log.name)));
+$("exported").append(`A copy of the memory as it was on ${dateName(memory.time)}.`);
+$("search").oninput = () => ask($("search").value);
+$("project").onchange = () => go({ project: $("project").value });
+addEventListener("keydown", onKey);
+addEventListener("popstate", readAddress);
+readAddress();
+revealOpened();
+setTimeout(prepareSearch, 100);
 """
 
 
-def page_data(call: Call, log: Log) -> Json:
-    shown = ("id", "time", "text", "pinned", "todo", "expires", "derived", "session")
-    notes = {}
+def spelled(*words: str) -> str:
+    """Words as a command line has them, without the program."""
+    return command_line(*words).removeprefix(command_line()).lstrip()
+
+
+def page_commands(call: Call, log: Log) -> dict[str, str]:
+    """By label. The script fills in ID@KEY and DESTINATION."""
+    is_installed = os.path.exists(f"{call.store.home}/.memo/memo")
+    launcher = "~/.memo/memo" if is_installed else "memo"
+    name = call.projects.prefix(log.name) + "ID@KEY"
+    commands = {
+        "Wake": ["wake", "--project", call.title(log)],
+        "Correct": ["note", "--replaces", name, "What is true now"],
+        "Forget": ["forget", name],
+        "Restore": ["restore", name],
+        "Pin": ["pin", name],
+        "Unpin": ["unpin", name],
+        "Move to": ["move", name, "DESTINATION"],
+        "Erase": ["erase", name],
+        "Erase conversation": ["erase", name, "--conversation"],
+        "Drop summary": ["forget", name],
+    }
+    return {label: f"{launcher} {spelled(*words)}" for label, words in commands.items()}
+
+
+def page_notes(call: Call, log: Log) -> Iterator[Json]:
+    shown = "time text pinned todo expires derived session author branch folder".split()
     for row in note_rows(log):
-        position = int(row["id"])
-        if row["text"]:
-            notes[position] = {name: row[name] for name in shown if name in row}
-            if position in log.marks.replaced:
-                notes[position]["by"] = str(log.marks.latest(position))
-    blocks = block_lines(call, log)
+        if not row["text"]:
+            continue
+        at = int(row["id"])
+        note = {name: row[name] for name in shown if name in row}
+        note |= {"id": lasting_id(call, log, at, at + 1), "at": at}
+        if log.marks.replaced.get(at) == at:
+            note["forgotten"] = True
+        elif at in log.marks.replaced:
+            latest = log.marks.latest(at)
+            is_known = latest != at
+            note["replaced_by"] = position_id(call, log, latest) if is_known else "?"
+        yield note
+
+
+def page_summaries(call: Call, log: Log) -> Iterator[Json]:
+    tree = Tree(log)
+    for block in tree.blocks():
+        if tree.summary(*block) and (line := span_line(call, tree, *block, UNLIMITED)):
+            yield {**line, "id": lasting_id(call, log, *block)}
+
+
+def page_turn(prefix: str, row: Json) -> Json:
+    turn = {name: row.get(name, "") for name in ("time", "text", "role", "speaker")}
+    return turn | {"id": turn_id(prefix, row["key"])}
+
+
+def page_wake(call: Call, log: Log, exported: Mapping[str, Log]) -> Json:
+    """The lines of `wake --project`. Those of logs not exported are only counted."""
+    names = call.scope(call.title(log))
+    logs = [exported.get(name) or open_log(call.store, name) for name in names]
+    room = UNLIMITED if wants_parts(call) else call.config["PART_CHARS"]
+    lines = Wake(call, logs, [each.size for each in logs]).fit(room - len(AWAKE) - 1)
+    titles = {call.title(each) for each in logs if each.name in exported}
+    kept = [line for line in lines if Id(line["id"]).project in titles]
+    return {"wake": kept, "withheld": len(lines) - len(kept)}
+
+
+def page_data(call: Call, log: Log, exported: Mapping[str, Log]) -> Json:
+    prefix = call.projects.prefix(log.name)
     return {
         "name": call.title(log),
-        "notes": notes,
-        "wake": top_spans(log),
-        "blocks": {f"{start}-{end}": line for (start, end), line in blocks.items()},
-        "talks": list(conversations(log).items()),
+        "prefix": prefix,
+        "commands": page_commands(call, log),
+        "notes": list(page_notes(call, log)),
+        "summaries": list(page_summaries(call, log)),
+        "talks": [
+            (session, [page_turn(prefix, row) for row in rows])
+            for session, rows in conversations(log).items()
+        ],
+        **page_wake(call, log, exported),
     }
 
 
 def html_page(call: Call, logs: Sequence[Log]) -> Iterable[bytes]:
-    data = to_json([page_data(call, log) for log in logs]).replace("<", "\\u003c")
+    call.names_logs = True
+    exported = {log.name: log for log in logs}
+    titles = unique([GLOBAL, *map(call.title, logs)])
+    memory = {
+        "time": local_time(),
+        "leaf": LEAF,
+        "stopWords": STOP_WORDS.split(),
+        "families": [family.split(":") for family in IRREGULAR_WORDS.split()],
+        "destinations": [(title, spelled(title)) for title in titles],
+        "logs": [page_data(call, log, exported) for log in logs],
+    }
+    data = to_json(memory).replace("<", "\\u003c")
     return [PAGE.format(style=PAGE_STYLE, data=data, script=PAGE_SCRIPT).encode()]
 
 

@@ -1,19 +1,10 @@
-"""The page of `memo export --format html`, in real Chromium through chromedriver."""
+"""The page of `memo export --format html`, in real Chromium."""
 
-import contextlib
 import json
-import os
-import re
-import shutil
-import subprocess
-import urllib.request
 
 import pytest
+from browser import BACKSPACE, DOWN, ENTER, ESCAPE, chromium
 
-TAB, ENTER, ESCAPE, DOWN = "\ue004", "\ue007", "\ue00c", "\ue015"
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run
-    --disable-background-networking --disable-component-update --disable-sync
-    --disable-dev-shm-usage""".split()
 MARKUP = [
     "</script><script>window.ran = 1</script>",
     "<!--<script>",
@@ -26,129 +17,6 @@ MARKUP = [
 ]
 
 
-class Browser:
-    """One WebDriver session. Clicks and keys go through the browser's own handling."""
-
-    def __init__(self, url, flags):
-        self.url = url
-        options = {"binary": shutil.which("chromium"), "args": flags}
-        wanted = {
-            "goog:chromeOptions": options,
-            "goog:loggingPrefs": {"browser": "WARNING", "performance": "ALL"},
-        }
-        self.url += (
-            "/" + self.call("", capabilities={"alwaysMatch": wanted})["sessionId"]
-        )
-
-    def call(self, path, method="POST", **body):
-        request = urllib.request.Request(
-            self.url + path, json.dumps(body).encode(), method=method
-        )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            request, timeout=120
-        ) as reply:
-            return json.load(reply)["value"]
-
-    def devtools(self, name, **params):
-        return self.call("/goog/cdp/execute", cmd=name, params=params)
-
-    def open(self, path, width=1000):
-        self.devtools(
-            "Emulation.setDeviceMetricsOverride",
-            width=width,
-            height=800,
-            deviceScaleFactor=1,
-            mobile=False,
-        )
-        self.call("/se/log", type="performance")
-        self.call("/url", url=path.as_uri())
-        return self
-
-    def value(self, expression, *args):
-        """What an expression gives, once the page has handled the events before it."""
-        settled = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-        script = f"return {settled}.then(() => {expression})"
-        return self.call("/execute/sync", script=script, args=args)
-
-    def texts(self, selector="main .row"):
-        every = "[...document.querySelectorAll(arguments[0])]"
-        visible = f"{every}.filter(e => e.checkVisibility())"
-        return self.value(f"{visible}.map(e => e.textContent)", selector)
-
-    def row(self, text):
-        (found,) = [row for row in self.texts() if text in row]
-        return found
-
-    def click(self, selector, text=""):
-        every = "[...document.querySelectorAll(arguments[0])]"
-        first = f"{every}.find(e => e.textContent.includes(arguments[1]))"
-        (element,) = self.value(first, selector, text).values()
-        self.call(f"/element/{element}/click")
-
-    def press(self, keys):
-        strokes = [
-            {"type": kind, "value": key}
-            for key in keys
-            for kind in ("keyDown", "keyUp")
-        ]
-        self.call(
-            "/actions", actions=[{"type": "key", "id": "keyboard", "actions": strokes}]
-        )
-
-    def tab_to(self, selector, text=""):
-        focused = "document.activeElement"
-        there = f"{focused}.matches(arguments[0]) && {focused}.textContent"
-        for _ in range(60):
-            self.press(TAB)
-            if (found := self.value(there, selector)) is not False and text in found:
-                return
-        pytest.fail(f"Tab does not reach {selector} {text}")
-
-    def unfold(self):
-        """Open everything that opens."""
-        closed = "[...document.querySelectorAll('details:not([open])')]"
-        while self.value(f"{closed}.map(d => d.open = true).length"):
-            pass
-
-    def requests(self):
-        events = [
-            json.loads(entry["message"])["message"]
-            for entry in self.call("/se/log", type="performance")
-        ]
-        return [
-            e["params"]["request"]["url"]
-            for e in events
-            if e["method"] == "Network.requestWillBeSent"
-        ]
-
-
-@contextlib.contextmanager
-def chromium(home, *flags):
-    env = {"HOME": str(home), "PATH": os.defpath}
-    with subprocess.Popen(
-        [shutil.which("chromedriver"), "--port=0"], env=env, stdout=subprocess.PIPE
-    ) as driver:
-        try:
-            port = next(
-                found[1]
-                for line in driver.stdout
-                if (found := re.search(rb"fully on port (\d+)", line))
-            )
-            flags = [
-                *FLAGS,
-                *flags,
-                f"--user-data-dir={home}/profile",
-                *["--no-sandbox"] * (os.geteuid() == 0),
-            ]
-            browser = Browser(f"http://127.0.0.1:{int(port)}/session", flags)
-            try:
-                yield browser
-            finally:
-                browser.call("", "DELETE")
-        finally:
-            driver.terminate()
-
-
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     with chromium(tmp_path_factory.mktemp("browser")) as running:
@@ -159,9 +27,9 @@ def browser(tmp_path_factory):
 def view(m, browser):
     """Exports the memory and opens the page. An error in the console fails the test."""
 
-    def export_and_open(**options):
-        m("export", "--format", "html", "memo.html")
-        return browser.open(m.cwd / "memo.html", **options)
+    def export_and_open(address="", *words, **options):
+        m("export", "--format", "html", "memo.html", *words)
+        return browser.open(m.cwd / "memo.html", address, **options)
 
     yield export_and_open
     assert browser.call("/se/log", type="browser") == []
@@ -195,166 +63,379 @@ def story(m):
     m("config", "WAKE_LINES=2")
 
 
-def test_the_tree_opens_down_to_a_note_and_its_conversation(story, view):
-    page = view()
-    assert "Crate 5" not in page.texts("main")[0]
-    for summary in ("about 0-15", "about 0-7", "Chose Postgres."):
-        page.click("summary", summary)
-    assert page.row("Crate 5 ").startswith("#5 2026-06-03")
-    assert "assistant" in page.row("for its queues")
+# The first screen and the wake
 
 
-def test_the_top_of_the_tree_is_the_wake(m, view):
-    m.fill(300)
-    m.pay_naps()
-    m("note", "The office is shut.", "--pin")
-    load(m, {"text": "Long past.", "expires": "2020-01-01T00:00:00Z"})
-    m("config", "WAKE_LINES=20")
-    shown = [row.split()[0] for row in view().texts()]
-    assert shown == ["#" + line["id"] for line in m.json("wake")["lines"]]
-
-
-def test_search_finds_notes_and_turns_whatever_the_case_and_accents(story, view):
-    page = view()
-    page.press("/POSTGRES")
-    assert (
-        page.row("Chose Postgres.")
-        and page.row("for its queues")
-        and len(page.texts()) == 2
-    )
-    page.press(ESCAPE + "crates cafe")
-    assert page.texts() == [page.row("The Café")]
-    page.press("teria")
-    assert page.texts() == [] and page.texts("#count") == ["0 found"]
-    page.press(ESCAPE)
-    assert page.row("about 0-15")
-
-
-def test_the_project_filter_narrows_the_tree_the_chart_and_the_search(story, view):
+def test_the_first_screen_has_each_project_with_its_pins_and_todos(m, story, view):
+    m("pin", "20")
+    m("note", "Paint the door.", "--todo", env={"MEMO_PROJECT": "shop"})
+    m("note", "Sweep up.", "--todo", env={"MEMO_PROJECT": "shop"})
+    m("forget", "shop:2")
     page = view()
     assert page.texts("h2") == ["global", "shop"]
-    page.click("option", "shop")
-    assert page.texts("h2") == ["shop"] and len(page.texts("#activity button")) == 1
-    page.click("#search")
-    page.press("crate")
-    assert page.texts() == [page.row("The Café")]
+    assert "32 notes · 1 conversation" in page.texts("hgroup")[0]
+    assert page.ids() == ["g20", "shop:1"]
+    assert page.texts(".tag") == ["pinned", "to-do"]
 
 
-def test_the_chart_counts_each_day_and_lists_it(story, view):
+def test_a_project_shows_what_its_agent_wakes_with(m, view):
+    shop = m.repository("shop")
+    m.fill(100)
+    m.fill(200, "Crate {} shipped.", cwd=shop)
+    m.pay_naps(cwd=shop)
+    load(m, {"project": "depot", "text": "Linked."}, {"project": "far", "text": "No."})
+    m("project", "link", "depot", cwd=shop)
+    m("note", "The office is shut.", "--pin")
+    m("note", "The lift is broken.", "--expires", "7d", cwd=shop)
+    m("note", "Long. " * 70, cwd=shop)
+    m("config", "WAKE_LINES=20")
+    lines = m.json("wake", cwd=shop)["lines"]
     page = view()
-    titles = page.value(
-        "[...document.querySelectorAll('#activity button')].map(bar => bar.title)"
-    )
-    assert [(title[:10], title.split()[-1]) for title in titles] == [
-        ("2026-06-01", "4"),
-        ("2026-06-02", "0"),
-        ("2026-06-03", "31"),
+    page.click("h2 a", "shop")
+    assert page.texts("h2") == ["What the agent wakes with in shop"]
+    assert page.texts(".text > span") == [line["text"] for line in lines]
+    assert [name.removeprefix("shop:") for name in page.ids()] == [
+        line["id"] for line in lines
     ]
-    page.click("#activity button:last-child")
-    assert len(page.texts()) == 31 and all("Crate" in row for row in page.texts())
+    assert page.texts("h3")[1:] == ["From global", "From depot", "From shop"]
+    assert "until" in page.texts()[1] and "lift" in page.texts()[1]
 
 
-def test_pins_and_corrections_are_marked(m, story, view):
-    m("pin", "20")
+def test_the_page_of_one_project_says_what_it_leaves_out(story, view):
+    page = view("#project=shop", "--project", "shop")
+    assert page.ids() == ["shop:0"]
+    assert "2 lines from global" in page.texts(".withheld")[0]
+
+
+def test_the_tree_opens_down_to_a_note_and_its_conversation(story, view):
+    page = view("#project=global")
+    assert "Crate 5" not in page.texts("main")[0]
+    page.unfold()
+    assert page.row("Crate 5 ").startswith("g53 Jun 2026")
+    page.click(".meta a", "conversation")
+    assert page.texts(".tag") == ["user", "assistant"]
+
+
+@pytest.mark.parametrize("size", [5, 45, 100])
+def test_every_note_is_in_the_tree_though_no_summary_is_written(m, view, size):
+    m.fill(size)
+    m("config", "WAKE_LINES=2")
+    page = view("#project=global")
+    page.unfold()
+    assert [name for name in page.ids() if "-" not in name] == [
+        f"g{n}" for n in range(size)
+    ]
+
+
+@pytest.mark.parametrize("ending", [ESCAPE, BACKSPACE * 5])
+def test_the_tree_stays_open_through_a_search(story, view, ending):
+    page = view("#project=global")
+    page.click(".unfold")
+    before = page.ids()
+    page.press("/crate" + ending + ESCAPE)
+    assert page.ids() == before and len(before) > 2
+
+
+# How a note is shown
+
+
+def test_a_replaced_note_links_to_what_replaced_it(m, story, view):
     m("note", "Crate 3 sank.", "--replaces", "3")
-    page = view()
-    assert "pinned" in page.texts()[0] and "Crate 20 " in page.texts()[0]
-    assert "#3 replaced by #32" in page.row("about 0-31")
-    page.press("/crate shipped")
-    assert "replaced by #32" in page.row("Crate 3 shipped.")
-    assert page.texts(".old") == ["Crate 3 shipped."]
+    page = view("#project=global")
+    assert page.texts(".correction") == ["g3 is replaced by g32: Crate 3 sank."]
+    page.press("/3 shipped")
+    assert page.texts(".outdated .text") == ["Crate 3 shipped."]
+    assert page.row("Crate 3 shipped.").endswith("Now: Crate 3 sank.")
+    page.click(".tag a", "g32")
+    assert page.texts(".opened .text") == ["Crate 3 sank."]
 
 
 def test_a_summary_says_how_many_corrections_it_leaves_out(m, story, view):
-    for n in range(16):
-        m(
-            "note",
-            f"Crate {n} sank in a storm off the coast of Portugal, "
-            "with all that it held.",
-            "--replaces",
-            n,
+    for n in range(10):
+        m("note", f"Crate {n} sank.", "--replaces", n)
+    assert view("#q=g0-15").texts(".correction")[8] == "2 more corrections"
+
+
+def test_expired_and_forgotten_notes_look_it(m, view):
+    load(m, {"text": "Past.", "expires": "2026-06-02T00:00:00Z"}, {"text": "Wrong."})
+    m("note", "Live.", "--expires", "7d")
+    m("forget", "1")
+    page = view("#tab=notes")
+    assert page.texts(".outdated .tag") == ["forgotten", "expired 2 Jun 2026"]
+    assert "until" in page.row("Live.")
+
+
+def test_a_date_is_the_writers(m, view):
+    load(m, {"text": "Late.", "time": "2026-06-30T23:30:00-11:00"})
+    assert view("#when=2026-06-30").texts("time") == ["30 Jun 2026"]
+
+
+@pytest.mark.parametrize("filler", ["word ", "line\n"])
+def test_a_long_note_folds_around_its_match(m, view, filler):
+    text = filler * 2000 + "walrus " + filler * 2000 + "end"
+    load(m, {"text": text})
+    page = view("#q=walrus")
+    assert page.is_in_view(".row") and page.texts("mark") == ["walrus"]
+    page.click("button", "Show all")
+    assert page.texts(".text > span") == [text]
+
+
+# Commands to copy
+
+
+@pytest.fixture
+def run(m):
+    """Copies a command of the first row, and runs it in another project."""
+    (m.home / ".memo" / "memo").symlink_to(m.launcher)
+    elsewhere = m.repository("elsewhere")
+    m("note", "Not this one.", cwd=elsewhere)
+
+    def copy_and_run(page, label):
+        page.click(".fix")
+        labels = page.texts(".command > :first-child")
+        at = next(n for n, text in enumerate(labels) if text.startswith(label))
+        page.devtools(
+            "Browser.grantPermissions",
+            permissions=["clipboardReadWrite", "clipboardSanitizedWrite"],
         )
+        page.click(f".command:nth-of-type({at + 1}) button")
+        line = page.value("navigator.clipboard.readText()")
+        assert line.startswith("~/.memo/memo ")
+        done = m.shell(line, cwd=elsewhere)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return copy_and_run
+
+
+@pytest.mark.parametrize("name", ["g0", "shop:0"])
+def test_a_notes_commands_work_in_another_folder(m, story, view, run, name):
+    def line():
+        return m.json("zoom", name)["lines"][0]
+
+    for label, flag in ("Pin", "pinned"), ("Forget", "forgotten"):
+        run(view(f"#q={name}"), label)
+        assert line()[flag]
+    run(view(f"#q={name}"), "Restore")
+    run(view(f"#q={name}"), "Unpin")
+    assert not line().keys() & {"pinned", "forgotten"}
+    run(view(f"#q={name}"), "Correct")
+    assert "replaced_by" in line()
+    assert line()["text"] in run(view(f"#q={name}"), "Erase")
+    assert m.json("zoom", "elsewhere:0")["lines"][0].keys().isdisjoint({"replaced_by"})
+
+
+def test_a_note_moves_and_a_summary_is_dropped(m, story, view, run):
+    assert "to #g32: The Café" in run(view("#q=shop:0"), "Move to")
+    run(view("#q=g0-7"), "Drop summary")
+    assert m.json("nap")["due"][0]["id"].startswith("0-7@")
+
+
+def test_a_turn_or_its_conversation_is_erased_after_a_preview(m, story, view, run):
+    assert "Which database?" not in run(view("#q=queues"), "Erase")
+    assert "Which database?" in run(view("#q=queues"), "Erase conversation")
+    assert "queues" in m("export")
+
+
+# Search
+
+
+@pytest.mark.parametrize(
+    "question, best, marks",
+    [
+        ("what port do tests need", "Testing needs port 5433.", "Testing needs port"),
+        ("sunrise?", "We left at sunrise.", "sunrise"),
+        ("sunr", "We left at sunrise.", "sunrise"),
+        ("leaving", "We left at sunrise.", "left"),
+        ("CAFE", "The Café tries shipping.", "Café"),
+        ("try ship", "The Café tries shipping.", "tries shipping"),
+        ("port", "Testing needs port 5433.", "port"),
+        ("crate walrus", "A walrus came by.", "walrus"),
+        ("policy", "Set retryPolicy on GitHub.", "retryPolicy"),
+        ("github", "Set retryPolicy on GitHub.", "GitHub"),
+        ("東京", "明日は東京へ", "東 京"),
+        ("notes", "Noting it.", "Noting"),
+        ("сборк", "Сборка упала.", "Сборка"),
+    ],
+)
+def test_the_best_match_is_first_and_marked(m, view, question, best, marks):
+    texts = ["Testing needs port 5433.", "We left at sunrise.", "A walrus came by."]
+    texts += ["The Café tries shipping.", "Set retryPolicy on GitHub.", "明日は東京へ"]
+    texts += ["Noting it.", "It is not."]
+    texts += ["Сборка упала.", "Portugal.", "What do we do?", "Crate 1.", "Crate 2."]
+    load(m, *[{"text": text} for text in texts])
     page = view()
-    assert f"+{16 - len(page.texts('.fix'))} corrected" in page.row("about 0-31")
+    page.press("/" + question)
+    assert page.texts(".text")[0] == best and "What do" not in page.texts("main")[0]
+    assert page.texts(".row:first-child mark") == marks.split()
+
+
+def test_search_finds_ids_and_summaries(m, story, view):
+    m("nap", "8-15", "A week of storms.")
+    turn = m.json("search", "queues")["hits"][0]["id"]
+    key = m.json("zoom", "7")["lines"][0]["key"]
+    wanted = {"storm": "g8-15", "8-15": "g8-15", "#g7": "g7", f"g9@{key}": "g7"}
+    wanted |= {"shop:0": "shop:0", turn: "g" + turn}
+    page = view()
+    page.press("/")
+    for question, name in wanted.items():
+        page.press(ESCAPE + question)
+        assert page.ids()[0] == name
+
+
+@pytest.mark.parametrize("at", [149, 150, 220])
+def test_a_hit_opens_between_its_neighbours(m, view, at):
+    texts = [f"Turn {n}. " + "More words. " * 200 for n in range(355)]
+    texts[at] += "A walrus."
+    load(m, *[{"role": "user", "session": "s", "text": text} for text in texts])
+    page = view("#q=walrus")
+    page.click(".meta a", "in 355 turns")
+    assert page.is_in_view(".opened mark") and page.is_in_view("#search")
+    assert page.row(f"Turn {at - 1}.") and page.row(f"Turn {at + 1}.")
+    page.press(ESCAPE)
+    assert page.texts(".status") == ["1 match, best first. "]
+
+
+# The chart, lists and the address
+
+
+def bars(page):
+    every = "[...document.querySelectorAll('.chart [href]')]"
+    return page.value(f"{every}.map(bar => bar.title)")
+
+
+def test_the_chart_drills_down_and_combines_with_search_and_project(m, story, view):
+    load(m, {"project": "shop", "text": "First crate.", "time": "2024-02-29T09:00:00Z"})
+    page = view(width=320)
+    assert bars(page) == ["2024: 1", "2026: 35"]
+    page.click(".chart a", "2026")
+    page.click(".chart a", "Jun")
+    assert bars(page) == ["1 Jun 2026: 4", "3 Jun 2026: 31"]
+    assert page.value("document.querySelector('.chart a').offsetWidth") >= 24
+    page.press("/crate")
+    page.click("option", "shop")
+    assert bars(page) == ["1 Jun 2026: 1"] and page.ids() == ["shop:0"]
+    page.click(".trail a", "All time")
+    assert bars(page) == ["2024: 1", "2026: 1"]
+
+
+@pytest.mark.parametrize("start", ["#when=2026-06-01", "#tab=conversations"])
+def test_all_of_a_long_list_is_reached_in_the_order_spoken(m, view, start):
+    texts = [f"Turn {n}." for n in range(355)]
+    load(m, *[{"role": "user", "session": "s", "text": text} for text in texts])
+    page = view(start)
+    if "conversations" in start:
+        page.click(".id a")
+    seen = page.texts(".text")
+    while "Next" in page.texts(".pager [href]"):
+        page.click(".pager a", "Next")
+        seen += page.texts(".text")
+    assert seen == texts
+    page.click(".pager input")
+    page.press(BACKSPACE + "2" + ENTER)
+    assert page.texts(".text")[0] == "Turn 50."
+
+
+def test_reload_back_and_forward_keep_the_place(story, view):
+    def place():
+        controls = "[...document.querySelectorAll('header > [id]')].map(e => e.value)"
+        return page.value(controls), page.texts("main")
+
+    page = view()
+    places = [place()]
+    page.click("option", "global")
+    page.click(".unfold")
+    places.append(place())
+    page.press("/crate")
+    places.append(place())
+    for selector in (".chart [href]", ".id a"):
+        page.click(selector)
+        places.append(place())
+    for step, expected in ("/back", places[-2::-1]), ("/forward", places[1:]):
+        for each in expected:
+            page.call(step)
+            assert place() == each
+            page.call("/refresh")
+            assert place() == each
+
+
+def test_the_scroll_position_returns(m, view):
+    m.fill(60)
+    page = view("#project=global")
+    page.value("scrollTo(0, 1500)")
+    page.press("/note" + ESCAPE)
+    assert page.value("scrollY") == 1500
+    page.click(".id a", "g30")
+    page.call("/back")
+    assert page.is_in_view(".id a[href$=g30]")
+    page.call("/refresh")
+    assert page.is_in_view(".id a[href$=g30]")
+
+
+@pytest.mark.parametrize(
+    "address", ["#project=gone&when=soon&tab=x", "#tab=notes&page=99", "#q=%&page=-1"]
+)
+def test_an_address_that_means_nothing_still_draws(story, view, address):
+    assert view(address).texts(".tabs")
+
+
+# The page as a whole
 
 
 def test_everything_works_by_keyboard(story, view):
     page = view()
-    for summary in ("about 0-15", "about 0-7", "Chose Postgres."):
-        page.tab_to("summary", summary)
+    steps = [("h2 a", "global"), (".unfold", ""), (".fix", "")]
+    for selector, text in steps:
+        page.tab_to(selector, text)
         page.press(ENTER)
-    assert page.row("Which database?")
+    assert page.texts(".command") and page.texts(".parts .row")
     page.press("/")
     page.tab_to("select")
-    page.press(DOWN + DOWN)
-    assert page.texts("h2") == ["shop"]
-    page.tab_to("#activity button")
+    page.press(DOWN)
+    page.tab_to(".chart a")
     page.press(ENTER)
-    assert "from 2026-06-01" in page.texts("#count")[0]
+    assert page.texts(".status") == ["1 note or turn, oldest first."]
 
 
-def test_a_phone_never_scrolls_sideways(m, story, view):
-    load(
-        m,
-        {
-            "project": "w" * 60,
-            "text": "https://example.com/" + "path" * 100,
-            "time": "2024-01-01T09:00:00Z",
-        },
-    )
-    page = view(width=320)
+@pytest.mark.parametrize("address", ["", "#project=global", "#when=2024-01"])
+def test_a_phone_never_scrolls_sideways(m, story, view, address):
+    text = "https://example.com/" + "path" * 100
+    load(m, {"project": "w" * 60, "text": text, "time": "2024-01-01T09:00:00Z"})
+    page = view(address, width=320)
     page.unfold()
-    assert (
-        page.value(
-            "document.documentElement.scrollWidth"
-            " - document.documentElement.clientWidth"
-        )
-        == 0
+    edges = (
+        "[...document.querySelectorAll('body *')].map(e => e.getBoundingClientRect())"
     )
+    assert page.value(f"{edges}.every(box => box.right <= innerWidth)")
 
 
 def test_markup_stays_text_runs_nothing_and_fetches_nothing(m, view):
     load(m, *[{"text": text, "session": text} for text in MARKUP])
-    load(
-        m,
-        *[
-            {"text": text, "session": text, "speaker": text, "role": "user"}
-            for text in MARKUP
-        ],
-    )
+    turn = {"role": "user"}
+    load(m, *[{**turn, "text": t, "session": t, "speaker": t} for t in MARKUP])
     m("nap", "0-7", MARKUP[2])
-    m("config", "WAKE_LINES=2")
-    page = view()
-    page.unfold()
-    assert all(any(row.endswith(text) for row in page.texts()) for text in MARKUP)
-    for words in ("", "/<", ESCAPE + "script"):
+    page = view("#when=2026")
+    assert sorted(page.texts(".text")) == sorted(MARKUP * 2)
+    foreign = "main :is(img, svg, iframe, script, style, a[href]:not([href^='#']))"
+    for words in ("", "/<img src", ESCAPE + "script"):
         page.press(words)
+        page.unfold()
         assert page.texts() and page.value("window.ran") is None
-        assert (
-            page.value(
-                "document.querySelectorAll(arguments[0]).length",
-                "main :is(a, img, svg, iframe, script, style)",
-            )
-            == 0
-        )
+        assert page.value("document.querySelector(arguments[0])", foreign) is None
     assert page.requests() == [(m.cwd / "memo.html").as_uri()]
 
 
 def test_an_empty_memory_makes_a_working_page(view):
     page = view()
+    assert page.texts(".status") == ["The memory is empty so far."]
     page.press("/anything")
-    assert page.texts("#count") == ["0 found"]
+    assert page.texts(".status") == ["Nothing matches. "]
 
 
 def test_20_000_notes_are_all_searched_but_few_are_drawn(m, view):
     m.fill(20_000, "Crate {} shipped.")
-    page = view()
-    assert (
-        page.texts("#count") == ["20,000 notes and turns"] and len(page.texts()) <= 96
-    )
-    page.press("/crate")
-    assert (
-        page.texts("#count")[0].startswith("20,000 found") and len(page.texts()) == 200
-    )
+    page = view("#q=crate")
+    assert page.texts(".status")[0].startswith("20,000 ") and len(page.texts()) == 50
+    page.click("#search")
     page.press(" 12345")
-    assert page.texts() == [page.row("Crate 12345 shipped.")]
+    assert page.texts(".text")[0] == "Crate 12345 shipped."

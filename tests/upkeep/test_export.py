@@ -271,8 +271,49 @@ def test_the_page_is_self_contained_whatever_the_notes_hold(m):
     assert not [tag for tag in tags if tag.keys() & {"src", "href", "action"}]
     assert any(tag.get("content", "").startswith("default-src 'none'") for tag in tags)
     data = re.search(r'id="data">(.*?)</script>', page)[1]
-    assert [note["text"] for note in json.loads(data)[0]["notes"].values()] == MARKUP
+    assert [note["text"] for note in json.loads(data)["logs"][0]["notes"]] == MARKUP
     assert not re.search(r"https?:|url\(|@import|fetch\(", page.replace(data, ""))
+
+
+def page_logs(m, *words):
+    page = m("export", "--format", "html", *words)
+    logs = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])["logs"]
+    return {log["name"]: log for log in logs}
+
+
+@pytest.mark.parametrize("setting", ["WAKE_LINES=", "WAKE_LINES=9", "WAKE_LINES=200"])
+def test_the_page_holds_each_projects_wake(m, setting):
+    shop = m.repository("shop")
+    m.fill(70, "Everywhere {}. " + "More words. " * 30)
+    m.fill(90, "Crate {}. " + "More words. " * 30, cwd=shop)
+    m.pay_naps(cwd=shop)
+    m("note", "Crate 3 sank.", "--replaces", 3, "--pin", cwd=shop)
+    m("config", setting)
+    for name, log in page_logs(m).items():
+        parts = []
+        while not parts or parts[-1]["closing"] != ["You are awake."]:
+            parts.append(m.json("wake", len(parts) + 1, "--project", name))
+        assert log["wake"] == [line for part in parts for line in part["lines"]]
+
+
+def test_the_page_of_one_project_has_nothing_of_any_other_log(m):
+    shop = m.repository("shop")
+    m("note", "A walrus, everywhere.", "--pin")
+    load(m, {"project": "pelican", "text": "A linked walrus."})
+    m("project", "link", "pelican", cwd=shop)
+    m("note", "Crates.", cwd=shop)
+    page = m("export", "--format", "html", "--project", "shop", cwd=shop)
+    assert "walrus" not in page and "pelican" not in page
+    assert page_logs(m, "--project", "shop")["shop"]["withheld"] == 2
+
+
+def test_the_pages_commands_name_no_folder_of_the_user(m):
+    m("note", "Crates.", cwd=m.repository("shop"))
+    assert page_logs(m)["shop"]["commands"]["Pin"] == "memo pin shop:ID@KEY"
+    (m.home / ".memo" / "memo").symlink_to(m.launcher)
+    assert page_logs(m)["shop"]["commands"]["Pin"] == "~/.memo/memo pin shop:ID@KEY"
+    page = m("export", "--format", "html")
+    assert str(m.home) not in page and m.launcher not in page
 
 
 def test_export_does_not_replace_a_device_or_a_pipe(m, tmp_path):
