@@ -1199,6 +1199,13 @@ def make_folder(folder: str) -> None:
     flush_folder(parent)
 
 
+def may_write(folder: str) -> bool:
+    """Whether it takes new files, or can be made."""
+    while not os.path.exists(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
 def patiently(action: Callable[[], Value], seconds: float = IN_USE_SECONDS) -> Value:
     """Windows refuses to replace a file that is open, and to open one meanwhile."""
     deadline = time.monotonic() + seconds
@@ -1649,10 +1656,7 @@ class Store:
         """As in CI, where there is a checkout and no home to speak of."""
         if not self.mounts:
             return False
-        is_locked_out = os.path.exists(self.state) and not os.access(
-            self.state, os.W_OK
-        )
-        return is_locked_out or not self.entries
+        return not self.entries or not may_write(self.state)
 
     def lock(self, name: str = "write", wait: float | None = None) -> Lock:
         if name == "write" and self.writes_only_to_mounts():
@@ -1660,7 +1664,7 @@ class Store:
         return Lock(f"{self.state}/{name}.lock", self.wait if wait is None else wait)
 
     def can_cache(self) -> bool:
-        return os.access(self.cache, os.W_OK) or not os.path.exists(self.cache)
+        return may_write(self.cache)
 
     def remote(self) -> str:
         """The address that this memory is synced with, if any."""
@@ -1827,8 +1831,9 @@ AFTER_WRITE: Seam[Callable[[Store], None]] = Seam("after a write")
 BEFORE_ERASURE: Seam[Callable[[Call, Log, list[Erasable]], list[str]]]
 BEFORE_ERASURE = Seam("before an erasure")
 
-# This machine has blanked a log's erased text, and dropped caches with these suffixes.
-AFTER_ERASURE: Seam[Callable[[Log, list[str]], None]] = Seam("after an erasure")
+# This machine has blanked a log's erased text, and is about to delete its caches.
+# Returns those that it has cleaned instead.
+AFTER_ERASURE: Seam[Callable[[Log], list[str]]] = Seam("after an erasure")
 
 # Which notes may match a pattern, out of those below the position that it returns.
 NARROW_RECALL: Seam[Callable[[Log, Pattern, str], tuple[list[int], int]]]
@@ -2879,7 +2884,7 @@ def parse_mark(fields: Sequence[str]) -> Mark | None:
     kind, count, mark_id, key, position, value, number = fields
     if not is_hex(mark_id, 12) or not is_hex(key, 12 if kind == "forget" else 16):
         return None
-    if not all(map(is_number, (count, position, number))):
+    if not (is_number(count) and is_number(position) and is_number(number)):
         return None
     mark = Mark(kind, key, int(position), value, int(number))
     mark.count = int(count)
@@ -3884,17 +3889,14 @@ def purge_set_aside(log: Log) -> None:
                 remove_file(f"{old.cache}/{name}")
 
 
-def drop_caches(log: Log) -> list[str]:
-    """Delete a log's caches, and return their suffixes."""
+def drop_caches(log: Log, but: Sequence[str] = ()) -> None:
     log.store.open_files.close()
     caches = os.path.dirname(log.store.cache)
-    suffixes = []
     for memory in list_folder(caches):
         for name in list_folder(f"{caches}/{memory}"):
-            if name.lstrip(".").startswith(log.name + "."):
-                remove_file(f"{caches}/{memory}/{name}")
-                suffixes.append(name.removeprefix(log.name))
-    return suffixes
+            path = f"{os.path.join(caches, memory)}/{name}"
+            if name.lstrip(".").startswith(log.name + ".") and path not in but:
+                remove_file(path)
 
 
 def moved_key(key: str, destination: str) -> str:
@@ -3980,11 +3982,10 @@ def derived_from_erased(log: Log) -> Iterator[Note]:
 def obey_tombstones(log: Log) -> None:
     purge_own_files(log)
     purge_set_aside(log)
-    dropped = drop_caches(log)
+    cleaners = AFTER_ERASURE.load_and_list(log.store)
+    drop_caches(log, but=[path for clean_up in cleaners for path in clean_up(log)])
     record_as_obeyed(log.files.spare_folder, log.marks.new_tombstones)
     announce_write(log.store)
-    for function in AFTER_ERASURE.load_and_list(log.store):
-        function(log, dropped)
 
 
 def lacks_lines(file: File | None, spare: File) -> bool:
@@ -6121,13 +6122,22 @@ def shorten_line(line: Line, width: int) -> Line:
     return line
 
 
+def masked_for(text: str, width: int) -> str:
+    """If only its start will be shown, the rest need not be searched for secrets."""
+    if not width or len(text) < 4 * width:
+        return masked(text)
+    start = masked(text[: 4 * width])
+    is_enough = len(one_line(start)) > width + LONGEST_VALUE
+    return start + text[4 * width :] if is_enough else masked(text)
+
+
 def note_line(call: Call, note: Note, width: int = 0) -> Line:
     """A note with its standing. With no width, it is whole."""
     line: Line = {
         "id": note_id(call, note),
         "kind": "note",
         "time": note.time,
-        "text": note.text,
+        "text": masked_for(note.stored, width),
         "key": note.key,
     }
     if note.missing_text_at is not None:  # the rest has not arrived
@@ -6166,7 +6176,7 @@ def turn_line(call: Call, log: Log, turn: Turn, width: int = 0) -> Line:
         "id": turn_id(call.prefix(log), turn.key),
         "kind": "turn",
         "time": turn.time,
-        "text": turn.text,
+        "text": masked_for(turn.stored, width),
         "key": turn.key,
         "session": turn.session,
         "turn": turn.turn,
@@ -6178,9 +6188,9 @@ def turn_line(call: Call, log: Log, turn: Turn, width: int = 0) -> Line:
 
 
 def without_outer_headings(note: Note) -> str:
-    path, colon, rest = note.text.partition(": ")
+    path, colon, rest = (text := note.text).partition(": ")
     is_imported = colon and "src" in note.attributes
-    return path.rpartition(" > ")[2] + colon + rest if is_imported else note.text
+    return path.rpartition(" > ")[2] + colon + rest if is_imported else text
 
 
 def excerpt(tree: Tree, start: int, end: int, width: int) -> tuple[str, list[str]]:
@@ -6233,11 +6243,9 @@ def correction_line(call: Call, log: Log, position: int, width: int) -> Line:
     """What now stands for a note: its last correction, or itself if it has returned."""
     latest = log.marks.latest(position)
     line: Line = {"id": "?", "text": ""}
-    if log.marks.replaced.get(latest) == latest and (note := log.note(latest)):
+    if log.marks.replaced.get(latest, latest) == latest and (note := log.note(latest)):
         line = note_line(call, note, width)
-    elif latest not in log.marks.replaced and (note := log.note(latest)):
-        line = note_line(call, note, width)
-        if not note.is_current():
+        if not note.is_current() and not note.is_forgotten():
             line["text"] = "(expired or erased)"
     line["replaces"] = position_id(call, log, position)
     return line
@@ -6973,6 +6981,11 @@ def compile_part(source: str, path: str) -> bytes:
             node.body = [ast.copy_location(ast.Pass(), node)]
         elif isinstance(node, ast.AnnAssign):
             node.annotation = ast.copy_location(ast.Constant(None), node)
+    for node in ast.walk(tree):  # a traceback needs only the lines
+        if hasattr(node, "col_offset"):
+            vars(node).update(
+                col_offset=-1, end_col_offset=-1, end_lineno=vars(node)["lineno"]
+            )
     return marshal.dumps(compile(tree, path, "exec", dont_inherit=True))
 
 
@@ -8424,6 +8437,7 @@ class Wake:
         self.avoids_excerpts = True
         self.top = self.pins + self.short_term_lines(self.width)
         self.read: dict[tuple[Tree, Span, int], Line | None] = {}
+        self.line_sizes: dict[int, int] = {}  # by the identity of a line that is kept
         self.left_out: list[str] = []
 
     def short_term_lines(self, width: int) -> list[Line]:
@@ -8491,6 +8505,12 @@ class Wake:
                     lines.append(line)
         return lines
 
+    def size_of(self, lines: list[Line]) -> int:
+        for line in lines:
+            if id(line) not in self.line_sizes:
+                self.line_sizes[id(line)] = size_of(show(line)) + 1
+        return sum([self.line_sizes[id(line)] for line in lines])
+
     def fit(self, room: int) -> list[Line]:
         """The most lines that fit. They are shortened before blocks are joined."""
         most = self.call.config["WAKE_LINES"]
@@ -8499,9 +8519,9 @@ class Wake:
         width = self.width
 
         def fits(count: int) -> bool:
-            return size_as_text(self.lines(count, width)) <= room
+            return self.size_of(self.lines(count, width)) <= room
 
-        if size_as_text(lines := self.lines(most, width)) <= room:
+        if self.size_of(lines := self.lines(most, width)) <= room:
             return lines
         count = self.fewest_without_excerpts(most)
         while count <= most and not fits(count) and width > self.width * 2 // 3:
@@ -9941,6 +9961,7 @@ LONGEST_TERM = 64
 SHORTEST_BEGINNING = 3
 LEXICON_TOKENS = 200_000
 SIGNS = b"!\"#$%&'()*+,./:;<=>?@[\\]^`{|}~"
+NO_ACCENTS = dict.fromkeys(range(0x300, 0x370))
 NO_SIGNS = bytes.maketrans(SIGNS, b" " * len(SIGNS))
 
 
@@ -10012,10 +10033,11 @@ def character_kind(char: str) -> str:
 
 
 def without_accents(token: str) -> str:
+    if token.isascii():
+        return token
     from unicodedata import normalize
 
-    bare = (c for c in normalize("NFKD", token) if not "\u0300" <= c <= "\u036f")
-    return normalize("NFC", "".join(bare))
+    return normalize("NFC", normalize("NFKD", token).translate(NO_ACCENTS))
 
 
 def with_parts(name: str) -> list[str]:
@@ -10244,6 +10266,9 @@ def sql_list(numbers: Iterable[int]) -> str:
 INDEX_WAIT = 3600.0  # seconds, for another process that is building the index
 BATCH_BYTES = 8 * MEBIBYTE
 UNINDEXED_NOTES = 256  # so many are quicker read than added to the trigrams
+WORTH_CLEANING = 2 * MEBIBYTE  # a smaller index is deleted after an erasure
+SHORTLIST = 3000  # notes
+MOST_SHORTLIST_TERMS = 64
 MOST_RELATIVES = 8  # of one term
 
 # In the word index, a note's id is its position. A turn's id is its conversation's
@@ -10286,9 +10311,12 @@ class Index(Database):
         super().__init__(log.store, log.files.cache + self.suffix)
         self.log = log
         self.progress = progress or Caller().progress
-        made_from = f"{__version__} {self.schema} {len(log.marks.erased)}"
-        self.edition = zlib.crc32(made_from.encode()) // 2 + 1
+        self.edition = zlib.crc32(self.made_from().encode()) // 2 + 1
         self.is_usable = self.has_edition()
+
+    def made_from(self) -> str:
+        """If this changes, it starts again."""
+        return f"{__version__} {self.schema} {len(self.log.marks.erased)}"
 
     def add_notes(self, notes: list[Note]) -> None:
         raise NotImplementedError
@@ -10498,6 +10526,32 @@ def has_name(text: str) -> bool:
     return "a Aa" in text[:600].translate(LETTER_CASES)
 
 
+def holders_of(
+    log: Log, lexicon: Lexicon, question: str, period: Span | None
+) -> dict[str, list[int]]:
+    """By term: the notes that may hold it, found without splitting them into words.
+
+    Those of a period, or told soon after it, count as holding one more term.
+    """
+    terms = unique(lexicon.terms(question).split())[:MOST_SHORTLIST_TERMS]
+    clues = {term: [beginning_of(term).rstrip("ie") or term] for term in terms}
+    first, last = (day_text(period[0]), day_text(period[1] + 7)) if period else ("", "")
+    for form, base in lexicon.bases.items():
+        if form != base and stem(base) in clues:
+            clues[stem(base)].append(form)
+    holders: dict[str, list[int]] = {term: [] for term in terms}
+    in_period: list[int] = []
+    for start in range(0, log.size, RECORDS_AT_ONCE):
+        lines = searchable_lines(log, start, min(log.size, start + RECORDS_AT_ONCE), "")
+        texts = [(at, without_accents(line).casefold()) for at, line in lines.items()]
+        for term, found in holders.items():
+            found += {at for clue in clues[term] for at, text in texts if clue in text}
+        if period:
+            days = ((at, day_of(text.partition(" ")[2])) for at, text in texts)
+            in_period += [at for at, day in days if first <= day <= last]
+    return holders | {"": in_period}
+
+
 class Words(Index):
     suffix = ".words"
     schema = f"""{Index.schema}
@@ -10507,7 +10561,8 @@ class Words(Index):
         CREATE TABLE item(id INTEGER PRIMARY KEY, day, speaker, flags, role, number);
         CREATE INDEX item_by_day ON item(day);
         CREATE TABLE term(word PRIMARY KEY, items) WITHOUT ROWID;
-        CREATE TABLE talk(session PRIMARY KEY, first UNIQUE, turns, time)"""
+        CREATE TABLE talk(session PRIMARY KEY, first UNIQUE, turns, time);
+        CREATE TABLE erased(key PRIMARY KEY) WITHOUT ROWID"""
 
     def __init__(
         self, log: Log, lexicon: Lexicon, progress: Callable[[str], None] | None = None
@@ -10515,6 +10570,17 @@ class Words(Index):
         super().__init__(log, progress)
         self.turns = Turns(log)
         self.lexicon = lexicon
+        self.only_for = ""  # the question, if it will serve no other
+
+    def made_from(self) -> str:
+        return f"{__version__} {self.schema}"
+
+    def has_edition(self) -> bool:
+        """An erasure that has gone missing takes it back to the start."""
+        return super().has_edition() and self.erased() <= self.log.marks.erased
+
+    def erased(self) -> set[str]:
+        return set(self.column(str, "SELECT key FROM erased"))
 
     def turns_done(self) -> int:
         """Turns are laid out by conversation, so they are all right or all wrong."""
@@ -10525,12 +10591,83 @@ class Words(Index):
     def work_left(self) -> int:
         if not self.is_usable:
             return super().work_left() + self.turns.size
-        return super().work_left() + self.work_for(
-            "turns", self.turns, self.turns_done()
-        )
+        turns = self.work_for("turns", self.turns, self.turns_done())
+        return super().work_left() + turns + len(self.log.marks.erased - self.erased())
 
     def follow(self) -> None:
+        is_new = not self.steps("notes")
+        erased = self.log.marks.erased - self.erased()
+        if is_new:
+            self.record_erased(erased)
+        if (
+            is_new
+            and self.is_in_memory
+            and self.only_for
+            and self.log.size > SCAN_LIMIT
+        ):
+            self.add_shortlist()
         super().follow()
+        self.follow_turns()
+        if erased and not is_new:
+            self.take_out(erased)
+
+    def record_erased(self, keys: set[str]) -> None:
+        self.connection.executemany("INSERT INTO erased VALUES (?)", zip(keys))
+
+    def take_out(self, keys: set[str]) -> None:
+        """Erased items. Only writing the whole file anew leaves no trace of them."""
+        for position in (self.log.marks.positions.get(key, -1) for key in keys):
+            self.remove(position, position + 1)
+        turns = [n for n in range(self.turns.size) if self.turns.key(n).hex() in keys]
+        query = f"""SELECT DISTINCT id - id % {FIRST_TURN} FROM item
+            WHERE id >= {FIRST_TURN} AND number IN ({sql_list(turns)})"""
+        for first in self.column(int, query):
+            if rest := self.take_out_talk(first):
+                self.add(self.extend_talk(next(iter(rest.values())).session, rest))
+        self.execute("DELETE FROM term WHERE items < 1")
+        self.execute("INSERT INTO words(words) VALUES ('optimize')")
+        self.connection.commit()
+        self.execute("VACUUM")
+        self.record_erased(keys)
+        self.connection.commit()
+
+    def take_out_talk(self, first: int) -> dict[int, Turn]:
+        """Returns its turns, by their numbers."""
+        query = "SELECT number FROM item WHERE id >= ? AND id < ?"
+        numbers = self.column(int, query, first, first + FIRST_TURN)
+        self.remove(first, first + FIRST_TURN)
+        self.execute("DELETE FROM talk WHERE first = ?", first)
+        return {number: turn for number in numbers if (turn := self.turns.get(number))}
+
+    def add_shortlist(self) -> None:
+        """Where no index can be kept: only the notes that hold most of the question.
+
+        How often a term occurs is then worked out from its share among those.
+        """
+        from math import log
+
+        size = self.log.size
+        newest = self.log.note(size - 1)
+        period, _ = find_period(
+            self.only_for, day_number(newest.time if newest else "")
+        )
+        holders = holders_of(self.log, self.lexicon, self.only_for, period)
+        scores = {size - 1: float("inf")}  # the newest, which tells what day it is
+        for positions in filter(None, holders.values()):
+            rarity = log(1 + size / len(positions))
+            for position in positions:
+                scores[position] = scores.get(position, 0.0) + rarity
+        chosen = set(sorted(scores, key=lambda at: (scores[at], at))[-SHORTLIST:])
+        notes = list(self.log.notes(sorted(chosen)))
+        self.add_notes(notes)
+        scale = "UPDATE term SET items = CAST(items * ? AS INTEGER) WHERE word = ?"
+        for term, positions in holders.items():
+            among_chosen = len(chosen.intersection(positions))
+            self.execute(scale, len(positions) / max(1, among_chosen), term)
+        self.execute(scale, size / max(1, len(notes)), EVERY_ITEM)
+        self.step("notes", self.log.order, size)
+
+    def follow_turns(self) -> None:
         done = self.turns_done()
         if not done:
             self.remove(FIRST_TURN, LAST_ID)
@@ -10563,11 +10700,7 @@ class Words(Index):
         known = self.rows([int, int, float], query, session)
         first, count, last_time = known[0] if known else (0, 0, 0.0)
         if known and min(instant(turn.time) for turn in new.values()) < last_time:
-            query = "SELECT number FROM item WHERE id BETWEEN ? AND ?"
-            numbers = self.column(int, query, first, first + count - 1)
-            new |= {number: t for number in numbers if (t := self.turns.get(number))}
-            self.remove(first, first + count)
-            self.execute("DELETE FROM talk WHERE session = ?", session)
+            new |= self.take_out_talk(first)
             first = count = 0
         order = sorted((instant(turn.time), number) for number, turn in new.items())
         last_time = order[-1][0]
@@ -10682,9 +10815,24 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
             build(log)
 
 
-def index_after_erasure(log: Log, dropped_caches: list[str]) -> None:
-    if log.size > SCAN_LIMIT and Words.suffix in dropped_caches:
-        index_in_background(log)
+def index_after_erasure(log: Log) -> list[str]:
+    """A large word index is cleaned, since building it again would take long."""
+    import sqlite3
+
+    path = log.files.cache + Words.suffix
+    if not os.path.exists(path) or os.path.getsize(path) < WORTH_CLEANING:
+        return []
+    index = Words(Log(log.store, log.name), Lexicon())
+    try:
+        if not index.is_usable or index.work_left() > SCAN_LIMIT:
+            return []
+        with log.store.lock(log.name + Words.suffix, wait=0):
+            index.follow()
+        return [path, log.files.cache + Turns.suffix]
+    except (sqlite3.Error, UnicodeDecodeError, MemoError, OSError):
+        return []
+    finally:
+        index.disconnect()
 
 
 AFTER_ERASURE.add(index_after_erasure)
@@ -11189,6 +11337,7 @@ class Search:
         self.is_automatic = is_automatic
         self.project = call.projects.find(project) if project else call.here
         self.profile = profile
+        self.is_filtered = False
         self.local_weight = 1.0
         self.sources: list[Source] = []
         self.failed: dict[str, str] = {}  # by source: why it gave no hits
@@ -11211,6 +11360,8 @@ class Search:
         def is_ready(index: Words) -> bool:
             if most_work < UNLIMITED:
                 return index.catch_up_if_near(most_work)
+            if not self.is_filtered and not self.call.store.can_cache():
+                index.only_for = self.text
             index.catch_up()
             return True
 
@@ -11407,6 +11558,7 @@ def search(
     logs = call.open_logs(project, all_)
     asked = Search(call, logs, words, limit, project=project, profile=profile)
     only = Filter(since, until, role)
+    asked.is_filtered = only.condition != ANY_ITEM
     is_in_bounds = 1 <= limit <= MOST_HITS and context <= MOST_NEIGHBOURS
     if not asked.text.strip() or not is_in_bounds:
         raise MemoError(
@@ -14775,19 +14927,17 @@ def write_stage(stage: Stage) -> Reply:
     return reply
 
 
-def import_config(store: Store, folder: str) -> list[str]:
-    """Take over another folder's settings, except those that were chosen here."""
+def settings_of_import(store: Store, folder: str) -> list[str]:
+    """How to take over another folder's settings, except those chosen here."""
     ours, _ = read_config(f"{store.folder}/config")
-    theirs, faults = read_config(f"{folder}/config")
+    theirs, _ = read_config(f"{folder}/config")
     assignments = [
-        f"{name}={value}"
+        f"{name}={CONFIG[name].spell(value)}"
         for name, value in theirs.items()
         if name not in ours and value != CONFIG[name].default
     ]
-    if not assignments:
-        return faults
-    change_config(store, assignments)
-    return [f"Set {' '.join(assignments)}.", *faults]
+    take_over = command_line("config", *assignments)
+    return [f"To take over its settings too: {take_over}"] if assignments else []
 
 
 def import_paths(stage: Stage, paths: Sequence[str], format_: str = "") -> Reply:
@@ -14800,7 +14950,7 @@ def import_paths(stage: Stage, paths: Sequence[str], format_: str = "") -> Reply
     reply = write_stage(stage)
     for path, each in zip(paths, formats):
         if isinstance(each, (OptMem, MemoFolder)) and not stage.dry_run:
-            reply["closing"] += import_config(stage.call.store, path)
+            reply["closing"] += settings_of_import(stage.call.store, path)
     return reply
 
 
@@ -16872,6 +17022,8 @@ class Folder(Adapter, name="folder"):
 
 PUSH_SECONDS = 30.0
 SEARCH_SECONDS = 2.0
+SILENCE_SECONDS = 60  # for which searches pass over a provider that did not answer
+SILENCE_DOUBLINGS = 4  # of that, if it still does not
 SHORT_WAIT = 10  # seconds of Retry-After that are sat out
 TRIES = 4
 MOST_DOUBLINGS = 10  # of the wait after a failure
@@ -16906,6 +17058,7 @@ class Provider:
         self.kind = ADAPTERS[options["type"]]
         self.ledger_path = f"{store.state}/providers/{name}.db"
         self.wait_path = f"{store.state}/providers/{name}.wait"
+        self.silence_path = f"{store.state}/providers/{name}.silent"
         # This one lies outside state/, so that it outlives a lost ledger.
         self.withheld_path = f"{store.root}/providers/{name}.withheld"
 
@@ -16926,6 +17079,23 @@ class Provider:
 
     def is_backing_off(self) -> bool:
         return read_text(self.wait_path) > utc_time()
+
+    def is_silent(self, seconds: float) -> bool:
+        """Whether it has lately let a search wait for so long, in vain."""
+        silence = read_pairs(self.silence_path)
+        is_as_long = silence.get("waited", "") >= f"{seconds:012.3f}"
+        return is_as_long and silence.get("until", "") > utc_time()
+
+    def record_silence(self, seconds: float) -> None:
+        times = read_pairs(self.silence_path).get("times", "")
+        doublings = min(int(times) if is_number(times) else 0, SILENCE_DOUBLINGS)
+        until = utc_time(time.time() + SILENCE_SECONDS * 2**doublings)
+        silence = {
+            "waited": f"{seconds:012.3f}",
+            "until": until,
+            "times": doublings + 1,
+        }
+        try_to_save(self.silence_path, pairs_text(silence))
 
     def describe(self, error: Exception) -> str:
         """An error that is safe to show and to keep."""
@@ -17517,13 +17687,30 @@ class Route(Source):
         self.adapter = provider.adapter(seconds, asked.call.memory.cwd)
         query = masked(drop_private(asked.text)[0])[:QUERY_CHARS]
         limit = min(3 * asked.limit, MOST_ASKED)
-        self.task = Task(lambda: self.adapter.search(query, limit), seconds)
+        self.seconds = seconds
+        self.is_skipped = provider.is_silent(seconds) and not self.is_required
+        self.took = seconds  # until it has answered or failed
+        self.task = Task(lambda: self.ask(query, limit), seconds)
+
+    def ask(self, query: str, limit: int) -> list[Item]:
+        if self.is_skipped:
+            raise Failure("it timed out lately, and is skipped for now")
+        started = time.monotonic()
+        try:
+            return self.adapter.search(query, limit)
+        finally:
+            self.took = time.monotonic() - started
 
     def result(self) -> list[Item] | None:
         name = self.provider.name
         try:
-            return list(self.task.result())
+            items = list(self.task.result())
+            try_to_remove(self.provider.silence_path)
+            return items
         except MemoError as error:
+            is_first = name not in self.asked.failed and not self.is_skipped
+            if is_first and self.took > self.seconds * 0.8:
+                self.provider.record_silence(self.seconds)
             why = self.asked.failed[name] = self.provider.describe(error)
         if self.is_required:
             raise MemoError(f"{name} is required, and failed: {why}")
@@ -17640,6 +17827,7 @@ def find_adapter(name: str) -> type[Adapter]:
 
 def remove_provider_files(provider: Provider) -> None:
     remove_file(provider.ledger_path + "-journal")
+    remove_file(provider.silence_path)
     for path in (provider.ledger_path, provider.wait_path, provider.withheld_path):
         remove_file(path)
 
@@ -17729,6 +17917,7 @@ def provider_status(provider: Provider, check: Task) -> tuple[Json, str]:
         if refused and not error:
             error = ledger.fact("refusal")
         check.result()
+        try_to_remove(provider.silence_path)
     except MemoError as failure:
         health = "DOWN"
         error = provider.describe(failure)
@@ -20083,10 +20272,11 @@ def report_hooks(call: Call, report: Report) -> None:
         report.messages.append(f"Hook {host_name} {event}: {', '.join(facts)}")
 
 
-def drop_kept_prompts(log: Log, dropped_caches: list[str]) -> None:
+def drop_kept_prompts(log: Log) -> list[str]:
     for name in list_folder(log.store.cache):
         if name.lstrip(".").startswith("prompt-"):
             remove_file(f"{log.store.cache}/{name}")
+    return []
 
 
 MORE_STATUS.add(report_hooks)
