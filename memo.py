@@ -4141,11 +4141,15 @@ class Turn:
         """Without any secret that an older memo let through."""
         return masked(self.stored)
 
+    def values(self) -> list[str]:
+        labels = [self.key, self.time, self.agent, self.session, self.turn]
+        return [*labels, self.role, self.speaker, self.stored]
+
     def labels(self) -> dict[str, str]:
-        return {name: getattr(self, name) for name in TURN_LABELS}
+        return dict(zip(TURN_LABELS, self.values()))
 
     def fields(self) -> list[str]:
-        return [escape(field) for field in (*self.labels().values(), self.stored)]
+        return list(map(escape, self.values()))
 
     def fingerprint(self, text: str) -> str:
         """What it shares with its copies in forks of its conversation."""
@@ -4165,8 +4169,11 @@ class Turn:
 
 def is_plain_id(text: str) -> bool:
     """Whether a label is one that need not be searched for secrets."""
-    is_name = text.isascii() and text.replace("-", "").replace("_", "").isalnum()
-    return is_name and not any(map(text.__contains__, KEY_PREFIXES))
+    bare = text.replace("-", "").replace("_", "")
+    if not (text.isascii() and bare.isalnum()):
+        return False
+    cannot_hold_key = len(text) <= SHORTEST_KEY or is_hex(bare, len(bare))
+    return cannot_hold_key or not any(map(text.__contains__, KEY_PREFIXES))
 
 
 def label(row: Mapping[str, Any], name: str, size: int = LABEL_BYTES) -> str:
@@ -4197,7 +4204,8 @@ def make_turn(
     key = content_key(agent, session, name or when, role, text)
     labels = [key, when or local_time(), agent, session, name, role]
     turn = Turn([*labels, label(row, "speaker"), text])
-    if (given := clean(row["text"])) != text:  # an older memo may have kept it whole
+    given = text if row["text"] == text else clean(row["text"])
+    if given != text:  # an older memo may have kept it whole
         turn.other_keys.append(content_key(agent, session, name or when, role, given))
     return turn
 
@@ -10318,6 +10326,10 @@ class Index(Database):
         """If this changes, it starts again."""
         return f"{__version__} {self.schema} {len(self.log.marks.erased)}"
 
+    def holds(self) -> bool:
+        """Whether it can be brought up to date."""
+        return True
+
     def add_notes(self, notes: list[Note]) -> None:
         raise NotImplementedError
 
@@ -10328,8 +10340,8 @@ class Index(Database):
         import sqlite3
 
         try:
-            return self.number("PRAGMA user_version") == self.edition
-        except sqlite3.DatabaseError:
+            return self.number("PRAGMA user_version") == self.edition and self.holds()
+        except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError):
             return False
 
     def discard(self) -> None:
@@ -10575,9 +10587,8 @@ class Words(Index):
     def made_from(self) -> str:
         return f"{__version__} {self.schema}"
 
-    def has_edition(self) -> bool:
-        """An erasure that has gone missing takes it back to the start."""
-        return super().has_edition() and self.erased() <= self.log.marks.erased
+    def holds(self) -> bool:
+        return self.erased() <= self.log.marks.erased  # unless a tombstone went missing
 
     def erased(self) -> set[str]:
         return set(self.column(str, "SELECT key FROM erased"))
@@ -13117,19 +13128,15 @@ setTimeout(prepareSearch, 100);
 """
 
 
-def spelled(*words: str) -> str:
-    """Words as a command line has them, without the program."""
-    return command_line(*words).removeprefix(command_line()).lstrip()
-
-
 def page_commands(call: Call, log: Log) -> dict[str, str]:
     """By label. The script fills in ID@KEY and DESTINATION."""
-    is_installed = os.path.exists(f"{call.store.home}/.memo/memo")
+    is_installed = os.path.exists(launcher_of(call.store)) and shell_in_use() == "sh"
     launcher = "~/.memo/memo" if is_installed else "memo"
     name = call.projects.prefix(log.name) + "ID@KEY"
+    team = option_words(team=log.is_teams)
     commands = {
         "Wake": ["wake", "--project", call.title(log)],
-        "Correct": ["note", "--replaces", name, "What is true now"],
+        "Correct": ["note", *team, "--replaces", name, "What is true now"],
         "Forget": ["forget", name],
         "Restore": ["restore", name],
         "Pin": ["pin", name],
@@ -13139,7 +13146,9 @@ def page_commands(call: Call, log: Log) -> dict[str, str]:
         "Erase conversation": ["erase", name, "--conversation"],
         "Drop summary": ["forget", name],
     }
-    return {label: f"{launcher} {spelled(*words)}" for label, words in commands.items()}
+    return {
+        label: f"{launcher} {shell_line(words)}" for label, words in commands.items()
+    }
 
 
 def page_notes(call: Call, log: Log) -> Iterator[Json]:
@@ -13207,7 +13216,7 @@ def html_page(call: Call, logs: Sequence[Log]) -> Iterable[bytes]:
         "leaf": LEAF,
         "stopWords": STOP_WORDS.split(),
         "families": [family.split(":") for family in IRREGULAR_WORDS.split()],
-        "destinations": [(title, spelled(title)) for title in titles],
+        "destinations": [(title, shell_line([title])) for title in titles],
         "logs": [page_data(call, log, exported) for log in logs],
     }
     data = to_json(memory).replace("<", "\\u003c")
@@ -13279,7 +13288,7 @@ COLUMNS = {
     "session_id": "session",
 }
 FOLDER_RULES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")  # each is for its own folder
-NOTE_COLUMNS = ("time", "project", "pinned", "expires", "agent", "session")
+NOTE_COLUMNS = ("time", "project", "pinned", "todo", "expires", "agent", "session")
 
 
 def column_name(name: object) -> str:
@@ -13387,7 +13396,7 @@ class Reading:
         for name, value in cells:
             column = column_name(name)
             is_field = column in known and column not in (*row, "role")
-            if column == "pinned":
+            if column in ("pinned", "todo"):
                 is_field &= str(value).lower() in SWITCH
             elif column == "time" and name.lower() in ("when", "time"):
                 is_field &= str(value)[:1].isdigit() or is_moment(str(value))
@@ -16034,9 +16043,9 @@ class Answer:
         return self.value
 
     def require(self, name: str) -> Answer:
-        if name not in self.expect(dict):
+        if name not in (fields := self.expect(dict)):
             raise Failure(f"unreadable answer ({name} is missing)")
-        return self.get(name)
+        return Answer(fields[name])
 
     __getitem__ = require
 
@@ -18003,6 +18012,7 @@ APPROVED = "wake note nap search recall zoom timeline forget restore".split()
 TOOL_TARGETS = (
     "command cmd file_path filePath path pattern query url description".split()
 )
+TRACE_WIDTH = 200
 MEMO_PROGRAMS = ("memo", "memo.py", "memo.exe", PYTHON_START)
 INJECTED_TAGS = ("hook_context", "system-reminder", "session_context")
 ALLOW = {"behavior": "allow"}
@@ -18017,8 +18027,12 @@ if TYPE_CHECKING:
 
 
 def blocks_of(content: Answer, kind: str) -> list[Answer]:
-    blocks = content if isinstance(content.value, list) else ()
-    return [b for b in blocks if (b.get("type").text() or "text").lower() == kind]
+    blocks = content.value if isinstance(content.value, list) else ()
+    return [
+        Answer(block)
+        for block in blocks
+        if isinstance(block, dict) and str(block.get("type") or "text").lower() == kind
+    ]
 
 
 def texts_of(content: Answer) -> str:
@@ -18053,13 +18067,17 @@ def trace(name: str, arguments: Answer) -> str:
     fields = arguments.value if isinstance(arguments.value, dict) else {}
     target = next(filter(None, map(fields.get, TOOL_TARGETS)), "")
     target = public(str(target[-1] if isinstance(target, list) else target))
-    words = target.replace('"', " ").replace("'", " ").split()
+    may_be_memo = "note" in target or "nap" in target
+    words = target.replace('"', " ").replace("'", " ").split() if may_be_memo else []
     for word, verb in zip(words, words[1:]):
         name_of_file = word.replace("\\", "/").rpartition("/")[2]
         if name_of_file in MEMO_PROGRAMS and verb in ("note", "nap"):
             target = f"memo {verb}"  # or an erased note would live on here
     first_line = target.partition("\n")[0][:2000]
-    return shorten(masked(clean(f"{name}: {first_line}")), 200).rstrip(":")
+    text = clean(f"{name}: {first_line}")
+    if len(text) > TRACE_WIDTH:  # or a secret may be cut, and then not be found
+        text = masked(text)
+    return shorten(text, TRACE_WIDTH).rstrip(":")
 
 
 class Transcript:
@@ -18407,7 +18425,8 @@ class Claude(Host):
         if kind == "user":
             yield from self.read_typed(name, texts_of(content))
             return
-        yield from self.read_taken(name, transcript)
+        if "taken" in transcript.host_state:
+            yield from self.read_taken(name, transcript)
         yield name, "assistant", texts_of(content)
         for block in blocks_of(content, "tool_use"):
             call = trace(block["name"].text(), block.get("input"))
@@ -18454,7 +18473,7 @@ class Claude(Host):
                 state.setdefault("taken", []).append(offset)
 
     def read_taken(self, name: str, transcript: Transcript) -> Said:
-        offsets = transcript.host_state.pop("taken", ())
+        offsets = transcript.host_state.pop("taken")
         texts = [
             public(texts_of(transcript.row_at(at).get("content"))) for at in offsets
         ]
@@ -19565,7 +19584,8 @@ class Capture:
         if not (text := text and without_injections(text)):
             return None
         row = {"agent": self.host.name, "session": session, "turn": name, "role": role}
-        row["text"] = cut(clean(text), TURN_BYTES)
+        is_short = 4 * len(text) < TURN_BYTES
+        row["text"] = text if is_short else cut(clean(text), TURN_BYTES)
         try:
             turn = make_turn(row, when, self.removed, strip=True)
         except MemoError:  # an id or a role that no turn can have
@@ -19576,7 +19596,7 @@ class Capture:
 
     def turns_in(self, row: Answer, transcript: Transcript) -> Iterator[Turn]:
         try:
-            said = list(self.host.read(row, transcript))
+            said = [each for each in self.host.read(row, transcript) if each[2]]
         except Failure:  # a shape that the host's reader does not know
             transcript.unread += 1
             return
@@ -19591,7 +19611,7 @@ class Capture:
             return
         elsewhere = transcript.cwd_now if transcript.cwd_now != transcript.cwd else ""
         if elsewhere and self.is_ignored(elsewhere):
-            transcript.ignored += sum(bool(text) for _, _, text in said)
+            transcript.ignored += len(said)
             return
         when = time_of_row(row.get(self.host.time_field).value)
         if self.since and day_number(when) < self.since:
@@ -19676,7 +19696,7 @@ class Capture:
             parents = transcript.parents if is_start else []
             can_go_on = is_whole and transcript.offset
             place = marshal.dumps(transcript.place()) if can_go_on else b""
-            rows = [([*t.labels().values(), t.stored], t.other_keys) for t in batch]
+            rows = [(turn.values(), turn.other_keys) for turn in batch]
             removed, self.removed = self.removed, Removed()
             missed = transcript.unread, transcript.ignored
             transcript.unread = transcript.ignored = 0

@@ -547,3 +547,23 @@ def test_a_bug_in_memo_is_not_blamed_on_the_provider(
     with pytest.raises(TypeError, match="a slip in memo"):
         command(m.api())
     assert "last error" not in m("provider", "list")
+
+
+def test_a_provider_that_timed_out_is_skipped_until_it_answers_again(m, start):
+    class Stalling(Doubling):
+        searches = 0
+        delay = 2
+
+        def search(self, *arguments, **options):
+            self.searches += 1
+            time.sleep(self.delay)
+            return super().search(*arguments, **options)
+
+    server = start(Stalling())
+    words = [server.type, f"url={server.url}", f"key={KEY}", "team=crew", "timeout=1"]
+    m("provider", "add", NAME, *words)
+    assert NAME in m.json("search", "walrus")["failed"]
+    assert "skipped for now" in m("search", "walrus") and server.searches == 1
+    server.delay = 0
+    m("status")
+    assert m.json("search", "walrus")["failed"] == {} and server.searches == 2

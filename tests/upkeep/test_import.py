@@ -265,14 +265,18 @@ def test_an_import_does_not_bring_back_what_was_erased(m):
     assert m.files_holding("pelican 3") == []
 
 
+def test_a_column_can_make_a_todo(m):
+    m("import", "-", stdin='{"text": "Ship it", "todo": true}')
+    assert "[todo] Ship it\n" in m("wake")
+
+
 # Coming from OptMem
 
 
-def test_an_optmem_folder_keeps_its_ids_dates_summaries_and_settings(m):
+def test_an_optmem_folder_keeps_its_ids_dates_and_summaries(m):
     before = contents(OPTMEM)
-    assert "40 notes, 8 summaries into global" in m(
-        "import", OPTMEM, cwd=m.repository("shop")
-    )
+    reply = m("import", OPTMEM, cwd=m.repository("shop"))
+    assert "40 notes, 8 summaries into global" in reply
     assert m("recall", ".").splitlines() == [
         line.strip() for line in before[OPTMEM / "LOG.txt"].decode().splitlines()
     ]
@@ -280,6 +284,8 @@ def test_an_optmem_folder_keeps_its_ids_dates_summaries_and_settings(m):
         line.strip() for line in before[OPTMEM / "TREE/16"].decode().splitlines()
     ]
     assert [line["text"] for line in m.json("zoom", "0-31")["lines"]] == summaries
+    assert not (m.memory / "config").exists()
+    m.shell(reply.partition("its settings too: ")[2])
     assert m.json("config")["config"]["WAKE_LINES"] == 24
     assert m.pay_naps() == m.json("import", OPTMEM)["added"] == 0
     assert contents(OPTMEM) == before

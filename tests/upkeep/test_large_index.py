@@ -1,0 +1,62 @@
+"""An index that is too large to build again lightly: erasures, and doing without it."""
+
+import json
+import random
+import shutil
+
+import pytest
+
+import memo
+
+SYLLABLES = [a + b for a in "bdfgklmnprstvz" for b in "aeiou"]
+
+
+def prose(rng):
+    return " ".join("".join(rng.choices(SYLLABLES, k=2)) for _ in range(8))
+
+
+def answers(m, questions):
+    return [memo.search(m.api(), words, limit=30, context=2) for words in questions]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cleaned_index_has_no_trace_and_answers_as_a_new_one(m, monkeypatch, seed):
+    monkeypatch.setattr(memo, "WORTH_CLEANING", 0)
+    rng = random.Random(seed)
+    rows = [{"text": f"{prose(rng)} qx{n}q"} for n in range(300)]
+    for n in range(300, 400):
+        place = {"session": f"s{n // 10}", "turn": str(n), "role": "user"}
+        place["time"] = f"2026-06-01T09:{n % 10:02}:00Z"
+        rows.append({**place, "text": f"{prose(rng)} qx{n}q"})
+    m("import", "-", stdin="\n".join(map(json.dumps, rows)))
+    doomed = rng.sample(range(300), 3) + [300, 399, rng.randrange(301, 399)]
+    ids = [memo.search(m.api(), f"qx{n}q")["hits"][0]["id"] for n in doomed]
+    (index,) = m.state.glob("cache/*/global.words")
+    inode = index.stat().st_ino
+    for name in ids:
+        memo.erase(m.api(), [name], yes=True)
+        assert index.stat().st_ino == inode
+    assert [path for n in doomed for path in m.files_holding(f"x{n}q")] == []
+    questions = [rows[n]["text"] for n in doomed + rng.sample(range(400), 10)]
+    cleaned = answers(m, questions)
+    m.drop_caches()
+    assert cleaned == answers(m, questions)
+
+
+def test_where_no_index_can_be_kept_a_shortlist_finds_the_same_note(m):
+    rng = random.Random(1)
+    facts = {
+        "who is allergic to peanuts": "Ada has a peanut allergy",
+        "what did we buy": "We bought a second monitor",
+        "cafe lodz": "The team meets at the Café in Łódź",
+        "сборка": "Сборку делает робот",
+        "retry policy": f"{' '.join(prose(rng) for _ in range(20))} in retryPolicy",
+    }
+    lines = [f"2026-06-01 {prose(rng)}" for _ in range(memo.SCAN_LIMIT)]
+    lines += [f"2026-05-01 {text}" for text in facts.values()]
+    facts["what happened on 2026-03-04"] = "The office flooded"
+    m("import", "-", stdin="\n".join([*lines, "2026-03-04 The office flooded"]))
+    shutil.rmtree(m.state / "cache")
+    (m.state / "cache").write_text("in the way")
+    for question, fact in facts.items():
+        assert m.json("search", question)["hits"][0]["text"][-15:] == fact[-15:]
