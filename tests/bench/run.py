@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import Bench
 
-PARTS = ("quality", "naps", "commands", "shapes", "transcripts")
+PARTS = ("quality", "naps", "commands", "shapes", "transcripts", "team")
 
 
 def read_options():

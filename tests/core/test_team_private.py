@@ -1,0 +1,98 @@
+"""Nothing reaches a team's log unless that is said, and it goes nowhere else."""
+
+import json
+
+import pytest
+from test_backfill import plant
+from test_delegate import converse, model
+from test_hooks import Transcript, ask, hook
+from test_mcp import serve, tool
+from test_providers import Server, add
+from test_team import commit, fill, git, is_clean, share, shared_text, tell, texts
+
+
+@pytest.fixture
+def ada(m):
+    fill(share(m), 8)
+    commit(m)
+    return m
+
+
+def test_private_notes_stay_out(ada):
+    ada("note", "Mine", "--pin")
+    ada("note", "Everywhere", "--global")
+    ada("note", "By name", env={"MEMO_PROJECT": "team"})
+    serve(ada, tool("note", text="Through MCP", project="team"))
+    ada("forget", 0, "--replaced-by", "team:0")
+    ada("erase", "g0", "--yes")
+    ada("doctor", "--repair")
+    assert is_clean(ada) and "By name" in texts(ada)
+
+
+def test_imports_stay_out(ada):
+    assert "move" in ada.fails("import", "-", "--project", "Team", stdin="A note")
+    ada("import", "-", stdin=json.dumps({"text": "A row", "project": "team"}))
+    ada("import", "-", stdin="A line", env={"MEMO_PROJECT": "team"})
+    ada("import", "-", stdin=ada("export", "--project", "team"))
+    assert is_clean(ada) and "no damage" in ada("doctor")
+
+
+@pytest.mark.parametrize("env", [{}, {"MEMO_PROJECT": "team"}])
+def test_conversations_stay_out(ada, env):
+    ada.env |= env
+    talk = Transcript(ada)
+    talk.say("user", "The walrus is private")
+    hook(ada, "SessionStart", source="startup")
+    ask(ada, "What of the walrus?")
+    hook(ada, "Stop", transcript_path=str(talk.path))
+    plant(ada, "codex", ada.cwd)
+    ada("backfill", "codex")
+    assert "walrus" in ada("search", "walrus") and "tabs" in ada("search", "tabs")
+    assert is_clean(ada)
+
+
+def test_delegate_writes_only_summaries_there_and_only_if_it_is_named(ada):
+    (ada.cwd / ".git/info/exclude").write_text("asked\n")
+    converse(ada)
+    ada("delegate", "--all", model(ada, "print('A private thought')"))
+    assert git(ada, "status", "--porcelain") == ""
+    converse(ada, session="s2", text="We chose spaces")
+    ada("delegate", "--project", "team", model(ada, "print('Eight of theirs')"))
+    (added,) = git(ada, "status", "--porcelain", "-uall").splitlines()
+    assert "-summary-" in added
+
+
+@pytest.mark.parametrize("words", ["erase team --yes", "link team", "rename team us"])
+def test_it_is_no_project(ada, words):
+    ada.fails("project", *words.split())
+    assert is_clean(ada)
+
+
+def test_a_file_says_nothing_of_the_session_the_branch_or_the_users_paths(ada):
+    git(ada, "checkout", "-b", "secret-plan")
+    ada.env["CLAUDE_CODE_SESSION_ID"] = "session-1234"
+    ada.cwd = ada.cwd / "api"
+    ada.cwd.mkdir()
+    ada("note", "--team", "One, with DB_PASSWORD=hunter2xyz <private>walrus</private>")
+    ada("note", "Two")
+    other = ada.repository("client") / "merger"
+    other.mkdir()
+    ada("note", "Three", cwd=other)
+    ada("move", "shop:0", "client:0", "team")
+    ada.cwd = ada.cwd.parent
+    text = shared_text(ada)
+    assert "Two" in text and "Three" in text and "folder=api" in text
+    for word in "secret-plan session claude hunter2 walrus merger client".split():
+        assert word not in text
+    assert str(ada.home) not in text and "tester" not in text
+
+
+def test_neither_the_memory_nor_a_provider_gets_it(ada):
+    with Server() as server:
+        add(ada, server)
+        tell(ada, "Our walrus")
+        ada("note", "My narwhal")
+        ada("provider", "push", "--history")
+        sent = str([request.body for request in server.requests])
+    assert "narwhal" in sent and "walrus" not in sent and "theirs" not in sent
+    assert all("cache" in path.parts for path in ada.files_holding("Our walrus"))
