@@ -1,0 +1,467 @@
+"""`memo sync` with real git and a remote in a folder: connecting, and keeping in step.
+
+The other tests of sync borrow `Hub` from here.
+"""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from support import Machine
+
+import memo
+
+BRANCH = "refs/heads/memo"
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+
+
+class Peer(Machine):
+    """A machine that syncs only when told to, unless `is_automatic` is set."""
+
+    is_automatic = False
+
+    def state_file(self, name):
+        return self.state / memo.checksum(str(self.memory.resolve())) / name
+
+    def hold_back(self):
+        """Say that a sync is planned, so that none starts in the background."""
+        path = self.state_file("next-sync")
+        if path.parent.exists() and not self.is_automatic:
+            path.write_text(str(int(time.time()) + 60))
+
+    def skip_the_minute(self):
+        self.is_automatic = True
+        for name in ("next-sync", "sync-began"):
+            self.state_file(name).unlink(missing_ok=True)
+
+    def run(self, *words, **options):
+        self.hold_back()
+        return super().run(*words, **options)
+
+    def api(self, cwd=None):
+        self.hold_back()
+        return super().api(cwd)
+
+    def processes(self):
+        """The ids of those that run with this machine's home."""
+        found = []
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with suppress(OSError):
+                if f"HOME={self.home}".encode() in path.read_bytes().split(b"\0"):
+                    found.append(int(path.parent.name))
+        return found
+
+    def is_idle(self):
+        """A process shows no environment while it starts a program, so look twice."""
+        return not any(time.sleep(0.03) or self.processes() for _ in range(3))
+
+    def settle(self):
+        wait_until(self.is_idle)
+
+    def stop(self):
+        while not self.is_idle():
+            for process in self.processes():
+                with suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGKILL)
+
+    def ids(self):
+        """The id of each note, by its text. None may be there twice."""
+        hits = memo.recall(self.api(), ".", limit=0)["hits"]
+        found = {hit["text"]: hit["id"] for hit in hits}
+        assert len(found) == len(hits)
+        return found
+
+    def notes(self):
+        return set(self.ids())
+
+    def erase(self, text):
+        (hit,) = self.json("recall", re.escape(text))["hits"]
+        self("erase", hit["id"], "--yes")
+
+    def note(self, text):
+        memo.note(self.api(), text)
+
+    def sync(self, url=""):
+        memo.sync(self.api(), url)
+
+    def copies(self):
+        """memo's own git folders."""
+        return list((self.home / ".memo/sync").glob("*"))
+
+    def holds(self, text):
+        """Whether a text is in a file of memo's, or in any object that git keeps."""
+        if self.files_holding(text):
+            return True
+        everything = ["cat-file", "--batch-all-objects", "--batch"]
+        return any(text in git(folder, *everything) for folder in self.copies())
+
+    def wrap_git(self, script):
+        """Run some lines of shell before each git call of this machine's commands."""
+        wrapper = self.home / "bin/git"
+        wrapper.parent.mkdir(exist_ok=True)
+        wrapper.write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("git")} "$@"\n')
+        wrapper.chmod(0o755)
+        self.env["PATH"] = f"{wrapper.parent}:{os.environ['PATH']}"
+
+    def before_next_push(self, line):
+        once = self.home / "once"
+        once.touch()
+        line = f"rm {once}; (unset GIT_DIR; {line}) >/dev/null"
+        self.wrap_git(f'case "$*" in *" push "*) [ -e {once} ] && {{ {line}; }};; esac')
+
+    def sync_line(self):
+        return f"HOME={self.home} {self.launcher} sync"
+
+
+def git(folder, *words, stdin=""):
+    done = subprocess.run(
+        ["git", "--git-dir", folder, *words],
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+class Hub:
+    """A bare repository and its machines, none of whose processes outlives it."""
+
+    def __init__(self, folder, launcher):
+        self.folder, self.launcher = folder, launcher
+        self.path = folder / "hub.git"
+        self.url = str(self.path)
+        self.peers = []
+        self.empty()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for peer in self.peers:
+            if peer.is_automatic:
+                peer.stop()
+
+    def machine(self, name, **options):
+        self.peers.append(Peer(self.folder / name, self.launcher, **options))
+        return self.peers[-1]
+
+    def join(self, *names):
+        peers = [self.machine(name) for name in names]
+        for peer in peers:
+            peer.sync(self.url)
+        return peers
+
+    def empty(self):
+        shutil.rmtree(self.path, ignore_errors=True)
+        git(self.path, "init", "--bare", "--template=")
+
+    def head(self):
+        return git(self.path, "for-each-ref", "--format=%(objectname)", BRANCH).strip()
+
+    def reset(self, commit):
+        git(self.path, "update-ref", BRANCH, commit)
+
+    def go_down(self):
+        self.path.rename(self.folder / "away")
+
+    def come_back(self):
+        (self.folder / "away").rename(self.path)
+
+    def holds(self, text):
+        """Whether a text is in any object that a ref leads to."""
+        ids = git(self.path, "rev-list", "--all", "--objects", "--no-object-names")
+        return text in git(self.path, "cat-file", "--batch", stdin=ids)
+
+    def paths(self):
+        return git(self.path, "ls-tree", "-r", "--name-only", BRANCH).splitlines()
+
+    def checkout(self, peer):
+        peer.git(self.folder, "clone", "--branch", "memo", self.path, "checkout")
+        return self.folder / "checkout"
+
+    def converge(self, *peers):
+        """Sync until no machine pushes, and return the notes that they agree on."""
+        for _ in range(4):
+            heads = {self.head()}
+            for peer in peers:
+                peer.sync()
+                heads.add(self.head())
+            if len(heads) == 1:
+                assert all(peer.ids() == peers[0].ids() for peer in peers)
+                return peers[0].notes()
+        pytest.fail("the machines never stop pushing")
+
+
+@pytest.fixture
+def hub(tmp_path, launcher):
+    with Hub(tmp_path, launcher) as hub:
+        yield hub
+
+
+def test_a_new_machine_gets_everything(hub):
+    a, b = hub.machine("a"), hub.machine("b")
+    a.fill(8)
+    a.pay_naps()
+    a("note", "a long story " * 50, "--pin")
+    shops = [m.repository("shop", "https://example.com/shop.git") for m in (a, b)]
+    a("note", "The shop uses uv", cwd=shops[0])
+    reply = a("sync", hub.url)
+    assert "sent 10 notes" in reply and "keep that repository private" in reply
+    assert "received 10 notes" in b("sync", hub.url)
+    assert b("wake") == a("wake") and b.json("nap")["due"] == []
+    assert "The shop uses uv" in b("wake", cwd=shops[1])
+    assert not (b.memory / ".git").exists()
+
+
+def test_three_machines_that_each_had_notes(hub):
+    peers = [hub.machine(name) for name in "abc"]
+    for peer in peers:
+        peer("note", f"from {peer.home.name}")
+        peer("sync", hub.url)
+    assert hub.converge(*peers) == {"from a", "from b", "from c"}
+    assert "received nothing; sent nothing" in peers[0]("sync")
+
+
+def test_a_relative_path_works_from_any_folder(hub):
+    a = hub.machine("a")
+    a("sync", "../hub.git")
+    a("note", "herons")
+    a("sync", cwd="/")
+    assert hub.holds("herons")
+
+
+def test_a_push_that_loses_a_race_is_made_again(hub):
+    a, b = hub.join("a", "b")
+    a("note", "from a")
+    b("note", "from b")
+    a.before_next_push(b.sync_line())
+    assert "received 1 note; sent 1 note" in a("sync")
+    assert hub.holds("from a") and hub.holds("from b")
+
+
+def test_machines_that_write_and_push_at_once(hub):
+    def work(peer):
+        for number in range(3):
+            peer("note", f"{peer.home.name} {number}")
+            peer("sync")
+
+    peers = hub.join("a", "b", "c")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, peers))
+    assert len(hub.converge(*peers)) == 9
+
+
+def test_a_note_written_during_a_push_is_still_unsent(hub):
+    (a,) = hub.join("a")
+    a("note", "first")
+    a.before_next_push(f"{a.launcher} note second")
+    a("sync")
+    assert a.json("status")["sync"]["unsent"] == {"notes": 1}
+    assert "sent 1 note" in a("sync")
+
+
+def test_status_and_doctor_while_the_remote_is_down(hub):
+    (a,) = hub.join("a")
+    hub.go_down()
+    a("note", "herons")
+    assert "unsent: 1 note" in a("status")
+    assert f"Cannot sync with {hub.url}" in a.fails("sync")
+    assert "does not appear to be a git repository" in a.json("status")["sync"]["error"]
+    doctor = a.run("doctor")
+    assert doctor.returncode and "Sync has failed" in doctor.stdout + doctor.stderr
+    hub.come_back()
+    a("sync")
+    assert "unsent: nothing" in a("status") and "failed" not in a("doctor")
+
+
+def test_the_wake_tells_of_a_failure_only_after_a_day(hub):
+    (a,) = hub.join("a")
+    hub.go_down()
+    a.fails("sync")
+    assert "Sync" not in a("wake")
+    path = a.state_file("sync-failure")
+    path.write_text(
+        re.sub("since = .*", "since = 2020-02-03T12:00:00Z", path.read_text())
+    )
+    a.fails("sync")
+    assert a("wake").count("Sync has failed since 2020-02-03") == 1
+    hub.come_back()
+    a("sync")
+    assert "Sync" not in a("wake")
+
+
+@pytest.mark.parametrize("mishap", ["emptied", "reset"])
+def test_any_machine_refills_a_remote_that_lost_notes(hub, mishap):
+    a, b = hub.join("a", "b")
+    a("note", "first")
+    a("sync")
+    old = hub.head()
+    a("note", "second")
+    hub.converge(a, b)
+    hub.empty() if mishap == "emptied" else hub.reset(old)
+    b("sync")
+    assert hub.join("c")[0].notes() == b.notes() == {"first", "second"}
+
+
+def test_settings_are_merged_one_by_one(hub):
+    a, b = hub.join("a", "b")
+    a("config", "ENTRY_CHARS=100")
+    b("config", "WAKE_LINES=50")
+    assert "unsent: 1 other change" in b("status")
+    hub.converge(a, b)
+    for peer in (a, b):
+        assert config_of(peer) == {"ENTRY_CHARS": "100", "WAKE_LINES": "50"}
+    a("config", "WAKE_LINES=")
+    b("config", "ENTRY_CHARS=200")
+    hub.converge(a, b)
+    assert config_of(a) == config_of(b) == {"ENTRY_CHARS": "200"}
+
+
+def config_of(peer):
+    return memo.read_pairs(f"{peer.memory}/config")
+
+
+@pytest.mark.parametrize("name", ["config", "format.txt"])
+def test_a_file_that_is_only_spelt_differently_is_not_pushed_for_ever(hub, name):
+    a, b = hub.join("a", "b")
+    a("config", "WAKE_LINES=50")
+    hub.converge(a, b)
+    path = b.memory / name
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    hub.converge(a, b)
+
+
+def test_a_setting_taken_by_a_sync_that_failed_is_not_this_machines_own(hub):
+    a, b = hub.join("a", "b")
+    a("config", "WAKE_LINES=50")
+    a("sync")
+    b("note", "herons")
+    b.before_next_push(f"mv {hub.path} {hub.folder}/away")
+    b.fails("sync")
+    hub.come_back()
+    a("config", "WAKE_LINES=60")
+    hub.converge(a, b)
+    assert config_of(a) == config_of(b) == {"WAKE_LINES": "60"}
+
+
+def test_connecting_again_does_not_bring_back_an_old_setting(hub):
+    a, b = hub.join("a", "b")
+    a("config", "WAKE_LINES=50")
+    hub.converge(a, b)
+    a("config", "WAKE_LINES=60")
+    a("sync")
+    b("sync", hub.url)
+    assert config_of(b) == {"WAKE_LINES": "60"}
+
+
+def test_a_large_file_grows_by_its_last_piece(hub):
+    a, b = hub.join("a", "b")
+    a.fill(6000)
+    a("sync")
+    assert sum("/notes-" in path for path in hub.paths()) == 3
+    assert "received 6,000 notes" in b("sync")
+    old = hub.head()
+    a("note", "one more")
+    a("sync")
+    changed = git(hub.path, "diff-tree", "-r", "--name-only", old, BRANCH).split()
+    assert [path[-6:] for path in changed] == ["+00002"]
+    b("erase", 3000, "--yes")
+    for peer in (b, a, b):
+        peer("sync")
+    assert not hub.holds("note 3000") and hub.holds("note 3001")
+    assert "one more" in b("wake") and "no damage" in b("doctor")
+
+
+def test_a_cloned_machine_carries_on_beside_its_original(hub):
+    (a,) = hub.join("a")
+    a("note", "before")
+    subprocess.run(["cp", "-a", a.home, hub.folder / "b"], check=True)
+    b = hub.machine("b", init=False)
+    b("sync", hub.url)  # its home has another path, so it is not connected yet
+    a("note", "from a")
+    b("note", "from b")
+    assert hub.converge(a, b) == {"before", "from a", "from b"}
+
+
+@pytest.mark.parametrize("keeps_its_name", [False, True])
+def test_a_home_restored_from_a_backup_loses_nothing(hub, keeps_its_name):
+    """A machine's name comes from one file, which a disk's snapshot leaves as it is."""
+    a, b = hub.join("a", "b")
+    a("note", "before")
+    a("sync")
+    backup = shutil.copytree(a.home, hub.folder / "backup")
+    a("note", "after the backup")
+    a("sync")
+    if keeps_its_name:
+        (backup / ".memo/state/machine").unlink()
+    for path in a.home.rglob("*"):
+        if path.is_file() and (backup / path.relative_to(a.home)).exists():
+            path.unlink()
+    shutil.copytree(backup, a.home, dirs_exist_ok=True)
+    a("note", "after the restore")
+    assert hub.converge(a, b) == {"before", "after the backup", "after the restore"}
+    assert "no damage" in a("doctor")
+
+
+def test_a_damaged_file_is_mended_and_not_spread(hub):
+    a, b = hub.join("a", "b")
+    a("note", "herons")
+    hub.converge(a, b)
+    (path,) = b.memory.glob("global/notes-*")
+    path.write_bytes(path.read_bytes().replace(b"herons", b"hXrons"))
+    assert hub.converge(b, a) == {"herons"} and not hub.holds("hXrons")
+
+
+def test_a_folder_that_is_synced_by_hand_carries_on(hub):
+    a = hub.machine("a")
+    a("note", "herons")
+    a.git(a.memory, "init")
+    a.git(a.memory, "add", "-A")
+    a.git(a.memory, "commit", "-m", "memory")
+    a.git(a.memory, "remote", "add", "origin", hub.url)
+    a.git(a.memory, "push", "-u", "origin", "HEAD")
+    a.skip_the_minute()
+    a("wake")
+    assert a.is_idle() and "sync" not in a.json("status")
+    assert "Sync is off" in a.fails("sync")
+    assert "refs/heads/main" in a.fails("sync", hub.url)
+    assert a.git(a.memory, "status", "--short", "--branch") == "## main...origin/main\n"
+
+
+def test_off_keeps_the_notes_and_the_remote(hub):
+    (a,) = hub.join("a")
+    a("note", "sent")
+    a("sync")
+    assert "not both" in a.fails("sync", hub.url, "--off")
+    assert "Sync is off" in a("sync", "--off")
+    a.skip_the_minute()
+    a("note", "kept here")
+    assert a.is_idle() and a.copies() == [] and "sync" not in a.json("status")
+    assert hub.holds("sent") and not hub.holds("kept here")
+    assert "sent 1 note" in a("sync", hub.url)
+
+
+def test_moving_to_another_remote(hub):
+    (a,) = hub.join("a")
+    a("note", "herons")
+    a.fails("sync", hub.folder / "mistyped")
+    assert a.json("status")["sync"]["remote"] == hub.url
+    (hub.folder / "new").mkdir()
+    other = Hub(hub.folder / "new", a.launcher)
+    a("sync", other.url)
+    assert other.holds("herons") and not hub.holds("herons") and len(a.copies()) == 1
