@@ -4395,8 +4395,10 @@ class TurnWriter:
 TEAM_FOLDER = ".memo"
 TEAM_MARKER = "team.txt"
 TEAM_FORMAT = "memo team format 1"
-TEAM_FILES = 200_000  # at most
+TEAM_FILES = 200_000  # at most. A large one counts once more for each KiB
+LEAST_ON_TOP = 100  # bytes that a pin counts as, so that their number is bounded too
 FEW_TEAM_FILES = 256  # are each looked at every time. Of more, only their folders are
+EDITED_FILES = 32  # and the newest so many
 ENTRY_ID = 12  # hex digits
 MIRROR = "0" * WRITER_LENGTH  # the writer of its files
 NO_AUTHOR = "unknown"
@@ -4410,7 +4412,12 @@ TEAM_MARKS = {
     "erase": "Note {of} is erased.",
     "forget": "A summary is dropped.",
 }
+ZEROS = str.maketrans("123456789", "0" * 9)
 SUMMARY_FIELDS = ("start", "size", "digest", "corrections", "sum", "first", "last")
+
+
+if TYPE_CHECKING:
+    Listing = dict[str, tuple[int, int]]  # by path: a file's time and size
 
 
 class Entry:
@@ -4427,7 +4434,7 @@ class Entry:
 
     def count(self, name: str) -> int:
         text = self.get(name)
-        return int(text) if is_number(text) and int(text) < 1 << 32 else 0
+        return int(text) if is_number(text) else 0
 
     def key(self) -> str:
         """Of a note. It changes if the text is edited, and so voids its summaries."""
@@ -4435,13 +4442,19 @@ class Entry:
 
 
 def is_stored_time(text: str) -> bool:
-    has_shape = len(text) in (20, 25) and text.isascii() and text[10] == "T"
-    return has_shape and bool(instant(text))
+    """Only in the shapes that every Python reads alike."""
+    shape = text.translate(ZEROS)
+    zone = shape.removeprefix("0000-00-00T00:00:00")
+    has_shape = zone != shape and zone in ("Z", "+00:00", "-00:00")
+    return has_shape and (bool(instant(text)) or text.startswith("1970-01-01"))
 
 
 def read_entry(path: str) -> tuple[str, dict[str, str]]:
     """A file's text and fields. No fields, if it is not as memo writes them."""
-    handle = os.open(path, os.O_RDONLY | BINARY | NO_LINK)
+    try:
+        handle = os.open(path, os.O_RDONLY | BINARY | NO_LINK)
+    except OSError:  # git may have taken it away just now
+        return "", {}
     try:
         data = os.read(handle, 2 * NOTE_BYTES)
     finally:
@@ -4455,6 +4468,16 @@ def read_entry(path: str) -> tuple[str, dict[str, str]]:
     has_text = 0 < size_of(text.strip()) <= NOTE_BYTES
     is_sound = is_known and has_text and all(map(is_stored_time, times))
     return text.strip(), fields if is_sound else {}
+
+
+def drop_leaps(entries: list[Entry], name: str) -> None:
+    """A number far beyond all others counts as none, so that a next one always fits."""
+    reached = 0
+    for number in sorted({entry.count(name) for entry in entries}):
+        reached = number if number <= reached + TEAM_FILES else reached
+    for entry in entries:
+        if entry.count(name) > reached:
+            entry.fields = entry.fields | {name: ""}
 
 
 def team_order(notes: dict[str, Entry]) -> tuple[list[Entry], list[Entry]]:
@@ -4498,6 +4521,8 @@ class Mirror:
 
     def __init__(self, entries: list[Entry]) -> None:
         self.entries = entries
+        drop_leaps(entries, "number")
+        drop_leaps(entries, "count")
         notes = {entry.id: entry for entry in entries if entry.kind == "note"}
         for entry in entries:  # a tombstone holds its note's place
             if entry.kind == "erase" and is_hex(id := entry.get("of"), ENTRY_ID):
@@ -4604,26 +4629,39 @@ class MirrorFile(LogFile):
             offset += len(line)
 
 
+def plain_files(month: str) -> Iterator[tuple[str, os.stat_result]]:
+    try:
+        with os.scandir(month) as files:
+            for file in files:
+                if file.name.endswith(".txt") and file.is_file(follow_symlinks=False):
+                    yield file.name, file.stat(follow_symlinks=False)
+    except FileNotFoundError:  # git is at work there, so the next look is a new one
+        return
+
+
 def stamps_of(paths: Iterable[str]) -> list[int]:
     return [
         os.lstat(path).st_mtime_ns if os.path.lexists(path) else 0 for path in paths
     ]
 
 
-def has_settled(stamp: int) -> bool:
-    """Whether a change from now on would give a file another time."""
+def had_settled(stamp: int, when: float) -> bool:
+    """Whether any change from some moment on would have given a file another time."""
     tick = 0.05 if stamp % 1_000_000_000 else 2.0
-    return abs(time.time() - stamp / 1e9) > tick
+    return not when - tick < stamp / 1e9 < time.time() + tick
+
+
+def edition_of(listing: Listing) -> int:
+    return zlib.crc32(marshal.dumps(listing, 2))
 
 
 class TeamFiles(LogFiles):
     """The mirror of a team's folder, which is brought up to date when it is opened."""
 
-    def __init__(self, store: Store, name: str, folder: str, git_index: str) -> None:
+    def __init__(self, store: Store, name: str, folder: str) -> None:
         self.store = store
         self.name = name
         self.folder = folder
-        self.git_index = git_index
         self.cache = f"{store.cache}/{name}"
         self.spares = {}
         self.changed_by_others = []
@@ -4631,6 +4669,7 @@ class TeamFiles(LogFiles):
         self.faults: list[str] = []  # the files that were passed over
         self.ends: list[str] = []  # the notes that a new one comes after
         self.next_number = 0
+        self.excess = ""  # what to say if there is too much to read
         self.refresh()
 
     def longer_elsewhere(self) -> list[str]:
@@ -4638,44 +4677,32 @@ class TeamFiles(LogFiles):
 
     def months(self) -> list[str]:
         paths = [f"{self.folder}/{name}" for name in list_folder(self.folder)]
-        return [path for path in paths if S_ISDIR(os.lstat(path).st_mode)]
+        return [p for p in paths if os.path.isdir(p) and not os.path.islink(p)]
 
-    def listing(self) -> dict[str, tuple[int, int]]:
-        """By path: the time and size of each plain file. No link is followed."""
+    def listing(self) -> Listing:
+        """Of its plain files. No link is followed."""
         found = {}
+        weight = 0
         for month in self.months():
-            with os.scandir(month) as files:
-                for file in files:
-                    if file.name.endswith(".txt") and file.is_file(
-                        follow_symlinks=False
-                    ):
-                        stat = file.stat(follow_symlinks=False)
-                        found[f"{month}/{file.name}"] = stat.st_mtime_ns, stat.st_size
-                    if len(found) > TEAM_FILES:
-                        fault = f"has over {TEAM_FILES:,} files, and is not read."
-                        self.store.config_faults.append(f"{self.folder} {fault}")
-                        return {}
+            for name, stat in plain_files(month):
+                found[f"{month}/{name}"] = stat.st_mtime_ns, stat.st_size
+                weight += 1 + min(stat.st_size, 2 * NOTE_BYTES) // 1024
+                if weight > TEAM_FILES:
+                    self.excess = f"{self.folder} is too large, and is not read."
+                    self.store.config_faults.append(self.excess)
+                    return {}
         return dict(sorted(found.items()))
 
-    def edition(self) -> int:
-        """Something that changes when the files do."""
-        stamps = stamps_of([self.folder, self.git_index, *self.months()])
-        seen = load_cache(self.store, self.cache + ".seen")
-        if seen and seen["stamps"] == stamps:
-            return int(seen["edition"])
-        listing = self.listing()
-        edition = zlib.crc32(marshal.dumps(listing, 2))
-        if len(listing) > FEW_TEAM_FILES and all(map(has_settled, stamps)):
-            save_cache(self.cache + ".seen", {"stamps": stamps, "edition": edition})
-        elif seen:
-            try_to_remove(self.cache + ".seen")
-        return edition
+    def watched(self, listing: Listing) -> list[str]:
+        """git changes a folder with each file. An editor changes only a recent file."""
+        newest = sorted(listing, key=listing.__getitem__)[-EDITED_FILES:]
+        return [self.folder, *self.months(), *newest]
 
-    def entries(self) -> list[Entry]:
+    def entries(self, listing: Listing | None = None) -> list[Entry]:
         """Only the files that are new are read."""
         known = load_cache(self.store, self.cache + ".entries") or {}
         read = {}
-        for path, stamp in self.listing().items():
+        for path, stamp in (listing or self.listing()).items():
             is_known = path in known and known[path][0] == stamp
             read[path] = known[path] if is_known else (stamp, *read_entry(path))
         if read != known:
@@ -4687,17 +4714,33 @@ class TeamFiles(LogFiles):
             if fields
         ]
 
+    def edition(self) -> tuple[int, Listing]:
+        """Something that changes when the files do, and their list if it was needed."""
+        seen = load_cache(self.store, self.cache + ".seen")
+        if seen and stamps_of(seen["paths"]) == seen["stamps"]:
+            return seen["edition"], {}
+        began = time.time()
+        listing = self.listing()
+        edition = edition_of(listing)
+        paths = self.watched(listing) if len(listing) > FEW_TEAM_FILES else []
+        stamps = stamps_of(paths)
+        if stamps and all(had_settled(stamp, began) for stamp in stamps):
+            seen = {"paths": paths, "stamps": stamps, "edition": edition}
+            save_cache(self.cache + ".seen", seen)
+        elif seen:
+            try_to_remove(self.cache + ".seen")
+        return edition, listing
+
     def refresh(self) -> None:
-        edition = self.edition()
+        edition, listing = self.edition()
         try:
             cache = File(self.cache + ".mirror", self.store.open_files)
             saved, start = read_cache(cache)
         except OSError:
             saved = None
-        if not saved or saved["edition"] != edition:
-            return self.rebuild(edition)
-        if start + sum(saved["sizes"].values()) != cache.size:
-            return self.rebuild(edition)
+        is_whole = saved and start + sum(saved["sizes"].values()) == cache.size
+        if not is_whole or saved["edition"] != edition:
+            return self.rebuild(listing or self.listing())
         self.faults, self.ends = saved["faults"], saved["ends"]
         self.next_number = saved["next_number"]
         self.readable = {}
@@ -4705,8 +4748,9 @@ class TeamFiles(LogFiles):
             self.readable[name] = MirrorFile(name, size, cache, start)
             start += size
 
-    def rebuild(self, edition: int) -> None:
-        mirror = Mirror(self.entries())
+    def rebuild(self, listing: Listing) -> None:
+        edition = edition_of(listing)
+        mirror = Mirror(self.entries(listing))
         files = mirror.files()
         self.ends = [note.id for note in mirror.ends]
         numbers = [note.count("number") + 1 for note in mirror.ends]
@@ -4733,6 +4777,12 @@ def git_author(folder: str) -> str:
     return cut(one_line(masked(clean(name or ""))), ATTRIBUTES["author"]) or NO_AUTHOR
 
 
+def size_on_top(note: Note) -> int:
+    """Of a team's note, as a wake prints it."""
+    tags = [note.attributes.get(name, "") for name in ("author", "folder")]
+    return max(LEAST_ON_TOP, pin_size(inert(" ".join([note.text, *tags]))))
+
+
 class TeamLog(Log):
     """It is read from its mirror, and written to its folder."""
 
@@ -4750,10 +4800,17 @@ class TeamLog(Log):
         wanted = {note.key: note for group in groups for note in reversed(group)}
         kept = []
         for note in wanted.values():
-            if pin_size(note.stored) <= room:
-                room -= pin_size(note.stored)
+            if room >= LEAST_ON_TOP and (size := size_on_top(note)) <= room:
+                room -= size
                 kept.append(note)
         return sorted(kept, key=lambda note: note.position), len(wanted) - len(kept)
+
+    def has_room_on_top(self, note: Note, leaving: Sequence[Note]) -> bool:
+        """Pins and todos share it."""
+        notes = {each.key: each for each in [*self.pinned(), *self.todos(), note]}
+        for each in leaving:
+            notes.pop(each.key, None)
+        return sum(map(size_on_top, notes.values())) <= PIN_BYTES
 
     def pinned(self) -> list[Note]:
         return list(filter(Note.is_pinned, self.on_top()[0]))
@@ -4764,8 +4821,14 @@ class TeamLog(Log):
     def short_term(self) -> list[Note]:
         return list(filter(Note.is_short_term, self.on_top()[0]))
 
-    def put(self, kind: str, id: str, text: str, fields: Mapping[str, object]) -> None:
-        self.author = self.author or git_author(self.files.folder)
+    def put(self, kind: str, id: str, text: str, fields: Mapping[str, object]) -> str:
+        """Write one file, and return its path."""
+        if self.team_files.excess:
+            raise MemoError(f"{self.team_files.excess} Nothing was saved.")
+        if size_of(text) > NOTE_BYTES:  # replacing its secrets has made it longer
+            raise MemoError("That note is too long for the team's log. Split it.")
+        # Not in the folder itself, whose files could pass for a repository.
+        self.author = self.author or git_author(os.path.dirname(self.files.folder))
         now = local_time()
         fields = {kind: id, "author": self.author, "time": now, **fields}
         line = "\t".join(f"{name}={v}" for name, v in fields.items() if v != "")
@@ -4775,9 +4838,11 @@ class TeamLog(Log):
         os.makedirs(month, exist_ok=True)
         path = f"{month}/{now[8:10]}-{kind}-{id}.txt"
         replace_file(path, [f"{text}\n\n{line}\n".encode()], mode=0o666)
+        return path
 
     def refresh(self) -> None:
-        self.team_files.refresh()
+        self.team_files.rebuild(self.team_files.listing())
+        self.order.records_by_name.clear()
         self.long_places = None
         self.order.update()
         self.marks.update()
@@ -4812,21 +4877,27 @@ class TeamLog(Log):
             fields |= {name: notes[of].get(name) for name in ("number", "after")}
         self.put(mark.kind, mark.id, text, fields)
 
+    def put_summary(self, row: list[str]) -> None:
+        """A nap saves many, so each joins the mirror without its being built again."""
+        *fields, text = row
+        named = dict(zip(SUMMARY_FIELDS, fields))
+        path = self.put("summary", new_key()[:ENTRY_ID], unescape(text), named)
+        data = seal(payload_of(summary_row(Entry(path, *read_entry(path)))), 0)
+        name = f"tree-{MIRROR}.{checksum(path)}"
+        self.files.readable[name] = MirrorFile(name, len(data), data, 0)
+
     def write(self, kind: str, rows: Sequence[Sequence[object]]) -> None:
         lines = [list(map(str, row)) for row in rows]
         if kind == "tree":
-            for *fields, text in lines:
-                named = dict(zip(SUMMARY_FIELDS, fields))
-                self.put("summary", new_key()[:ENTRY_ID], unescape(text), named)
-        else:
-            marks = [m for m in map(parse_mark, lines) if m and m.kind in TEAM_MARKS]
+            for row in lines:
+                self.put_summary(row)
+        elif marks := [m for m in map(parse_mark, lines) if m and m.kind in TEAM_MARKS]:
             entries = (
                 self.team_files.entries() if any(map(Mark.destroys, marks)) else []
             )
             notes = {entry.id: entry for entry in entries if entry.kind == "note"}
             for mark in marks:
                 self.put_mark(mark, notes)
-        if rows:
             self.refresh()
 
     def mark(self, marks: Sequence[Mark]) -> None:
@@ -4849,7 +4920,7 @@ class TeamLog(Log):
         self.refresh()
 
 
-def mount_team_log(store: Store, root: str, git_index: str) -> str:
+def mount_team_log(store: Store, root: str) -> str:
     """The name under which a work tree's team log can now be opened, if it has one."""
     folder = f"{root}/{TEAM_FOLDER}"
     marker = f"{folder}/{TEAM_MARKER}"
@@ -4862,7 +4933,7 @@ def mount_team_log(store: Store, root: str, git_index: str) -> str:
             )
             return ""
     name = f"{TEAM}-{checksum(root)}"
-    store.mounts[name] = lambda: TeamLog(TeamFiles(store, name, folder, git_index))
+    store.mounts[name] = lambda: TeamLog(TeamFiles(store, name, folder))
     return name
 
 
@@ -5422,9 +5493,9 @@ class Projects:
         self.home = os.path.realpath(store.home)
         self.folder = working_folder(cwd)
         self.titles: dict[str, str] = {}
-        self.project = None if name not in ("", TEAM) else self.project_of(self.folder)
-        self.team = self.find_team() if name in ("", TEAM) else ""
-        if name and not self.team:
+        self.project = None if name == GLOBAL else self.project_of(self.folder)
+        self.team = "" if name == GLOBAL else mount_team_log(store, self.work_tree())
+        if name and not (name == TEAM and self.team):
             self.project = None
         self.current: list[str] = []  # the first is written to, and all are read
         if self.project:
@@ -5440,11 +5511,6 @@ class Projects:
             return self.folder
         repository = self.project.repository
         return repository.folder if repository else self.project.root
-
-    def find_team(self) -> str:
-        repository = self.project and self.project.repository
-        git_index = f"{repository.own_data}/index" if repository else ""
-        return mount_team_log(self.store, self.work_tree(), git_index)
 
     def project_of(self, folder: str) -> Project | None:
         is_root = folder == os.path.dirname(folder)
@@ -7801,6 +7867,8 @@ def pin_sizes(log: Log) -> dict[int, int]:
 
 
 def pin_fits(note: Note, leaving: Sequence[Note] = ()) -> bool:
+    if isinstance(note.log, TeamLog):
+        return note.log.has_room_on_top(note, leaving)
     sizes = pin_sizes(note.log) | {note.position: pin_size(note.text)}
     for each in leaving:
         sizes.pop(each.position, None)
@@ -7812,6 +7880,8 @@ def pin_message(fits: bool) -> str:
 
 
 def todo_fits(note: Note, leaving: Sequence[Note] = ()) -> bool:
+    if isinstance(note.log, TeamLog):
+        return note.log.has_room_on_top(note, leaving)
     gone = {note.key, *(each.key for each in leaving)}
     others = [each for each in note.log.todos() if each.key not in gone]
     return sum(pin_size(each.text) for each in [*others, note]) <= PIN_BYTES
@@ -9334,7 +9404,7 @@ PLACES_SHOWN = 4  # of one project
 ABOUT_TEAM = """\
 This folder is the team's memory of the project, for people and their coding agents.
 Each file is one note, or says what became of one. `memo wake` shows them all, and
-`memo note --team` adds one. Files are only added or deleted, so they never conflict.
+`memo note --team` adds one. Files are only added or deleted, so that branches merge.
 """
 
 
@@ -9458,7 +9528,7 @@ def share(call: Call) -> Reply:
         f"  {command_line('note', '--team', '<one line>')}",
         f"  {command_line('move', 'ID', TEAM)}",
     ]
-    if ask_git(folder, "check-ignore", "--no-index", TEAM_MARKER):
+    if ask_git(projects.work_tree(), "check-ignore", "--no-index", marker):
         messages.append(f"git ignores {TEAM_FOLDER} here. Take out the rule that does.")
     return {"messages": messages}
 
@@ -15273,10 +15343,16 @@ def check_log(call: Call, name: str, report: Report) -> bool:
 
 
 def check_team(call: Call) -> Iterator[str]:
+    try_to_remove(f"{call.store.cache}/{call.team}.seen")  # it misses edits in place
     log = open_log(call.store, call.team)
     assert isinstance(log, TeamLog)
     for path in log.team_files.faults:
         yield f"{inert(one_line(path))} is not as memo writes it. Mend or delete it."
+    erased = {key[:ENTRY_ID] for key in log.marks.erased}
+    for entry in log.team_files.entries() if erased else []:
+        if entry.kind == "note" and entry.id in erased:
+            path = inert(one_line(entry.path))
+            yield f"{path} was erased, and git has brought it back. Delete it."
     yield from check_notes(call, log)
 
 
@@ -15296,7 +15372,7 @@ def check_indexes(store: Store) -> Iterator[str]:
             yield f"The cache {database.path} was damaged, and will be rebuilt."
 
 
-@command("[--repair]", example="--repair")
+@command("[--repair]", example="--repair", traits=[TEAM_WILL_DO])
 def doctor(call: Call, *, repair: bool = False) -> Reply:
     """Check every record, and all that is set up. --repair restores what it can."""
     import shutil
@@ -21110,8 +21186,15 @@ def in_project(memory: Memory, project: str) -> Memory:
     folder = os.path.expanduser(project)
     if os.path.isabs(folder):
         memory.cwd, memory.project = folder, ""
-    else:
-        memory.project = project
+        return memory
+    with Call(memory, team_will_do=True) as call:
+        if (
+            call.team
+            and project != TEAM
+            and call.projects.called(project) != [call.here]
+        ):
+            memory.cwd = memory.home  # this folder's team is not that project's
+    memory.project = project
     return memory
 
 
@@ -21209,7 +21292,7 @@ class Tool:
         if project := keywords.pop("project", ""):
             is_named = not os.path.isabs(os.path.expanduser(project))
             if is_named and ONLY_READS in self.row.traits and self.row.name != "wake":
-                with Call(memory) as call:
+                with Call(memory, team_will_do=True) as call:
                     call.projects.find(project)  # a slip must not look like no match
             memory = in_project(memory, project)
             if self.has_own_project and memory.project:
