@@ -3823,8 +3823,8 @@ def purge(log: Log, file: LogFile) -> bool:
         if chunk.endswith(b"\n"):  # a torn last line stays torn
             yield b"\n"  # a copy tool that goes by size must still see a change
 
-    if not holds_erased_text(log, file):
-        return False
+    if os.path.islink(file.path) or not holds_erased_text(log, file):
+        return False  # a link would become a copy of any file of the user's
     log.store.open_files.close()
     replace_file(file.path, content())
     file.measure()
@@ -15445,6 +15445,7 @@ BRANCH = "refs/heads/memo"
 DRAFT = "refs/heads/draft"  # in git's folder: a commit that has not been pushed
 SIGNATURE = "memo sync\n\nErasures: "  # how each commit's message begins
 GIT_SECONDS = 900
+ANSWER_SECONDS = 60  # for the remote to name its branches, when nobody is watching
 PIECE_BYTES = MEBIBYTE  # a file is stored in pieces, so that growing changes only one
 NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -15455,7 +15456,13 @@ NO_PROMPTS = {
 }
 # As within a git hook, where these name the user's own repository.
 OTHER_REPOSITORY = """GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_NAMESPACE
-    GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_QUARANTINE_PATH""".split()
+    GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_QUARANTINE_PATH
+    GIT_CONFIG""".split()
+GIT_SETTINGS = [
+    f"core.hooksPath={os.devnull}",
+    "core.logAllRefUpdates=false",  # a reflog would keep erased text
+    "gc.autoDetach=false",
+]
 
 if TYPE_CHECKING:
     Pieces = list[tuple[str, int]]  # of a file: the id and the size of each
@@ -15464,7 +15471,7 @@ if TYPE_CHECKING:
 def without_credentials(text: str) -> str:
     import re
 
-    text = re.sub(r"(?i)(ssh://[^:/@\s]+):\S*@", r"\1@", text)
+    text = re.sub(r"(?<![^\s/'])([^:/@\s]+):(?!//)\S*@", r"\1@", text)
     text = re.sub(r"(?i)(?<!ssh)(://)\S*@", r"\1", text)
     return masked(re.sub(r"(://\S*?)\?[^\s']*", r"\1", clean(text)))
 
@@ -15479,6 +15486,7 @@ class Remote:
     def __init__(self, store: Store, address: str, may_prompt: bool) -> None:
         self.address = address  # as it is shown
         self.folder = store.git_folder(address)
+        self.url = "origin"  # or, while connecting, the one that is being tried
         self.may_prompt = may_prompt
         self.reader: Popen[bytes] | None = None
 
@@ -15487,7 +15495,7 @@ class Remote:
 
         env = {n: v for n, v in os.environ.items() if n not in OTHER_REPOSITORY}
         env |= {"GIT_DIR": self.folder, "GIT_DEFAULT_HASH": "sha1"}
-        options = ["-c", f"core.hooksPath={os.devnull}", "-c", "gc.autoDetach=false"]
+        options = [word for setting in GIT_SETTINGS for word in ("-c", setting)]
         try:
             return Popen(
                 [find_program("git"), *options, *words],
@@ -15503,14 +15511,18 @@ class Remote:
                 f"Sync needs {error.filename}, which is not there."
             ) from None
 
-    def finish(self, process: Popen[bytes]) -> str:
+    def finish(self, process: Popen[bytes], seconds: int = GIT_SECONDS) -> str:
+        from signal import SIGTERM
         from subprocess import TimeoutExpired
 
         try:
-            output, complaint = process.communicate(timeout=GIT_SECONDS)
+            output, complaint = process.communicate(timeout=seconds)
         except TimeoutExpired:
+            if sys.platform != "win32" and not self.may_prompt:
+                os.killpg(process.pid, SIGTERM)  # its ssh too
             process.kill()
-            raise MemoError(f"git gave no answer within {GIT_SECONDS} s.") from None
+            process.wait()
+            raise MemoError(f"git gave no answer within {seconds} s.") from None
         if process.returncode:
             said = without_credentials(complaint.decode(errors="replace"))
             raise MemoError(f"git said: {shorten(said, 400)}")
@@ -15520,16 +15532,17 @@ class Remote:
         return self.finish(self.start(*words))
 
     def create(self, url: str) -> None:
-        self.delete()
-        make_folder(self.folder)
+        """If it was connected before, that URL is kept until this one has worked."""
+        self.url = url
+        self.drop_copy()
+        self.clear_up()
         self.git("init", "--quiet", "--bare", "--template=")
-        self.git("config", "--", "remote.origin.url", url)
 
     def delete(self, *inner: str) -> None:
         """Its folder, or one in it. Windows deletes no file that is read-only."""
         import shutil
 
-        folder = os.path.join(self.folder, *inner)
+        folder = os.path.normpath(os.path.join(self.folder, *inner))
         for above, _, names in os.walk(folder):
             for name in names:
                 os.chmod(f"{above}/{name}", 0o600)
@@ -15542,12 +15555,20 @@ class Remote:
             self.delete(name)
             make_folder(f"{self.folder}/{name}")
 
-    def drop_stale_locks(self) -> None:
-        """A git that was killed leaves them. The caller holds memo's lock."""
-        for folder in (self.folder, f"{self.folder}/refs/heads"):
+    def clear_up(self) -> None:
+        """Undo what a kill has left. The caller holds memo's lock."""
+        for inner in (".", "refs/heads", "objects", "objects/pack"):
+            make_folder(folder := os.path.normpath(f"{self.folder}/{inner}"))
             for name in list_folder(folder):
-                if name.endswith(".lock") or name == "gc.pid":
+                if name.endswith((".lock", ".keep")) or name == "gc.pid":
                     remove_file(f"{folder}/{name}")
+
+    def delete_others(self) -> None:
+        """The same memory's folders for remotes that it has left, or only tried."""
+        above, own = os.path.split(self.folder)
+        for name in list_folder(above):
+            if name != own and name.partition("-")[0] == own.partition("-")[0]:
+                self.delete(os.pardir, name)
 
     def refusal(self, what: str) -> MemoError:
         return MemoError(
@@ -15557,7 +15578,9 @@ class Remote:
 
     def head(self) -> str:
         """The commit of memo's branch there, if it has one yet."""
-        rows = self.git("ls-remote", "--heads", "--tags", "origin").splitlines()
+        process = self.start("ls-remote", "--heads", "--tags", "--", self.url)
+        seconds = GIT_SECONDS if self.may_prompt else ANSWER_SECONDS
+        rows = self.finish(process, seconds).splitlines()
         commits = {ref: commit for commit, ref in (row.split("\t") for row in rows)}
         if others := sorted(commits.keys() - {BRANCH}):
             raise self.refusal(clean(others[0]))
@@ -15570,7 +15593,8 @@ class Remote:
         """Bring the branch here, and return its commit."""
         head = self.head()
         if head and head != self.fetched():
-            self.git("fetch", "--quiet", "--no-tags", "origin", f"+{BRANCH}:{BRANCH}")
+            both = f"+{BRANCH}:{BRANCH}"
+            self.git("fetch", "--quiet", "--no-tags", "--", self.url, both)
             return self.fetched()
         return head
 
@@ -15637,7 +15661,7 @@ class Remote:
         """Put the draft in place of a commit. False if another machine came first."""
         lease = f"--force-with-lease={BRANCH}:{over}"
         try:
-            self.git("push", "--quiet", lease, "origin", f"{DRAFT}:{BRANCH}")
+            self.git("push", "--quiet", lease, "--", self.url, f"{DRAFT}:{BRANCH}")
         except MemoError:
             if self.head() == over:
                 raise
@@ -15680,6 +15704,21 @@ def synced_files(store: Store) -> dict[str, File]:
         if os.path.isfile(whole) and not os.path.islink(whole):
             files[path] = File(whole, store.open_files)
     return files
+
+
+def remove_drafts(store: Store) -> None:
+    """A killed sync leaves them, and no erasure would find them. Needs the lock."""
+    for entry in store.entries:
+        if not os.path.islink(folder := f"{store.folder}/{entry}"):
+            for name in list_folder(folder):
+                is_draft = name.startswith(".") and name.endswith(".tmp")
+                if is_draft and is_synced(f"{entry}/{name[1:]}"):
+                    remove_file(f"{folder}/{name}")
+
+
+def own_config(store: Store) -> dict[str, str]:
+    path = f"{store.folder}/{CONFIG_FILE}"
+    return {} if os.path.islink(path) else read_pairs(path)
 
 
 def holds_lines_of(data: bytes, other: bytes) -> bool:
@@ -15729,8 +15768,20 @@ class Sync:
         self.erasures: str = last.get("erasures", "")
         # By path: a file's size and time, and its pieces then.
         self.known: dict[str, tuple[int, int, Pieces]] = last.get("known", {})
+        self.saved = last | {"known": dict(self.known)}
         self.received = Tally()
         self.sent = Tally()
+
+    def remember(self, **changes: Any) -> None:
+        """Set some of the above, so that it outlasts a failure of this sync."""
+        vars(self).update(changes)
+        if self.saved | changes != self.saved:
+            self.saved |= changes
+            save_cache(self.state_path, self.saved)
+
+    def text_of(self, pieces: Pieces) -> str:
+        data = b"".join(self.remote.read(id) for id, _ in pieces)
+        return data.decode(errors="replace")
 
     def pieces_of(self, path: str, file: File) -> Pieces:
         """Each ends with a line, so that those of two versions can be compared."""
@@ -15778,24 +15829,21 @@ class Sync:
     def take_config(self, text: str) -> None:
         """What was changed here since the last sync stands. All else is theirs."""
         path = f"{self.store.folder}/{CONFIG_FILE}"
-        ours, theirs = read_pairs(path), parse_pairs(text)
+        ours, theirs = own_config(self.store), parse_pairs(text)
         names = [*self.config, *ours]
         changed = {
             n: ours.get(n, "") for n in names if ours.get(n) != self.config.get(n)
         }
         merged = pairs_text(theirs | changed)
-        if parse_pairs(merged.decode()) != ours:
+        if parse_pairs(merged.decode()) != ours or not os.path.lexists(path):
             replace_file(path, [merged])
-        self.config = theirs
+        self.remember(config=theirs)
 
     def take_all(self, theirs: dict[str, Pieces]) -> None:
-        def text_of(path: str) -> str:
-            datas = [self.remote.read(id) for id, _ in theirs.get(path, [])]
-            return b"".join(datas).decode(errors="replace")
-
-        check_format(self.remote.address, text_of("format.txt"))
+        check_format(self.remote.address, self.text_of(theirs.get("format.txt", [])))
+        remove_drafts(self.store)
         if CONFIG_FILE in theirs:
-            self.take_config(text_of(CONFIG_FILE))
+            self.take_config(self.text_of(theirs[CONFIG_FILE]))
         files = synced_files(self.store)
         for path in filter(is_synced, theirs.keys() - {CONFIG_FILE, "format.txt"}):
             self.take(path, files.get(path), theirs[path])
@@ -15811,16 +15859,27 @@ class Sync:
 
     def blank_others(self, logs: list[Log], clean_there: dict[str, Pieces]) -> None:
         """Their machines may be away for long, and the text must not wait for them."""
+        synced = synced_files(self.store) if logs else {}
         for log in logs:
             for name, file in log.files.readable.items():
-                if name.removeprefix("spare/") not in log.files.spares:
-                    path = file.path.removeprefix(f"{self.store.folder}/")
+                path = file.path.removeprefix(f"{self.store.folder}/")
+                if path in synced and name not in log.files.spares:
                     if self.pieces_of(path, file) != clean_there.get(path):
                         purge(log, file)
+
+    def says_the_same(self, path: str, theirs: Pieces) -> bool:
+        """If two spellings of one file counted as news, pushing would never end."""
+        if path == CONFIG_FILE:
+            return own_config(self.store) == parse_pairs(self.text_of(theirs))
+        version = read_text(f"{self.store.folder}/{path}").split()[-1:]
+        return version == self.text_of(theirs).split()[-1:]
 
     def draft(self, parent: str, erasures: str, theirs: dict[str, Pieces]) -> bool:
         """Commit the folder, unless the parent is just the same."""
         files = synced_files(self.store)
+        for path in {CONFIG_FILE, "format.txt"} & files.keys() & theirs.keys():
+            if self.says_the_same(path, theirs[path]):
+                del files[path]
         ours = {path: self.pieces_of(path, file) for path, file in files.items()}
         if parent and theirs | ours == theirs:
             return False
@@ -15844,15 +15903,17 @@ class Sync:
         remote = self.remote
         head = remote.fetch()
         obeyed_there = remote.erasures_of(head) if head else ""
+        if obeyed_there != self.erasures:  # what was fetched may hold erased text
+            self.remember(erasures="")
         theirs = remote.files_of(head) if head else {}
         with self.store.lock():
             self.take_all(theirs)
             logs = self.obeying_logs()
-            erasures = erasures_in(logs)
+            erasures = erasures_in(self.store, logs)
             self.blank_others(logs, theirs if erasures == obeyed_there else {})
             parent = head if erasures == obeyed_there else ""
             has_news = self.draft(parent, erasures, theirs)
-            config = read_pairs(f"{self.store.folder}/{CONFIG_FILE}")
+            config = own_config(self.store)
         self.store.open_files.close()
         remote.close()
         if has_news and not remote.push(over=head):
@@ -15862,16 +15923,20 @@ class Sync:
             remote.git("gc", "--quiet", "--prune=now")
         elif has_news:
             remote.git("gc", "--quiet", "--auto")
-        self.time, self.config, self.erasures = local_time(), config, erasures
-        names = ("time", "config", "erasures", "known")
-        save_cache(self.state_path, {name: getattr(self, name) for name in names})
+        self.remember(
+            time=local_time(), config=config, erasures=erasures, known=self.known
+        )
         return True
 
     def run(self) -> None:
         """The caller holds the lock of syncing."""
         from random import random
 
-        self.remote.drop_stale_locks()
+        if not os.path.exists(f"{self.remote.folder}/config"):
+            raise MemoError(
+                f"{self.remote.folder} is gone. Connect again, with the URL."
+            )
+        self.remote.clear_up()
         try:
             for number in range(ROUNDS):
                 if self.round():
@@ -15881,25 +15946,31 @@ class Sync:
         except (MemoError, OSError):
             self.remote.close()
             logs = [Log(self.store, name) for name in self.store.logs]
-            if erasures_in(logs) != self.erasures:
+            erased = [log for log in logs if log.marks.has_tombstones]
+            if erased and erasures_in(self.store, erased) != self.erasures:
                 self.remote.drop_copy()
+                with self.store.lock():
+                    self.blank_others(self.obeying_logs(), {})
             raise
 
     def unsent(self) -> Tally:
         tally = Tally()
         for path, file in synced_files(self.store).items():
             tally.add(file, self.known.get(path, (0, 0, []))[0])
-        if read_pairs(f"{self.store.folder}/{CONFIG_FILE}") != self.config:
+        if own_config(self.store) != self.config:
             tally["other change"] = tally.get("other change", 0) + 1
         return tally
 
 
-def erasures_in(logs: Iterable[Log]) -> str:
-    """Something that changes with each new tombstone."""
-    marks = [
-        m for log in logs if log.marks.has_tombstones for m in log.marks.read_all()
-    ]
-    return content_key(*sorted({mark.id for mark in marks if mark.destroys()}))
+def erasures_in(store: Store, logs: list[Log]) -> str:
+    """Something that changes with each new tombstone.
+
+    Only the files that are sent count, or two machines might never agree on it.
+    """
+    sent = {file.path for file in synced_files(store).values()} if logs else set()
+    files = [f for log in logs for f in log.files.of_kind("marks") if f.path in sent]
+    marks = (parse_mark(fields_of(line)) for f in files for line in f.sound_lines())
+    return content_key(*sorted({m.id for m in marks if m and m.destroys()}))
 
 
 def sync_now(store: Store, remote: Remote) -> str:
@@ -15911,9 +15982,8 @@ def sync_now(store: Store, remote: Remote) -> str:
 
 
 def disconnect(store: Store, may_stay: str = "") -> None:
-    if (address := store.remote()) and address != may_stay:
-        Remote(store, address, may_prompt=False).delete()
     store.change_settings({store.remote_setting: may_stay})
+    Remote(store, may_stay, may_prompt=False).delete_others()
     try_to_remove(f"{store.state}/sync-failure")
 
 
@@ -15927,10 +15997,12 @@ def connect(store: Store, url: str, may_prompt: bool) -> list[str]:
     try:
         remote.create(url)
         done = sync_now(store, remote)
-    except MemoError as error:
+        remote.git("config", "--", "remote.origin.url", url)
+    except (MemoError, OSError) as error:
         if remote.address != store.remote():
             remote.delete()
-        raise MemoError(f"Cannot sync with {remote.address}. {error}") from None
+        cause = explain(error)
+        raise MemoError(f"Cannot sync with {remote.address}. {cause}") from None
     disconnect(store, may_stay=remote.address)
     return [
         done,
@@ -15939,9 +16011,19 @@ def connect(store: Store, url: str, may_prompt: bool) -> list[str]:
     ]
 
 
+def last_start(store: Store) -> float:
+    """When a sync last began. Never, if the clock has been set back since."""
+    try:
+        began = os.path.getmtime(f"{store.state}/sync-began")
+    except OSError:
+        return 0.0
+    return began if began <= time.time() + 1 else 0.0
+
+
 def wait_for_turn(store: Store) -> float:
-    """Sleep until the time that was set for this sync, and return that."""
-    time.sleep(max(0.0, next_sync(store) - time.time()))
+    """Sleep until this sync's time, and return that. A later one may be planned."""
+    turn = min(next_sync(store), last_start(store) + SYNC_SECONDS)
+    time.sleep(max(0.0, turn - time.time()))
     return time.time()
 
 
@@ -15957,7 +16039,9 @@ def sync(
         raise MemoError("Give a URL or --off, not both.")
     asked_at = wait_for_turn(call.store) if background else time.time()
     may_prompt = call.caller.owns_process and os.isatty(0) and not background
-    with call.store.lock("sync", 2 * GIT_SECONDS):
+    if off:  # at once, though a sync may be under way
+        call.store.change_settings({call.store.remote_setting: ""})
+    with call.store.lock("sync", 2 * GIT_SECONDS if background else 2 * ANSWER_SECONDS):
         store = Store(call.store.folder, call.store.home)  # as it is after the wait
         store.check()
         address = store.remote()
@@ -15971,12 +16055,13 @@ def sync(
             raise MemoError(
                 f"Sync is off. To connect a private git repository: {example}"
             )
-        began = f"{store.state}/sync-began"
-        if background and os.path.exists(began) and os.path.getmtime(began) > asked_at:
+        if background and last_start(store) > asked_at:
             return {}  # another has done this one's work
-        try_to_save(began)
+        try_to_save(f"{store.state}/sync-began")
+        remote = Remote(store, address, may_prompt)
         try:
-            return {"messages": [sync_now(store, Remote(store, address, may_prompt))]}
+            remote.delete_others()
+            return {"messages": [sync_now(store, remote)]}
         except (MemoError, OSError) as error:
             record_sync_failure(store, explain(error))
             raise MemoError(f"Cannot sync with {address}. {explain(error)}") from None
@@ -20001,7 +20086,8 @@ def arrivals(log: Log, sizes: Mapping[str, int]) -> list[Note]:
     """The notes that the new ends of other machines' files hold, or are about."""
     hints = {}
     for name, file in files_of_others(log).items():
-        start = max(sizes.get(name, 0), file.size - 10 * ARRIVALS_BYTES)
+        seen = sizes.get(name, 0) - SEAL  # a blanked copy has had empty lines added
+        start = max(0, seen, file.size - 10 * ARRIVALS_BYTES)
         for line in filter(is_sealed, (line for _, line in file.lines(start))):
             if file.kind == "notes" and is_record(line) and flag_of(line) != ADOPTION:
                 hints[line[KEY_AT].decode()] = int(line[POSITION_AT])
