@@ -1,5 +1,6 @@
 #!/bin/sh
 # The plugin's one hook. With `start`, it first installs memo or brings it up to date.
+[ "${MEMO_DISABLED:-0}" = 0 ] || exit 0
 source=$(dirname "$0")/../memo.py
 memo=$HOME/.memo/memo
 

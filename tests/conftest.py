@@ -10,6 +10,8 @@ from support import Machine, install
 pytest.register_assert_rewrite("provider_contract")
 
 REAL = Path(__file__).parent / "real"
+HOSTS = "CLAUDE CODEX GEMINI OPENCODE PI_ COPILOT QWEN CLINE CURSOR".split()
+CLEARED = ("MEMO", "XDG_", "GIT_", *HOSTS)  # how the variables' names begin
 
 
 def pytest_addoption(parser):
@@ -45,11 +47,8 @@ def pytest_terminal_summary(terminalreporter, config):
 def private_home(tmp_path, monkeypatch):
     """Keep every test, in process or not, away from the real home and its settings."""
     for name in list(os.environ):
-        if name.startswith(
-            ("MEMO", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "PI_", "XDG_", "GIT_")
-        ):
-            if name != "MEMO_TEST_TOOLS":
-                monkeypatch.delenv(name)
+        if name.startswith(CLEARED) and name != "MEMO_TEST_TOOLS":
+            monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "no-home"))
     monkeypatch.chdir(tmp_path)
 

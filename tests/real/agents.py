@@ -1,4 +1,4 @@
-"""A throw-away user with memo installed, and the five real agent clients."""
+"""A throw-away user with memo installed, and the real agent clients."""
 
 import json
 import os
@@ -16,7 +16,7 @@ TOOLS = Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools"))
 class User:
     """A home folder and a git project. Programs inherit none of the environment."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, installed=True):
         self.home, self.project, temp = (
             folder / "home",
             folder / "project",
@@ -32,7 +32,11 @@ class User:
             "LANG": "C.UTF-8",
         }
         self.run("git", "init", "--quiet")
-        self.run("sh", ROOT / "install.sh", env={"MEMO_PYTHON": sys.executable})
+        if installed:
+            self.install()
+
+    def install(self, source=ROOT):
+        self.run("sh", source / "install.sh", env={"MEMO_PYTHON": sys.executable})
 
     def run(self, *command, stdin="", env=()):
         """The output of a program that must succeed. A hung one's group is killed."""
@@ -102,18 +106,19 @@ class Agent:
     def setup(self, *flags):
         self.user.memo("setup", self.name, *flags)
 
+    def run(self, *command, stdin=""):
+        url = self.model.url
+        env = {name: value.replace("$URL", url) for name, value in self.env.items()}
+        return self.user.run(*command, stdin=stdin, env=env)
+
     def ask(self, prompt, *calls, answer="All done.", resume=False):
         """Run one turn, in which the model makes `calls` and answers.
 
         Returns the text of the last request to the model.
         """
         self.model.script(calls, answer)
-        env = {
-            name: value.replace("$URL", self.model.url)
-            for name, value in self.env.items()
-        }
         command = f"{self.command} {self.resume if resume else ''}".split()
-        assert answer in self.user.run(*command, stdin=prompt, env=env)
+        assert answer in self.run(*command, stdin=prompt)
         return self.model.requests[-1]
 
     def shell(self, command):
@@ -241,4 +246,84 @@ class Pi(Agent):
     }
 
 
-AGENTS = [Claude, Codex, Gemini, OpenCode, Pi]
+class Copilot(Agent):
+    name = "copilot"
+    command = "copilot"
+    mcp_prefix = "memo-"
+    env = {
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_AUTO_UPDATE": "false",
+        "COPILOT_PROVIDER_BASE_URL": "$URL/v1",
+        "COPILOT_MODEL": "m",
+    }
+    files = {".copilot/copilot-instructions.md": "Prefer short answers.\n"}
+    shell_tool = "bash", "command"
+
+    def shell(self, command):
+        call = super().shell(command)
+        call.arguments["description"] = "Run a command"
+        return call
+
+
+class Qwen(Agent):
+    name = "qwen"
+    command = "qwen"
+    shell_tool = "run_shell_command", "command"
+    mcp_prefix = "mcp__memo__"
+    env = {"OPENAI_BASE_URL": "$URL/v1", "OPENAI_API_KEY": "dummy", "OPENAI_MODEL": "m"}
+    files = {
+        ".qwen/QWEN.md": "Prefer short answers.\n",
+        ".qwen/settings.json": {
+            "security": {"auth": {"selectedType": "openai"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False},
+            "tools": {
+                # Left alone, it asks the model about whatever no rule allows.
+                "approvalMode": "default",
+                # Its terminal can lose the end of a fast command's output.
+                "shell": {"enableInteractiveShell": False},
+            },
+            # Its own memory would call the model in the background.
+            "memory": {
+                "enableManagedAutoMemory": False,
+                "enableManagedAutoDream": False,
+            },
+        },
+    }
+
+
+class Cline(Agent):
+    name = "cline"
+    # Without --act a run only ends on a call of submit_and_exit.
+    command = "cline --act"
+    resume = None  # `--id` opens the terminal interface, so there is no one-shot resume
+    mcp_prefix = "memo__"
+    env = {
+        "CLINE_TELEMETRY_DISABLED": "1",
+        "CLINE_NO_AUTO_UPDATE": "1",
+        "CLINE_SESSION_BACKEND_MODE": "local",  # or it leaves a daemon running
+    }
+    files = {
+        ".cline/data/settings/providers.json": {
+            "version": 1,
+            "lastUsedProvider": "openai-compatible",
+            "providers": {
+                "openai-compatible": {
+                    "settings": {
+                        "provider": "openai-compatible",
+                        "apiKey": "dummy",
+                        "model": "m",
+                        "baseUrl": "$URL/v1",
+                    },
+                    "updatedAt": "2027-01-01T00:00:00.000Z",
+                    "tokenSource": "manual",
+                }
+            },
+        }
+    }
+
+    def shell(self, command):
+        return Call("run_commands", {"commands": [command]})
+
+
+AGENTS = [Claude, Codex, Gemini, OpenCode, Pi, Copilot, Qwen, Cline]

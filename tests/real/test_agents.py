@@ -6,11 +6,13 @@ import shlex
 import shutil
 
 import pytest
-from agents import AGENTS, User
+from agents import AGENTS, Claude, Cline, Copilot, Qwen, User
 from scripted_model import THINKING, ScriptedModel
 
 AWKWARD = "it's $212, run `x`"
 QUESTION = "Which port does the Zanzibar billing gateway listen on?"
+WAKE = r"#0\b[^\n]*Crate.*?You are awake\."
+WAKE_HEAD = "This is your memory, as"
 ANSWER = "The Zanzibar billing gateway listens on port 48213."
 
 
@@ -25,11 +27,16 @@ def agent(request, user):
         yield request.param(user, model)
 
 
-def import_notes(user, count):
+def only(*agents):
+    names = [agent.name for agent in agents]
+    return pytest.mark.parametrize("agent", agents, ids=names, indirect=True)
+
+
+def import_notes(user, count, more=""):
     # Several bytes to a character, because hosts differ in which of the two they count.
     text = (
         "2026-06-01 Crate {} left the café in Łódź for 東京 by rail, "
-        "sealed, weighed and signed for twice.\n"
+        f"sealed, weighed and signed for twice.{more}\n"
     )
     user.memo("import", "-", stdin="".join(map(text.format, range(count))))
 
@@ -38,19 +45,21 @@ def texts(rows):
     return [row["text"] for row in rows]
 
 
+def notes_covered(wake):
+    spans = re.findall(r"^#(\d+)(?:-(\d+))? ", wake, re.M)
+    return {n for lo, hi in spans for n in range(int(lo), int(hi or lo) + 1)}
+
+
 def test_a_wake_near_the_size_cap_reaches_the_model_whole(user, agent):
     import_notes(user, 200)
     agent.setup()
     request = agent.ask("Good morning.")
 
-    wake = re.search(r"#0\b[^\n]*Crate.*?You are awake\.", request, re.S)[0]
-    spans = re.findall(r"^#(\d+)(?:-(\d+))? ", wake, re.M)
-    assert {n for lo, hi in spans for n in range(int(lo), int(hi or lo) + 1)} == set(
-        range(200)
-    )
+    wake = re.search(WAKE, request, re.S)[0]
+    assert notes_covered(wake) == set(range(200))
     assert "truncated" not in wake
     assert 7500 < len(wake.encode()) <= 10000
-    assert request.count(wake) == 1
+    assert request.count(wake) == request.count(WAKE_HEAD) == 1
     assert f"{user.launcher} note" in request or f"as `{user.launcher}`" in request
 
 
@@ -71,6 +80,37 @@ def test_the_agent_may_note_and_nap_under_default_permissions(user, agent):
     assert json.loads(user.memo("nap", "--json"))["due"] == []
 
 
+@only(Claude, Copilot, Qwen)
+def test_no_other_command_is_approved(user, agent):
+    import_notes(user, 1)
+    agent.setup()
+    agent.ask(
+        "Tidy up.",
+        agent.shell(f"{user.launcher} note x && touch y"),
+        agent.shell(f"{user.launcher} erase 0 --yes"),
+        agent.shell(f"{user.launcher} note x && {user.launcher} erase 0 --yes"),
+    )
+
+    assert agent.model.calls == []
+    assert not (user.project / "y").exists()
+    (note,) = texts(user.stored("note"))
+    assert note.startswith("Crate 0")
+
+
+@only(Copilot, Qwen, Cline)
+def test_a_large_wake_comes_whole_through_the_shell_and_the_server(user, agent):
+    import_notes(user, 200, more=" Each seal was checked, and its number noted." * 3)
+    agent.setup("--mcp")
+    agent.ask("Wake up.", agent.shell(f"{user.launcher} wake"), agent.mcp("wake"))
+
+    for count, request in enumerate(agent.model.requests, 1):
+        text = request.replace("\\n", "\n")  # Cline wraps a tool's output in JSON
+        wakes = re.findall(WAKE, text, re.S)
+        assert len(wakes) == count
+        for wake in wakes:
+            assert "truncated" not in wake and notes_covered(wake) == set(range(200))
+
+
 def test_a_turn_is_captured_once_and_only_its_visible_text(user, agent):
     import_notes(user, 3)
     agent.setup("--capture")
@@ -87,6 +127,7 @@ def test_a_turn_is_captured_once_and_only_its_visible_text(user, agent):
     assert user.stored("turn") == turns
 
 
+@only(*[agent for agent in AGENTS if agent.resume])
 def test_a_resumed_conversation_keeps_its_history_and_is_not_captured_again(
     user, agent
 ):
@@ -94,7 +135,7 @@ def test_a_resumed_conversation_keeps_its_history_and_is_not_captured_again(
     agent.ask(QUESTION, answer=ANSWER)
     request = agent.ask("Thank you.", answer="Any time.", resume=True)
 
-    assert QUESTION in request and "You are awake." in request
+    assert QUESTION in request and request.count(WAKE_HEAD) == 1
     assert texts(user.stored("turn")) == [QUESTION, ANSWER, "Thank you.", "Any time."]
 
 

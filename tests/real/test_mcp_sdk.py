@@ -36,12 +36,26 @@ TOUR = [
 ]
 
 
-@pytest.fixture(params=["auto", "legacy"])
-def connect(request, tmp_path):
-    """Calls in one connection, opened by discovery (auto) or by handshake (legacy)."""
-    user = User(tmp_path)
-    command = [*DRIVER, request.param, user.launcher, "mcp"]
-    return lambda *calls: json.loads(user.run(*command, stdin=json.dumps(calls)))
+# The SDK opens a connection by discovery (auto) or by handshake (legacy).
+VERSIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)
+
+
+@pytest.fixture(params=VERSIONS)
+def connect(request, user):
+    """Makes calls in one connection."""
+
+    def connect(*calls, **env):
+        command = [*DRIVER, request.param, user.launcher, "mcp"]
+        report = json.loads(user.run(*command, stdin=json.dumps(calls), env=env))
+        assert report["version"] == VERSIONS[request.param]
+        return report
+
+    return connect
 
 
 def test_every_tool_works(connect):
@@ -68,3 +82,17 @@ def test_the_server_explains_itself_and_needs_no_approval(connect):
 def test_a_failed_call_is_reported_and_the_server_goes_on(connect):
     report = connect(("zoom", {"id": "99"}), ("recall", {"regex": "("}), ("status", {}))
     assert [result["isError"] for result in report["results"]] == [True, True, False]
+
+
+def test_a_note_goes_to_the_clients_root_unless_it_names_a_project(user, connect):
+    shop = user.home / "tea shop"
+    user.run("git", "init", "--quiet", shop)
+    connect(
+        ("note", {"text": "The shop sells oolong."}),
+        ("note", {"text": "The project uses tabs.", "project": str(user.project)}),
+        ROOT=shop.as_uri(),
+    )
+    there = user.run("env", "-C", shop, user.launcher, "wake")
+    here = user.memo("wake")
+    assert "oolong" in there and "tabs" not in there
+    assert "tabs" in here and "oolong" not in here
