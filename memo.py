@@ -306,8 +306,9 @@ def content_key(*parts: object) -> str:
 def suggest(word: str, choices: Iterable[str]) -> str:
     import difflib
 
-    close = difflib.get_close_matches(word, list(choices), 1)
-    return f" Did you mean {close[0]}?" if close else ""
+    bare = {choice.lstrip("-"): choice for choice in choices}  # dashes are no likeness
+    close = difflib.get_close_matches(word.lstrip("-"), list(bare), 1)
+    return f" Did you mean {bare[close[0]]}?" if close else ""
 
 
 def from_json(text: str | bytes) -> Any:
@@ -17051,12 +17052,15 @@ class JsonRpc(Adapter, name="jsonrpc"):
 
     def read_answer(self, handle: int) -> Answer:
         data = b""
+        deadline = time.monotonic() + self.seconds - THREAD_GRACE
         while len(data) < ANSWER_BYTES and (chunk := os.read(handle, MEBIBYTE)):
             data += chunk
             try:
                 return Answer(from_json(data))
             except ValueError:  # there is more to come
                 continue
+        if time.monotonic() > deadline:
+            raise Failure(f"no answer within {self.seconds:g} s")
         raise Failure("the plugin gave no JSON answer")
 
     def rpc(self, method: str, **params: object) -> Answer:
@@ -17149,12 +17153,16 @@ class Folder(Adapter, name="folder"):
 
     @classmethod
     def describe_flow(cls, what: str, projects: str, destination: str) -> str:
-        return (
+        flow = (
             f"Searches in {projects} also read {destination}. Nothing is written there."
         )
+        is_there = os.path.isfile(f"{destination}/format.txt")
+        return flow if is_there else f"{flow} There is no memory there now."
 
     def open(self) -> Call:
         options = self.options
+        if not os.path.isfile(f"{options['path']}/format.txt"):
+            raise Failure(f"There is no memory at {options['path']}")
         return Call(Memory(options["path"], cwd=options["cwd"], home=options["home"]))
 
     def health(self) -> None:
@@ -17163,7 +17171,8 @@ class Folder(Adapter, name="folder"):
     def search(self, query: str, limit: int) -> list[Item]:
         with self.open() as other:
             lexicon = Lexicon()
-            indexes = [Words(Log(other.store, name), lexicon) for name in other.scope()]
+            names = [name for name in other.scope() if name != other.team]
+            indexes = [Words(Log(other.store, name), lexicon) for name in names]
             if any(index.work_left() > self.quick_work for index in indexes):
                 # This thread may be left behind before it is done.
                 run_in_background(other.store, "index")
@@ -18059,20 +18068,22 @@ def remove_provider(store: Store, name: str) -> Reply:
     store.change_settings(dict.fromkeys(keys, ""))
     for each in removed:
         remove_provider_files(each)
-    return {
-        "messages": [f"Removed {name}. Whatever was sent to a provider stays there."]
-    }
+    has_copies = any(each.kind.keeps_items for each in removed)
+    remark = " Whatever was sent to it stays there." if has_copies else ""
+    return {"messages": [f"Removed {name}.{remark}"]}
 
 
 def add_route(store: Store, profile: str, name: str, words: Sequence[str]) -> Reply:
     check_name(profile)
-    if name != "local":
-        providers(store, name)
-    options = dict.fromkeys(ROUTE, "") | {"weight": "1"} | read_options(words, ROUTE)
+    own = {} if name == "local" else providers(store, name)[0].options
+    options = dict.fromkeys(ROUTE, "") | {"weight": own.get("weight", "1")}
+    options |= read_options(words, ROUTE)
     store.change_settings(
         {f"profile.{profile}.{name}.{k}": v for k, v in options.items()}
     )
-    return {"messages": [f"Profile {profile} asks {name}."]}
+    routes = (key.partition(".")[0] for key in store.section(f"profile.{profile}."))
+    asked = ", ".join(unique(["local", *routes]))
+    return {"messages": [f"Profile {profile} asks {asked}, and no other provider."]}
 
 
 def provider_status(provider: Provider, check: Task) -> tuple[Json, str]:
