@@ -16149,9 +16149,11 @@ def fish_completion() -> Iterator[str]:
     for name, row in COMMANDS.items():
         about = sh_word(row.summary())
         yield f"complete -c memo -n __fish_use_subcommand -f -a {name} -d {about}"
-        start = f"complete -c memo -n '__fish_seen_subcommand_from {name}'"
-        if choices := first_choices(row):
-            yield f"{start} -f -a '{' '.join(choices)}'"
+        is_command = f"contains -- {name} (commandline -opc)[2]"
+        if choices := " ".join(first_choices(row)):
+            is_first = f"{is_command}; and test (count (commandline -opc)) = 2"
+            yield f"complete -c memo -n '{is_first}' -f -a '{choices}'"
+        start = f"complete -c memo -n '{is_command}'"
         for option in options_of(row):
             value = "" if option.is_flag else f" -x -a '{' '.join(option.choices)}'"
             yield f"{start} -l {option.word.lstrip('-')}{value}"
@@ -20360,7 +20362,7 @@ def asks_for_memo(payload: Answer) -> bool:
     shell = {"bash": "sh", "powershell": "powershell"}.get(tool)
     if shell:
         return is_approved(payload.get("tool_input").get("command").text(), shell)
-    return tool in [f"memo/{name}" for name in APPROVED]
+    return tool in [f"memo/{name}" for name in (*APPROVED, "status")]
 
 
 def answer_hook(
@@ -21572,7 +21574,7 @@ class Server:
             return {"resultType": "input_required", "inputRequests": requests}
         try:
             self.follow_roots(answers.get("roots"))
-        except Failure as failure:
+        except (Failure, ValueError) as failure:
             raise RpcError(INVALID_PARAMETERS, str(failure)) from None
         return self.call_tool(params)
 
