@@ -13,7 +13,7 @@ ROW = {"id": "1", "session": "s1", "role": "user", "text": "Walruses eat clams"}
 @pytest.fixture(scope="module")
 def launcher(tmp_path_factory):
     page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
-    (example,) = re.findall(r"(?s)```python\n(class Acme.*?)```", page)
+    (example,) = re.findall(r"(?s)```py\n(class Acme.*?)```", page)
     source = (ROOT / "memo.py").read_text("utf-8")
     assert source.count(PLACE) == 1
     folder = tmp_path_factory.mktemp("acme")
