@@ -1616,7 +1616,6 @@ class Store:
         self.open_files = OpenFiles()
         self.tries_files = False  # whether to make sure that each can be read
         self.settings = read_pairs(f"{self.root}/settings")
-        self.remote_setting = f"remote.{checksum(folder)}"
         chosen, self.config_faults = read_config(f"{folder}/config")
         self.config = {name: each.default for name, each in CONFIG.items()} | chosen
         self.entries: list[str] = []
@@ -1667,13 +1666,31 @@ class Store:
     def can_cache(self) -> bool:
         return may_write(self.cache)
 
+    def synced_folders(self) -> dict[str, str]:
+        """By the name of its connection: each memory that this machine syncs."""
+        settings = self.section("sync.").items()
+        return {
+            n.removesuffix(".memory"): v for n, v in settings if n.endswith(".memory")
+        }
+
+    def connection(self) -> str:
+        """It follows a memory that has moved and left a link."""
+        for name, folder in self.synced_folders().items():
+            if folder == self.folder or os.path.realpath(folder) == self.folder:
+                return name
+        return checksum(self.folder)
+
+    def lost_connections(self) -> list[str]:
+        folders = self.synced_folders().items()
+        return [name for name, folder in folders if not os.path.isdir(folder)]
+
     def remote(self) -> str:
         """The address that this memory is synced with, if any."""
-        return self.settings.get(self.remote_setting, "")
+        return self.settings.get(f"sync.{self.connection()}.remote", "")
 
-    def git_folder(self, remote: str) -> str:
+    def git_folder(self, remote: str, connection: str = "") -> str:
         """Out of a sandbox's reach, so that nothing there can configure git."""
-        return f"{self.root}/sync/{checksum(self.folder)}-{checksum(remote)}"
+        return f"{self.root}/sync/{connection or self.connection()}-{checksum(remote)}"
 
     def section(self, prefix: str) -> dict[str, str]:
         """The machine's settings whose names begin with a prefix, without it."""
@@ -1755,8 +1772,10 @@ def sync_in_background(store: Store) -> None:
     is_covered = latest > now if store.has_changed else latest + SYNC_SECONDS > now
     if is_covered:
         return
-    if not os.access(store.git_folder(remote), os.W_OK):  # a hook will do it
-        return record_sync_failure(store, f"Cannot write {store.git_folder(remote)}.")
+    if not os.access(folder := store.git_folder(remote), os.W_OK):
+        if latest < now - SECONDS["h"]:  # in a sandbox, it is usually left to a hook
+            record_sync_failure(store, f"Cannot write {folder}.")
+        return
     start = max(now, latest + SYNC_SECONDS)
     try_to_save(f"{store.state}/next-sync", b"%d" % start)
     run_in_background(store, "sync", "--background", cwd=store.home)
@@ -1768,11 +1787,19 @@ def record_sync_failure(store: Store, cause: str) -> None:
     try_to_save(path, pairs_text({"since": since, "cause": one_line(cause)}))
 
 
-def failing_since(store: Store) -> str:
-    """The day from which sync has failed, if that was over a day ago."""
-    failure = read_pairs(f"{store.state}/sync-failure") if store.remote() else {}
-    is_long_ago = failure.get("since", NEVER) < utc_time(time.time() - SECONDS["d"])
-    return day_of(failure["since"]) if is_long_ago else ""
+def trouble_with_sync(store: Store) -> list[str]:
+    """That it has failed for over a day, or was left behind when the memory moved."""
+    if store.remote():
+        since = read_pairs(f"{store.state}/sync-failure").get("since", NEVER)
+        if since < utc_time(time.time() - SECONDS["d"]):
+            cure = command_line("sync")
+            return [
+                f"Sync has failed since {day_of(since)}. Tell the user to run: {cure}"
+            ]
+    elif store.lost_connections():
+        cure = command_line("sync", "<URL>")
+        return [f"Sync is off, as the memory has moved. Tell the user to run: {cure}"]
+    return []
 
 
 # == Seams ==
@@ -4333,6 +4360,16 @@ class TurnWriter:
         self.added: dict[str, int] = {}  # by log
         self.erased = 0
         self.removed = Removed()
+        self.times_said: dict[str, int] = {}  # by key
+
+    def make(self, row: Mapping[str, Any], when: str) -> Turn:
+        """With no name and no time, only their count tells the same words apart."""
+        turn = make_turn(row, when, self.removed)
+        if not when and not turn.turn:
+            times = self.times_said[turn.key] = self.times_said.get(turn.key, 0) + 1
+            if times > 1:
+                turn.key, turn.other_keys = content_key(turn.key, times), []
+        return turn
 
     def turns_of(self, name: str) -> Turns:
         if name not in self.known:
@@ -5626,8 +5663,8 @@ class Projects:
 
     def lack_of_team(self) -> str:
         return (
-            "This folder has no team log. If the user wants one in this repository, "
-            f"they can start it with: {command_line('share')}"
+            "This folder has no team log. Run that in a repository that has one, or "
+            f"ask the user, who can start one with: {command_line('share')}"
         )
 
     def find_or_make(self, name: str) -> str:
@@ -8347,6 +8384,16 @@ def made_from(targets: list[Erasable]) -> Iterator[Erasable]:
                 yield Erasable(log, note)
 
 
+def private_originals(call: Call, targets: list[Erasable]) -> Iterator[Erasable]:
+    """A note that was moved to the team stays behind, forgotten."""
+    texts = {each.item.stored for each in targets if each.log.is_teams}
+    for name in call.store.logs if texts else []:
+        log = open_log(call.store, name)
+        for note in log.notes(log.marks.replaced):
+            if note.is_forgotten() and note.stored in texts:
+                yield Erasable(log, note)
+
+
 def keys_to_bar(call: Call, log: Log, items: list[Note | Turn]) -> set[str]:
     """The keys that keep some texts from being captured, or derived, again."""
     spoken = {item.session for item in items if isinstance(item, Turn)} - {""}
@@ -8456,7 +8503,7 @@ def erase(
     targets = [
         each for text in ids for each in find_erasables(call, text, conversation)
     ]
-    targets += list(made_from(targets))
+    targets += [*made_from(targets), *private_originals(call, targets)]
     targets = list({(each.log.name, each.item.key): each for each in targets}.values())
     reply = preview(call, targets)
     if not yes:
@@ -8693,10 +8740,7 @@ def news(call: Call, logs: Sequence[Log]) -> list[str]:
                 listing = call.say("recall", ".", "--project", TEAM)
                 more = f"Of the team's pins and todos, {left_out:,} did not fit."
                 messages.append(f"{more} To see all its notes: {listing}")
-    if since := failing_since(call.store):
-        cure = command_line("sync")
-        messages.append(f"Sync has failed since {since}. Tell the user to run: {cure}")
-    return messages
+    return messages + trouble_with_sync(call.store)
 
 
 def where_seen(projects: Projects, log: str) -> str:
@@ -8809,7 +8853,10 @@ def wake(
     project: str = "",
     all_: bool = False,
 ) -> Reply:
-    """Print the whole memory in a fixed number of lines, oldest first."""
+    """Print the whole memory in a fixed number of lines, oldest first.
+
+    A wake that comes in parts prints the command for the next, with its PART and T.
+    """
     if 0 < bytes_ < LEAST_WAKE_BYTES:
         raise MemoError(f"--bytes is at least {LEAST_WAKE_BYTES}.")
     logs = call.open_logs(project, all_)
@@ -9578,6 +9625,11 @@ def list_projects(call: Call) -> Reply:
             "  " + inert(one_line(place))
             for place in places.get(name, [])[:PLACES_SHOWN]
         ]
+    if call.team:
+        notes, _ = live_counts(open_log(call.store, call.team))
+        rows.append(
+            f"{TEAM} (this repository's {TEAM_FOLDER}): {plural(notes, 'note')}"
+        )
     if projects.ignored_as():
         rows.append("This folder is ignored.")
     return {"projects": listed, "messages": rows}
@@ -9702,7 +9754,7 @@ def ignore_folder(call: Call, off: bool) -> Reply:
     record(
         call, *[Fact("ignore", subject, value="") for subject in projects.ignored_as()]
     )
-    return {"messages": [f"{subjects[0]} is not ignored."]}
+    return {"messages": [f"From now on, {subjects[0]} is not ignored."]}
 
 
 @command(
@@ -11804,7 +11856,9 @@ def timeline(
     reply: Reply = {"hits": lines, "messages": []}
     if not lines:
         elsewhere = look_elsewhere(call, logs, "timeline", when)
-        reply["messages"] = [f"Nothing in {period}.", *elsewhere]
+        said = f"up to {last}" if first == day_text(FIRST_DAY) else f"in {period}"
+        said = f"since {first}" if last == day_text(LAST_DAY) else said
+        reply["messages"] = [f"Nothing {said}.", *elsewhere]
     elif total > len(lines):
         reply["messages"].append(
             f"The last {len(lines):,} of {total:,} in {period}. "
@@ -11908,6 +11962,8 @@ def all_rows(projects: Projects, logs: Iterable[Log]) -> Iterator[Json]:
     facts = [fact for kind in FACT_KINDS for fact in projects.facts.find(kind)]
     for log in logs:
         project = names.get(log.name, log.name).removeprefix(PROJECT)
+        if log.is_teams:  # imported, it is a private copy
+            project = f"{short_name(projects.here)}-{TEAM}"
         about = fact_rows(facts, log.name)
         for rows in (erasure_rows(log), note_rows(log), turn_rows(log), about):
             for row in rows:
@@ -13304,6 +13360,7 @@ def json_lines(call: Call, logs: Sequence[Log]) -> Iterable[bytes]:
     "[--format jsonl|html|markdown]",
     *SCOPE,
     example="--format html memory.html",
+    traits=[TEAM_WILL_DO],
 )
 def export(
     call: Call,
@@ -14580,7 +14637,7 @@ class Stage:
             yield log, kind, *times, "key" not in rest, text, marshal.dumps(rest)
 
     def check_turn(self, row: Json, times: Sequence[str]) -> tuple[str | None, Json]:
-        turn = make_turn(row, times[0] or times[1], self.removed)
+        turn = self.writer.make(row, times[0] or times[1])
         turn.key = key_in(row, "key") or turn.key
         text = turn.stored if turn.stored.strip() else None
         return text, {**turn.labels(), "other_keys": turn.other_keys}
@@ -15057,6 +15114,7 @@ def import_(
 
     A name tells its format, unless --format does. --dry-run shows the notes that would
     be made. Importing a file again adds what is new, and replaces what was edited.
+    --dates says whether the day or the month comes first in a date like 03/04/2026.
     """
     if global_ and project:
         raise MemoError("Give --global or --project, not both. Nothing was imported.")
@@ -15082,7 +15140,7 @@ def keep(memory: Memory, turns: Iterable[Mapping[str, Any]]) -> Reply:
         made = []
         for row in turns:
             when = moment(row["time"]) if row.get("time") else ""
-            made.append(make_turn(row, when, writer.removed))
+            made.append(writer.make(row, when))
         writer.add(call.here, made)
         call.projects.remember()
         announce_write(call.store)
@@ -15564,11 +15622,14 @@ class Remote:
                 if name.endswith((".lock", ".keep")) or name == "gc.pid":
                     remove_file(f"{folder}/{name}")
 
-    def delete_others(self) -> None:
+    def delete_others(self, connections: Sequence[str] = ()) -> None:
         """The same memory's folders for remotes that it has left, or only tried."""
         above, own = os.path.split(self.folder)
         for name in list_folder(above):
-            if name != own and name.partition("-")[0] == own.partition("-")[0]:
+            if name != own and name.partition("-")[0] in (
+                own.partition("-")[0],
+                *connections,
+            ):
                 self.delete(os.pardir, name)
 
     def refusal(self, what: str) -> MemoError:
@@ -15983,8 +16044,16 @@ def sync_now(store: Store, remote: Remote) -> str:
 
 
 def disconnect(store: Store, may_stay: str = "") -> None:
-    store.change_settings({store.remote_setting: may_stay})
-    Remote(store, may_stay, may_prompt=False).delete_others()
+    """Also from the remotes of memories that are gone, or have moved to this one."""
+    remote = Remote(store, may_stay, may_prompt=False)
+    lost = store.lost_connections()
+    settings = {
+        f"sync.{name}.{key}": "" for name in lost for key in ("memory", "remote")
+    }
+    settings[f"sync.{store.connection()}.memory"] = store.folder if may_stay else ""
+    settings[f"sync.{store.connection()}.remote"] = may_stay
+    store.change_settings(settings)
+    remote.delete_others(lost)
     try_to_remove(f"{store.state}/sync-failure")
 
 
@@ -16035,13 +16104,14 @@ def sync(
     """Sync the memory through a private git repository, now and from then on.
 
     With a URL it connects this machine, and without one it syncs at once. --off stops.
+    --background is how memo runs it by itself: it waits its turn, and never prompts.
     """
     if url and off:
         raise MemoError("Give a URL or --off, not both.")
     asked_at = wait_for_turn(call.store) if background else time.time()
     may_prompt = call.caller.owns_process and os.isatty(0) and not background
     if off:  # at once, though a sync may be under way
-        call.store.change_settings({call.store.remote_setting: ""})
+        call.store.change_settings({f"sync.{call.store.connection()}.remote": ""})
     with call.store.lock("sync", 2 * GIT_SECONDS if background else 2 * ANSWER_SECONDS):
         store = Store(call.store.folder, call.store.home)  # as it is after the wait
         store.check()
@@ -16071,6 +16141,7 @@ def sync(
 def report_sync(call: Call, report: Report, is_check: bool = False) -> None:
     store = call.store
     if not (address := store.remote()):
+        report.messages += trouble_with_sync(store)
         return
     last = Sync(store, Remote(store, address, may_prompt=False))
     unsent = last.unsent()
@@ -16089,6 +16160,18 @@ def report_sync(call: Call, report: Report, is_check: bool = False) -> None:
         said.append(f"Sync has failed since {since}: {cause} To try again: {cure}")
 
 
+def drop_lost_copies(log: Log) -> list[str]:
+    """If this memory was moved, no sync will take erased text out of git's old copy."""
+    store = log.store
+    for name in store.lost_connections():
+        remote = Remote(store, "", may_prompt=False)
+        address = store.settings.get(f"sync.{name}.remote", "")
+        remote.folder = store.git_folder(address, name)
+        remote.drop_copy()
+    return []
+
+
+AFTER_ERASURE.add(drop_lost_copies)
 MORE_STATUS.add(report_sync)
 MORE_CHECKS.add(lambda call, report: report_sync(call, report, is_check=True))
 

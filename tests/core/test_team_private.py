@@ -96,3 +96,10 @@ def test_neither_the_memory_nor_a_provider_gets_it(ada):
         sent = str([request.body for request in server.requests])
     assert "narwhal" in sent and "walrus" not in sent and "theirs" not in sent
     assert all("cache" in path.parts for path in ada.files_holding("Our walrus"))
+
+
+def test_erasing_a_moved_note_takes_its_private_original(ada):
+    ada("note", "The walrus is public now")
+    moved = ada("move", 0, "team").split(" to #")[1].partition(": ")[0]
+    ada("erase", moved, "--yes")
+    assert ada.files_holding("walrus") == []

@@ -465,3 +465,25 @@ def test_moving_to_another_remote(hub):
     other = Hub(hub.folder / "new", a.launcher)
     a("sync", other.url)
     assert other.holds("herons") and not hub.holds("herons") and len(a.copies()) == 1
+
+
+def test_sync_follows_a_memory_that_leaves_a_link(hub):
+    a, b = hub.join("a", "b")
+    a.memory.rename(a.home / "moved")
+    a.memory.symlink_to(a.home / "moved")
+    a.state_file("next-sync").parent.mkdir()
+    a.note("after the move")
+    assert hub.converge(a, b) == {"after the move"}
+
+
+def test_a_memory_that_has_moved_says_so_and_leaves_no_copy(hub):
+    (a,) = hub.join("a")
+    a.note("walrus")
+    a.sync()
+    a.memory = a.memory.rename(a.home / "moved")
+    a.env["MEMORY_DIR"] = str(a.memory)
+    assert "Sync is off, as the memory has moved" in a("wake")
+    a("erase", 0, "--yes", "--all-files")
+    assert not a.holds("walrus")
+    a("sync", hub.url)
+    assert len(a.copies()) == 1 and "Sync is off" not in a("wake")

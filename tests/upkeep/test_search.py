@@ -567,3 +567,11 @@ def test_what_was_i_working_on_gives_the_open_todos_first(m):
     reply = m.json("search", "What was I working on?")
     assert texts(reply) == ["Finish the login form", "note 19", "note 18", "note 17"]
     assert "[todo] Finish the login form" in m("search", "What was I working on")
+
+
+def test_words_said_twice_with_no_time_are_two_turns(m):
+    said = [{"session": "s", "role": "user", "text": "yes"}] * 2
+    assert [memo.keep(m.api(), said)["added"] for _ in range(2)] == [2, 0]
+    assert (
+        m.json("import", "-", stdin="\n".join(map(json.dumps, said * 2)))["added"] == 2
+    )
