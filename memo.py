@@ -1353,8 +1353,12 @@ def pairs_text(pairs: Mapping[str, object]) -> bytes:
 def list_folder(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    except OSError as error:
+        if isinstance(error, (FileNotFoundError, NotADirectoryError)):
+            return []
+        if os.path.isfile(folder):  # Windows has other words for that
+            return []
+        raise
 
 
 class Busy(MemoError):
@@ -5886,7 +5890,7 @@ class Caller:
         if agent and agent["names_session"] and session:
             self.name = f"{agent['name']} {checksum(session)}"
         elif sys.platform == "win32":
-            self.name = f"{SHELL} {os.getppid()}"
+            self.name = f"{SHELL} {os.environ.get('WT_SESSION', '')[:8]}"  # its tab
         else:
             self.name = f"{SHELL} {os.getsid(0)}"
 

@@ -68,3 +68,18 @@ def machine(tmp_path, launcher):
 def m(machine):
     """One machine with an empty memory."""
     return machine("home")
+
+
+@pytest.fixture(scope="module")
+def wine(tmp_path_factory):
+    """A throw-away Windows, for the real lane."""
+    from wine import Wine
+
+    with Wine(tmp_path_factory.mktemp("wine")) as running:
+        yield running
+
+
+@pytest.fixture
+def w(wine):
+    """A Windows user with an empty memory."""
+    return wine.user("Ann Lee")

@@ -22,5 +22,5 @@ tool() {
 
 mkdir -p "$tools"
 tool powershell linux-64 powershell=7.6.6
-# From Python 3.12 on, os.getppid calls PssCaptureSnapshot, which Wine 8 lacks.
-tool windows win-64 python=3.11.16 m2-bash=5.2.037.2
+tool windows win-64 python=3.12 m2-bash=5.2.037.2
+rm -f "$tools/windows/DLLs/_wmi.pyd" # it aborts under Wine 8

@@ -7,7 +7,7 @@ import pytest
 from test_hooks import FACT, QUESTION, ask, hook, turns
 from test_mcp import tool, use
 from test_sync import due, files, ids, notes_file, numbered, sync
-from wine import PYTHON, Wine
+from wine import PYTHON
 
 TEXT = "Zoë’s café in 東京 opens at 9 ☕"
 MODEL = """import json, sys
@@ -16,18 +16,6 @@ with open("arguments.json", "w") as file:
     json.dump(sys.argv[1:], file)
 print("Eight crates were weighed.")
 """
-
-
-@pytest.fixture(scope="module")
-def wine(tmp_path_factory):
-    with Wine(tmp_path_factory.mktemp("wine")) as running:
-        yield running
-
-
-@pytest.fixture
-def w(wine):
-    """A Windows user with an empty memory."""
-    return wine.user("Ann Lee")
 
 
 @pytest.mark.parametrize("name", ["ann", "Zoë Lee"], ids=["plain", "with a space"])
@@ -201,3 +189,24 @@ def test_delegate_keeps_backslashes(w):
     w("delegate", rf'{w.wine.path(PYTHON)} "{w.profile}\model.py" C:\models\new')
     assert json.loads((w.home / "arguments.json").read_text()) == [r"C:\models\new"]
     assert due(w) == []
+
+
+def test_the_other_commands(w):
+    """Each that reads or writes files in a way of its own."""
+    shop = w.repository("shop")
+    (shop / "rules").mkdir()
+    (shop / "rules" / "a.md").write_text("# Tools\n- Use uv\n")
+    assert "1 note" in w("import", "rules", cwd=shop)
+    w("share", cwd=shop)
+    w("note", "--team", TEXT, "--pin", cwd=shop)
+    w("move", 0, "team", cwd=shop)
+    assert TEXT in w("wake", cwd=shop) and "uv" in w("search", "uv", cwd=shop)
+    w("erase", "team:0", "--yes", cwd=shop)
+    assert not any("café" in p.read_text("utf-8") for p in shop.glob(".memo/*/*"))
+    for kind in ("jsonl", "html", "markdown", "markdown"):
+        w("export", f"out.{kind}", "--format", kind)
+    assert "Already here" in w("import", "out.jsonl")
+    assert "uv" in w("timeline", "today", "--all") and "shop" in w("project")
+    w("setup", "gemini", "--mcp")
+    w("setup", "--remove")
+    assert not (w.home / ".gemini").exists()

@@ -113,17 +113,26 @@ class WindowsMachine(Machine):
         )
         return done
 
-    def shell(self, line, cwd=None, stdin="", env=None):
+    def shell(self, line, stdin="", first=""):
         """Run one simple command in MSYS bash, with the variables of Git Bash.
 
-        Under Wine bash hangs when it forks, so the line can hold no pipe, `||` or
-        `$(...)`. Its stderr may begin with a warning of Cygwin's.
+        Under Wine bash hangs when it forks, and now and then on a pipe. So the line can
+        hold no `|`, `||` or `$(...)`, and its input and output go through files.
         """
         script = self.home / "line.sh"
         home = f"export HOME='/c/users/{self.home.name}'"  # Wine does not hand it on
-        script.write_text(f"{home}\nexec {line}\n", encoding="utf-8")
-        env = {"MSYSTEM": "MINGW64", **(env or {})}
-        return self.program(BASH, script, stdin=stdin, cwd=cwd, env=env, timeout=30)
+        script.write_text(f"{home}\n{first}\nexec {line} <~/in >~/out 2>&1\n", "utf-8")
+        (self.home / "in").write_text(stdin, encoding="utf-8")
+        nothing = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        done = subprocess.run(
+            ["wine", self.wine.path(BASH), self.wine.path(script)],
+            env={**self.env, "MSYSTEM": "MINGW64"},
+            cwd=self.cwd,
+            timeout=90,
+            **nothing,
+        )
+        done.stdout = (self.home / "out").read_text("utf-8")
+        return done
 
 
 def powershell(m, line, legacy=False, stdin="", env=None):
