@@ -15,6 +15,7 @@ python=${MEMO_PYTHON:-python3}
     fail "memo needs Python 3.9 or newer. Install it, or name it in MEMO_PYTHON."
 
 source=${MEMO_SOURCE:-$(dirname "$0")}
+source=${source%/memo.py}
 source=${source%/}/memo.py
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT

@@ -3024,8 +3024,8 @@ class Marks(View):
         self.awaits_notes = -1 in self.positions.values()
         for mark in marks:
             self.apply(mark)
-        self.gather_replacements(marks)
-        self.gather_pins(marks)
+        rivals = self.gather_replacements(marks)
+        self.gather_pins(marks, rivals)
         corrected = {position for position, _, _ in self.corrections}
         self.returned = sorted(corrected - self.replaced.keys())
         self.corrections += self.corrections_of_quotes()
@@ -3069,11 +3069,21 @@ class Marks(View):
             position = self.replaced[position]
         return position
 
-    def gather_replacements(self, marks: list[Mark]) -> None:
+    def leads_to(self, position: int, later: int) -> bool:
+        """Whether a note is another, or was corrected to it in any number of steps."""
+        for _ in range(len(self.replaced)):
+            if position in (later, -1):
+                break
+            position = self.replaced.get(position, -1)
+        return position == later
+
+    def gather_replacements(self, marks: list[Mark]) -> list[Span]:
         """A note's newest correction that still holds is the one that replaces it.
 
         A short-term one ends when it expires or is erased, unless it was replaced too.
+        Returns the others, which a fork has made: each a note and its correction.
         """
+        rivals = []
         restored = set()
         for mark in reversed(marks):
             position = self.positions.get(mark.key, -1)
@@ -3092,9 +3102,11 @@ class Marks(View):
                 self.corrections.append(correction)  # its end counts as one more
                 self.ended.append((position, successor))
             elif position not in restored:
-                self.replaced.setdefault(position, successor)
+                if self.replaced.setdefault(position, successor) != successor:
+                    rivals.append((position, successor))
             if not is_over:
                 self.next_expiry = min(self.next_expiry, until)
+        return rivals
 
     def corrections_of_quotes(self) -> list[Correction]:
         """A summary may quote what replaced a note, and is stale if that changes."""
@@ -3136,7 +3148,7 @@ class Marks(View):
                     starts.add(start)
         return sorted(starts)
 
-    def gather_pins(self, marks: list[Mark]) -> None:
+    def gather_pins(self, marks: list[Mark], rivals: list[Span]) -> None:
         """A note's pin passes to what replaces it, until that is unpinned."""
         for mark in marks:
             position = self.positions.get(mark.key, -1)
@@ -3148,6 +3160,10 @@ class Marks(View):
             latest = self.latest(position)
             is_its_own = self.own_pins.get(latest) and latest != position
             pinned[latest] = is_pinned or bool(is_its_own)
+        rules = [at for at, is_pinned in self.own_pins.items() if is_pinned and rivals]
+        for old, rival in rivals:  # its writer was told that it is pinned, too
+            if rival not in (-1, old) and any(self.leads_to(at, old) for at in rules):
+                pinned.setdefault(self.latest(rival), True)
         self.pins = sorted(set(filter(pinned.get, pinned)) - self.replaced.keys())
 
 
@@ -4948,18 +4964,32 @@ class TeamLog(Log):
             super().mark(voids_for_quotes(self))
             self.remove_erased_text()
 
+    def files_to_delete(self) -> Iterator[str]:
+        """Those that may hold erased text. A merge can bring one back."""
+        erased = {key[:ENTRY_ID] for key in self.marks.erased}
+        for entry in self.team_files.entries() if self.marks.has_tombstones else []:
+            if entry.kind == "summary":
+                summary = parse_summary(summary_row(entry))
+                if not summary or not summary.is_valid_in(self):
+                    yield entry.path
+            elif entry.kind == "note" and entry.id in erased:
+                yield entry.path
+
     def remove_erased_text(self) -> None:
         """Files are deleted and never blanked, which could conflict in a merge."""
-        erased = {key[:ENTRY_ID] for key in self.marks.erased}
-        for entry in self.team_files.entries():
-            summary = parse_summary(summary_row(entry))
-            is_void = entry.kind == "summary" and not (
-                summary and summary.is_valid_in(self)
-            )
-            if is_void or (entry.kind == "note" and entry.id in erased):
-                remove_file(entry.path)
+        for path in list(self.files_to_delete()):
+            remove_file(path)
         drop_caches(self)
         self.refresh()
+
+
+def ignored_by_git(root: str) -> list[str]:
+    """What to say if a new file of a team's log would not be committed."""
+    new_file = f"{TEAM_FOLDER}/{local_time()[:7]}/01-note-{'0' * ENTRY_ID}.txt"
+    if ask_git(root, "check-ignore", "--no-index", new_file):
+        cure = f"git check-ignore -v {new_file}"
+        return [f"git ignores {TEAM_FOLDER}'s files here. To find the rule: {cure}"]
+    return []
 
 
 def mount_team_log(store: Store, root: str) -> str:
@@ -7214,7 +7244,7 @@ def add_prompt_to(path: str, text: str) -> str:
     old = read_text(path)
     if "\0" in old:
         raise MemoError(f"{path} is not UTF-8 text. Save it as that, and try again.")
-    if one_line(text) in one_line(old):
+    if one_line(text) in one_line(old) or "<!-- memo: begin" in old:
         return f"{path} has the prompt already."
     if TEAM_RULE in text and PROMPT.splitlines()[2] in old and TEAM_RULE not in old:
         raise MemoError(f"{path} has the prompt. Add this line to it:\n- {TEAM_RULE}")
@@ -7291,6 +7321,9 @@ def init(call: Call) -> Reply:
     """Create the memory, if it is not there, and print the prompt.
 
     Run as `python3 memo.py init`, it also installs itself as ~/.memo/memo.
+
+    To uninstall, run `memo setup --remove`, and delete ~/.memo/memo.*, ~/.memo/memo
+    and its link in ~/.local/bin. The memory stays in ~/.memo/memory.
     """
     store = call.store
     exists = "format.txt" in store.entries or "LOG.txt" in store.entries
@@ -8013,6 +8046,7 @@ def remarks_on_log(call: Call, log: Log, was_named: bool) -> Iterator[str]:
     project = call.projects.project
     if log.is_teams:
         yield f"The team gets it when {TEAM_FOLDER} is committed."
+        yield from ignored_by_git(call.place.root)
     elif log.name not in call.store.logs:
         yield f"It starts the log of the project {call.title(log)}."
     elif log.name == GLOBAL and not was_named and not call.caller.knows_folder:
@@ -8295,8 +8329,8 @@ def restore(call: Call, id: str) -> Reply:
 
 PREVIEW_LINES = 20
 HISTORY_KEEPS_IT = (
-    f"The team's text leaves {TEAM_FOLDER} here, but the project's history "
-    "keeps whatever was committed. If it is a secret, change that secret."
+    "The team's text leaves this work tree. Commit that after `git add .memo`. "
+    "The project's history keeps whatever was committed, so change any secret in it."
 )
 NOT_YET = "Nothing was erased. This cannot be undone; to do it, run:"
 
@@ -8396,6 +8430,19 @@ def private_originals(call: Call, targets: list[Erasable]) -> Iterator[Erasable]
         for note in log.notes(log.marks.replaced):
             if note.is_forgotten() and note.stored in texts:
                 yield Erasable(log, note)
+
+
+def shared_copies(call: Call, targets: list[Erasable]) -> Iterator[str]:
+    """The team's are only named, since erasing them changes the repository."""
+    notes = [each.item for each in targets if isinstance(each.item, Note)]
+    texts = {note.stored for note in notes if note.is_forgotten() and note.stored}
+    texts -= {note.stored for note in notes if note.log.is_teams}
+    if texts and call.team:
+        log = open_log(call.store, call.team)
+        for copy in log.notes(range(log.size)):
+            if copy.stored in texts:
+                name = lasting_id(call, log, copy.position, copy.position + 1)
+                yield f"The team has a copy. To erase it: {command_line('erase', name)}"
 
 
 def keys_to_bar(call: Call, log: Log, items: list[Note | Turn]) -> set[str]:
@@ -8510,6 +8557,7 @@ def erase(
     targets += [*made_from(targets), *private_originals(call, targets)]
     targets = list({(each.log.name, each.item.key): each for each in targets}.values())
     reply = preview(call, targets)
+    reply["closing"] += shared_copies(call, targets)
     if not yes:
         if any(each.log.is_teams for each in targets):
             reply["closing"].append(HISTORY_KEEPS_IT)
@@ -9540,21 +9588,21 @@ def move(call: Call, ids: Sequence[str], destination: str) -> Reply:
         for source in unique(note.log.name for note in notes):
             leaving = [note for note in notes if note.log.name == source]
             log = writable_log(store, source)
-            if call.team in (
-                source,
-                name,
-            ):  # git may take the copy away, so none is lost
+            if name == call.team:  # git may take the copy away, so the text stays
                 log.mark([n.mark("replace", n.key, n.position) for n in leaving])
                 continue
-            marks = bar(log, keys_to_bar(call, log, list(leaving)))
+            barred = set() if log.is_teams else keys_to_bar(call, log, list(leaving))
+            marks = bar(log, barred)
             log.mark(
                 marks + [note.mark("erase", MOVED + name, QUOTED) for note in leaving]
             )
             writable_log(store, source)
     if len(messages) > PREVIEW_LINES:
         messages[PREVIEW_LINES:] = [f"That is {plural(len(notes), 'note')} in all."]
-    if call.team in (name, *(note.log.name for note in notes)):
+    if name == call.team:
         messages.append(f"The team sees that when {TEAM_FOLDER} is committed.")
+    elif any(note.log.is_teams for note in notes):
+        messages.append(HISTORY_KEEPS_IT)
     return {"added": len(notes), "messages": messages}
 
 
@@ -9563,13 +9611,19 @@ def share(call: Call) -> Reply:
     """Start a team log in this repository, to be committed with the code."""
     projects = Projects(call.store, call.memory.cwd)
     if not projects.project or not projects.project.repository:
-        raise MemoError("A team log lives in a repository. Run that in one.")
+        raise MemoError("A team log lives in a project's repository. Run that in one.")
     folder = f"{projects.work_tree()}/{TEAM_FOLDER}"
     marker = f"{folder}/{TEAM_MARKER}"
     if not projects.team:
         if os.path.islink(folder) or list_folder(folder):
             raise MemoError(
                 f"{folder} is there, and is no team log that memo can read."
+            )
+        in_git = f"{TEAM_FOLDER}/{TEAM_MARKER}"
+        if (ask_git(projects.work_tree(), "ls-files", "-t", in_git) or "")[:1] == "S":
+            raise MemoError(
+                "This sparse checkout leaves out the repository's team log. "
+                f"Run: git sparse-checkout add {TEAM_FOLDER}"
             )
         os.makedirs(folder, exist_ok=True)
         replace_file(marker, [f"{TEAM_FORMAT}\n\n{ABOUT_TEAM}".encode()], mode=0o666)
@@ -9580,9 +9634,7 @@ def share(call: Call) -> Reply:
         f"  {command_line('note', '--team', '<one line>')}",
         f"  {command_line('move', 'ID', TEAM)}",
     ]
-    if ask_git(projects.work_tree(), "check-ignore", "--no-index", marker):
-        messages.append(f"git ignores {TEAM_FOLDER} here. Take out the rule that does.")
-    return {"messages": messages}
+    return {"messages": messages + ignored_by_git(projects.work_tree())}
 
 
 def live_counts(log: Log) -> tuple[int, int]:
@@ -15405,17 +15457,20 @@ def check_log(call: Call, name: str, report: Report) -> bool:
     return bool(damage)
 
 
-def check_team(call: Call) -> Iterator[str]:
+def check_team(call: Call, repair: bool) -> Iterator[str]:
     try_to_remove(f"{call.store.cache}/{call.team}.seen")  # it misses edits in place
     log = open_log(call.store, call.team)
     assert isinstance(log, TeamLog)
     for path in log.team_files.faults:
         yield f"{inert(one_line(path))} is not as memo writes it. Mend or delete it."
-    erased = {key[:ENTRY_ID] for key in log.marks.erased}
-    for entry in log.team_files.entries() if erased else []:
-        if entry.kind == "note" and entry.id in erased:
-            path = inert(one_line(entry.path))
-            yield f"{path} was erased, and git has brought it back. Delete it."
+    if repair:
+        log.remove_erased_text()
+    for path in log.files_to_delete():
+        yield (
+            f"{inert(one_line(path))} may hold what was erased. "
+            f"Delete it, or run: {command_line('doctor', '--repair')}"
+        )
+    yield from ignored_by_git(call.place.root)
     yield from check_notes(call, log)
 
 
@@ -15456,7 +15511,7 @@ def doctor(call: Call, *, repair: bool = False) -> Reply:
             repair_log(store, name, report)
         can_mend |= check_log(call, name, report)
     if call.team:
-        report.problems += check_team(call)
+        report.problems += check_team(call, repair)
     for check in MORE_CHECKS.load_and_list(store):
         check(call, report)
     if can_mend:
@@ -15741,6 +15796,7 @@ class Remote:
 # two versions of a file, the one that holds all the other's lines is kept. After an
 # erasure the commit has no parent, so the history that held the text is let go.
 
+SYNC_IS_OFF = "Sync is off. What was sent stays in the remote."
 ROUNDS = 8  # of one sync, if other machines keep pushing first
 CONFIG_FILE = "config"
 
@@ -16063,6 +16119,11 @@ def disconnect(store: Store, may_stay: str = "") -> None:
 
 def connect(store: Store, url: str, may_prompt: bool) -> list[str]:
     """Nothing is set until a first sync has worked."""
+    if url.isalpha() and not os.path.isdir(url):
+        raise MemoError(
+            f"{cite(url)} is no URL and no folder. To stop syncing, give --off. "
+            f"To see how it stands: {command_line('status')}"
+        )
     if not split_url(url)[1]:
         url = os.path.realpath(os.path.expanduser(url.removeprefix("file://")))
         if is_within(url, store.folder) or is_within(url, os.path.realpath(store.root)):
@@ -16083,6 +16144,20 @@ def connect(store: Store, url: str, may_prompt: bool) -> list[str]:
         "From now on it syncs by itself. Every project's notes and captured "
         "conversations go there, so keep that repository private.",
     ]
+
+
+def what_stays_unsent(store: Store) -> list[str]:
+    if not (address := store.remote()):
+        return []
+    last = Sync(store, Remote(store, address, may_prompt=False))
+    if not (unsent := last.unsent()):
+        return []
+    logs = [Log(store, name) for name in store.logs]
+    erased = [log for log in logs if log.marks.has_tombstones]
+    said = f"Not sent: {unsent}."
+    if erased and erasures_in(store, erased) != last.erasures:
+        said += " The remote still has text that was erased here."
+    return [f"{said} To send that, connect again: {command_line('sync', address)}"]
 
 
 def last_start(store: Store) -> float:
@@ -16114,6 +16189,7 @@ def sync(
         raise MemoError("Give a URL or --off, not both.")
     asked_at = wait_for_turn(call.store) if background else time.time()
     may_prompt = call.caller.owns_process and os.isatty(0) and not background
+    left_behind = what_stays_unsent(call.store) if off else []
     if off:  # at once, though a sync may be under way
         call.store.change_settings({f"sync.{call.store.connection()}.remote": ""})
     with call.store.lock("sync", 2 * GIT_SECONDS if background else 2 * ANSWER_SECONDS):
@@ -16124,7 +16200,7 @@ def sync(
             return {"messages": connect(store, url, may_prompt)}
         if off:
             disconnect(store)
-            return {"messages": ["Sync is off. What was sent stays in the remote."]}
+            return {"messages": [SYNC_IS_OFF, *left_behind]}
         if not address:
             example = command_line("sync", "<URL>")
             raise MemoError(
@@ -21136,6 +21212,8 @@ class Plan:
         self.wiring = Wiring(
             store, host, "capture" in self.choices, "mcp" in self.choices
         )
+        if not self.wiring.capture:
+            self.choices.discard("capture")
         if not remove:
             host.wire(self.wiring)
         self.undo_path = undo_path(store, host)
@@ -21201,6 +21279,10 @@ class Plan:
                 f"  Capture is on: conversations' visible text goes to "
                 f"{self.store.folder}, and wherever that syncs."
             )
+        for path in self.wiring.blocks:
+            own = with_block(path, read_exactly(path) or "", None)
+            if PROMPT.splitlines()[2] in own:
+                yield f"  {path} also has a prompt that was pasted in. Delete that one."
         yield from ("  " + sentence for sentence in self.wiring.advice)
 
     def apply(self) -> None:
@@ -21233,19 +21315,13 @@ def installed_hosts(store: Store) -> list[Host]:
     import shutil
 
     hosts = HOSTS.values()
-    found = [
+    return [
         host
         for host in hosts
         if os.path.isdir(host.folder(store))
         or shutil.which(host.name)
         or host.choices(store)
     ]
-    if not found:
-        raise MemoError(
-            f"Found none of {', '.join(HOSTS)}. "
-            f"Name one, or paste the prompt: {command_line('prompt')}"
-        )
-    return found
 
 
 @command(
@@ -21275,8 +21351,13 @@ def setup(
     if not remove:
         store.check()
     hosts = [find_host(host)] if host else installed_hosts(store)
+    if not hosts and not remove:
+        raise MemoError(
+            f"Found none of {', '.join(HOSTS)}. "
+            f"Name one, or paste the prompt: {command_line('prompt')}"
+        )
     choices = {name for name, is_on in (("capture", capture), ("mcp", mcp)) if is_on}
-    messages: list[str] = []
+    messages = [] if hosts else ["No host is set up."]
     problems = []
     for each in hosts:
         try:

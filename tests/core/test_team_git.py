@@ -110,7 +110,7 @@ def test_erased_text_that_a_merge_brings_back_is_hidden_and_reported(ada):
     commit(ada)
     git(ada, "merge", "main")
     assert "Walrus" in shared_text(ada) and texts(ada) == ["Base"]
-    path, _, _ = ada.fails("doctor").partition(" was erased")
+    path, _, _ = ada.fails("doctor").partition(" may hold")
     git(ada, "rm", path)
     assert "Walrus" not in shared_text(ada) and "no damage" in ada("doctor")
 

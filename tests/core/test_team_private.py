@@ -103,3 +103,40 @@ def test_erasing_a_moved_note_takes_its_private_original(ada):
     moved = ada("move", 0, "team").split(" to #")[1].partition(": ")[0]
     ada("erase", moved, "--yes")
     assert ada.files_holding("walrus") == []
+
+
+def test_moving_a_note_back_takes_its_text_out_of_the_repository(ada):
+    ada("note", "The walrus is slow")
+    ada("move", 0, "team")
+    assert "history keeps" in ada("move", "team:8", "global")
+    assert "walrus" not in shared_text(ada) and "The walrus is slow" in texts(ada)
+
+
+def test_erasing_the_original_names_the_teams_copy(ada):
+    ada("note", "The walrus is public now")
+    ada("move", 0, "team")
+    assert "erase team:8@" in ada("erase", 0, "--yes")
+
+
+def test_repair_deletes_a_summary_of_erased_text_that_a_merge_brought(ada):
+    git(ada, "checkout", "-b", "side")
+    ada("nap", "team:0-7", "All about the walrus")
+    commit(ada)
+    git(ada, "checkout", "main")
+    ada("erase", "team:0", "--yes")
+    commit(ada)
+    git(ada, "merge", "side")
+    assert "may hold what was erased" in ada.fails("doctor")
+    ada("doctor", "--repair")
+    assert "walrus" not in shared_text(ada)
+
+
+def test_a_rule_that_ignores_new_notes_is_noticed(ada):
+    (ada.cwd / ".gitignore").write_text("*.txt\n")
+    assert "git ignores" in ada("note", "--team", "Lost")
+    assert "git ignores" in ada.fails("doctor")
+
+
+def test_share_knows_a_sparse_checkout(ada):
+    git(ada, "sparse-checkout", "set", "src")
+    assert "git sparse-checkout add .memo" in ada.fails("share")

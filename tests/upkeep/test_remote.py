@@ -487,3 +487,23 @@ def test_a_memory_that_has_moved_says_so_and_leaves_no_copy(hub):
     assert not a.holds("walrus")
     a("sync", hub.url)
     assert len(a.copies()) == 1 and "Sync is off" not in a("wake")
+
+
+def test_two_corrections_of_one_rule_are_both_pinned(hub):
+    a, b = hub.join("a", "b")
+    a("note", "Never deploy on Friday", "--pin")
+    hub.converge(a, b)
+    a("note", "Friday morning is fine", "--replaces", 0)
+    b("note", "Nor on Thursday", "--replaces", 0)
+    hub.converge(a, b)
+    assert a("wake").count("[pinned]") == 2
+    a("forget", a.ids()["Nor on Thursday"])
+    assert "[pinned] Friday morning is fine" in a("wake")
+
+
+def test_turning_it_off_tells_what_the_remote_still_has(hub):
+    (a,) = hub.join("a")
+    a.note("walrus")
+    a.sync()
+    a.erase("walrus")
+    assert "still has text that was erased" in a("sync", "--off")
