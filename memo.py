@@ -17,6 +17,7 @@ Part one: the log and the tree
     Text        what may be stored, and how it is kept from passing for anything else
     Files       durable writes, locks, and lines with checksums
     Store       a memory folder, and this machine's state and settings
+    Programs    asking git, and work in the background
     Seams       where the later parts join this one
     Writers     the files of a log, each of which has one writer
     Views       what is worked out from those files, and kept in caches
@@ -27,7 +28,9 @@ Part one: the log and the tree
     Tree        blocks, their summaries, and which are due
     Upkeep      opening a log: bring back what was lost, and blank what was erased
     Turns       captured conversations
-    Team        a log in a repository, one file to a note
+    Entries     the files of a team's log, one to a note, and their order
+    Mirror      those files as an ordinary log
+    Team        reading and writing a team's log
     Folders     repositories, their remotes, and what tells one from another
     Projects    which logs a folder has, and what each is called
     Places      a note's branch, folder and files, and when they matter
@@ -64,6 +67,7 @@ Part two: search and upkeep
     Repair      finding and mending damage in a file
     Health      doctor, status
     Remote      a branch of a git repository, as a store of files
+    Rounds      bringing the memory and its remote into step
     Sync        sync
     Completion  completion
 
@@ -1725,6 +1729,10 @@ def machine_tag(store: Store) -> str:
     else:
         host = os.uname().nodename
     return checksum(f"{host} {stat.st_ino} {stat.st_ctime_ns}")
+
+
+# == Programs ==
+# Asking git, and leaving work to a process in the background.
 
 
 def ask_git(folder: str, *words: str) -> str | None:
@@ -4443,22 +4451,16 @@ class TurnWriter:
         return messages
 
 
-# == Team ==
+# == Entries ==
 # A team's log is the folder .memo of a repository, and git alone moves it about. Only
 # files that never change merge everywhere, so each note, mark or summary is a file: its
-# text, and then a line of fields. What a checkout holds is laid out in a cache as an
-# ordinary log, the mirror. These are other people's files, so they are checked on the
-# way in, and reading them never writes to the work tree.
+# text, and then a line of fields. These are other people's files, and are checked.
 
 TEAM_FOLDER = ".memo"
 TEAM_MARKER = "team.txt"
 TEAM_FORMAT = "memo team format 1"
 TEAM_FILES = 200_000  # at most. A large one counts once more for each KiB
-LEAST_ON_TOP = 100  # bytes that a pin counts as, so that their number is bounded too
-FEW_TEAM_FILES = 256  # are each looked at every time. Of more, only their folders are
-EDITED_FILES = 32  # and the newest so many
 ENTRY_ID = 12  # hex digits
-MIRROR = "0" * WRITER_LENGTH  # the writer of its files
 NO_AUTHOR = "unknown"
 # The marks that a team's log may hold, and how each reads in a diff.
 TEAM_MARKS = {
@@ -4567,6 +4569,15 @@ def team_order(notes: dict[str, Entry]) -> tuple[list[Entry], list[Entry]]:
     return list(placed.values()), [notes[id] for id in ends]
 
 
+# == Mirror ==
+# The entries that a checkout holds, laid out in a cache as an ordinary log. So all that
+# reads a log reads the team's too, and reading never writes to the work tree.
+
+MIRROR = "0" * WRITER_LENGTH  # the writer of its files
+FEW_TEAM_FILES = 256  # are each looked at every time. Of more, only their folders are,
+EDITED_FILES = 32  # and the newest so many
+
+
 def sealed_lines(payloads: Iterable[bytes]) -> bytes:
     data = bytearray()
     for payload in payloads:
@@ -4612,7 +4623,8 @@ class Mirror:
         """None if it is about a note that this checkout lacks."""
         if entry.kind == "forget":
             start, size = entry.count("start"), entry.count("size")
-            return Mark("forget", entry.get("of"), start, DESTROY, size)
+            value = DESTROY if entry.get("destroy") else ""
+            return Mark("forget", entry.get("of"), start, value, size)
         of = entry.id if entry.kind == "note" else entry.get("of")
         position = self.positions.get(of, -1)
         successor = self.positions.get(entry.get("by") or of, -1)
@@ -4829,6 +4841,12 @@ class TeamOrder(Order):
         return int.from_bytes(order.read(4 * size, 4), "big")
 
 
+# == Team ==
+# A Log that is read from a mirror, and written as entries.
+
+LEAST_ON_TOP = 100  # bytes that a pin counts as, so that their number is bounded too
+
+
 def git_author(folder: str) -> str:
     """The name that the user's commits bear."""
     name = os.environ.get("GIT_AUTHOR_NAME") or ask_git(folder, "config", "user.name")
@@ -4929,6 +4947,7 @@ class TeamLog(Log):
             text += f" Note {fields['by']} replaces it."
         elif mark.kind == "forget":
             fields |= {"start": mark.position, "size": mark.number}
+            fields["destroy"] = "yes" if mark.destroys() else ""
         elif mark.kind == "erase":
             if of not in notes:
                 return  # that was done before
@@ -4939,6 +4958,7 @@ class TeamLog(Log):
         """A nap saves many, so each joins the mirror without its being built again."""
         *fields, text = row
         named = dict(zip(SUMMARY_FIELDS, fields))
+        named["erasures"] = str(self.erasures() or "")
         path = self.put("summary", new_key()[:ENTRY_ID], unescape(text), named)
         data = seal(payload_of(summary_row(Entry(path, *read_entry(path)))), 0)
         name = f"tree-{MIRROR}.{checksum(path)}"
@@ -4964,11 +4984,15 @@ class TeamLog(Log):
             super().mark(voids_for_quotes(self))
             self.remove_erased_text()
 
+    def erasures(self) -> int:
+        """A summary whose writer knew of them all cannot hold what they erased."""
+        return len(self.marks.new_tombstones)
+
     def files_to_delete(self) -> Iterator[str]:
         """Those that may hold erased text. A merge can bring one back."""
         erased = {key[:ENTRY_ID] for key in self.marks.erased}
-        for entry in self.team_files.entries() if self.marks.has_tombstones else []:
-            if entry.kind == "summary":
+        for entry in self.team_files.entries() if self.erasures() else []:
+            if entry.kind == "summary" and entry.count("erasures") < self.erasures():
                 summary = parse_summary(summary_row(entry))
                 if not summary or not summary.is_valid_in(self):
                     yield entry.path
@@ -15791,12 +15815,11 @@ class Remote:
         return True
 
 
-# == Sync ==
+# == Rounds ==
 # A round takes what the remote has, obeys erasures, and gives back the whole folder. Of
 # two versions of a file, the one that holds all the other's lines is kept. After an
 # erasure the commit has no parent, so the history that held the text is let go.
 
-SYNC_IS_OFF = "Sync is off. What was sent stays in the remote."
 ROUNDS = 8  # of one sync, if other machines keep pushing first
 CONFIG_FILE = "config"
 
@@ -15868,11 +15891,13 @@ class Tally(dict[str, int]):
 
     def add(self, file: File, start: int) -> None:
         kind = os.path.basename(file.path).partition("-")[0]
+        if kind in ("long", "facts"):  # these only come with something else
+            return
         noun = {"notes": "note", "turns": "turn"}.get(kind, "other change")
         lines = (line for _, line in file.lines(start) if unseal(line))
         if kind == "notes":
             lines = (x for x in lines if is_record(x) and flag_of(x) != ADOPTION)
-        if count := sum(1 for _ in lines) * (kind not in ("long", "facts")):
+        if count := sum(1 for _ in lines):
             self[noun] = self.get(noun, 0) + count
 
     def __str__(self) -> str:
@@ -16093,6 +16118,12 @@ def erasures_in(store: Store, logs: list[Log]) -> str:
     files = [f for log in logs for f in log.files.of_kind("marks") if f.path in sent]
     marks = (parse_mark(fields_of(line)) for f in files for line in f.sound_lines())
     return content_key(*sorted({m.id for m in marks if m and m.destroys()}))
+
+
+# == Sync ==
+# Connecting a memory to a remote, taking turns with the background, and telling of it.
+
+SYNC_IS_OFF = "Sync is off. What was sent stays in the remote."
 
 
 def sync_now(store: Store, remote: Remote) -> str:

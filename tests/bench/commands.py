@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import time
 from functools import partial
 
@@ -247,6 +248,41 @@ def occasional(home, prose, count):
     once("`backfill` of 1,000 turns", "backfill", "claude")
     once("`erase --yes`", "erase", "100", "--yes")
     once("The first `search` after it", "search", "zanzibar gateway")
+    once("The first `wake` after it", "wake")
+    once("`forget` of a note", "forget", "101")
+    once("`restore`", "restore", "101")
+    once("`project`", "project")
+    once("`completion bash`", "completion", "bash")
+
+
+def syncing(home, prose):
+    def once(label, machine, *words):
+        done = machine(*words)
+        row(label, ms(done), mb(done.peak))
+
+    def hold_back():
+        """Say that a sync is planned, so that none runs beside what is timed."""
+        for state in home.path.glob(".memo/state/*/spare"):
+            (state.parent / "next-sync").write_text(str(int(time.time()) + 60))
+
+    caption = "With a remote in a folder. One run each, but for `note` and `wake`."
+    table("Sync", caption, "Step", "ms", "Peak MB")
+    remote, other = home.bench.folder(), Home(home.bench)
+    subprocess.run(["git", "init", "--quiet", "--bare", remote], check=True)
+    once("Connecting", home, "sync", remote)
+    once("Connecting a new machine", other, "sync", remote)
+    once("A sync with nothing new", home, "sync")
+    hold_back()
+    note, wake = race(lambda: home("note", prose.line()), partial(home, "wake"))
+    row("`note`, with sync on", ms(note), mb(note.peak))
+    row("`wake`, with sync on", ms(wake), mb(wake.peak))
+    once("Sending those notes", home, "sync")
+    once("Receiving them", other, "sync")
+    hold_back()
+    home("erase", "102", "--yes")
+    once("The sync after an erasure", home, "sync")
+    other.remove()
+    shutil.rmtree(remote)
 
 
 def run(bench):
@@ -267,5 +303,6 @@ def run(bench):
         interfaces.hooks(home, prose, prompts)
         interfaces.servers(home, prose, prompts, partial(pay_all, home))
         occasional(home, prose, count)
+        syncing(home, prose)
         home.remove()
         shutil.rmtree(folder)
