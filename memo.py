@@ -6997,7 +6997,9 @@ class Command:
                 continue
             count = len(words) - sum(later.is_required for later in plain[number:])
             if count < 1 or (each.is_pairs and count % 2):
-                raise MemoError(f"Something is missing. {usage}")
+                is_id = each.word == "ID" and not each.is_pairs
+                hint = f"Write an id without its #. Usage: {self.usage()}"
+                raise MemoError(f"Something is missing. {hint if is_id else usage}")
             if not each.is_repeated and each.word not in SENTENCES:
                 count = 1
             taken, words = words[:count], words[count:]
@@ -7259,12 +7261,13 @@ def prompt_text(spelling: str, shell: str) -> str:
 
 def portable_prompt(store: Store, shell: str = "") -> str:
     shell = shell or shell_in_use()
-    is_usual_place = program(shell) == [launcher_of(store)] and shell == "sh"
+    is_usual_place = program(shell) == [launcher_of(store)] and shell != "cmd"
     spelling = "~/.memo/memo" if is_usual_place else command_line(shell=shell)
     return prompt_text(spelling, shell)
 
 
 def add_prompt_to(path: str, text: str) -> str:
+    path = os.path.join(path, "AGENTS.md") if os.path.isdir(path) else path
     old = read_text(path)
     if "\0" in old:
         raise MemoError(f"{path} is not UTF-8 text. Save it as that, and try again.")
@@ -7273,9 +7276,12 @@ def add_prompt_to(path: str, text: str) -> str:
     if TEAM_RULE in text and PROMPT.splitlines()[2] in old and TEAM_RULE not in old:
         raise MemoError(f"{path} has the prompt. Add this line to it:\n- {TEAM_RULE}")
     if PROMPT.splitlines()[2] in old:
-        raise MemoError(f"{path} has another version of the prompt. Take it out first.")
+        raise MemoError(
+            f"{path} has another version of the prompt. Delete its ## Memory."
+        )
     gap = "\n" if old.endswith("\n") else "\n\n"
-    with open(path, "a", encoding="utf-8") as file:
+    newline = "\r\n" if "\r\n" in old else "\n"
+    with open(path, "a", encoding="utf-8", newline=newline) as file:
         file.write(f"{gap if old else ''}{text}\n")
     return f"Added the prompt to {os.path.abspath(path)}."
 
@@ -8136,6 +8142,12 @@ def note(
 
     With - as its text, it is read from standard input. A correction goes to the log of
     the notes that it replaces.
+
+    --global      it holds in every project
+    --team        it goes to this repository's team log
+    --pin         it stays in every wake, word for word
+    --todo        it stays on top until it is forgotten or replaced
+    --expires 7d  it leaves the wake after so many minutes, hours, days or weeks
     """
 
     def spell(ids: list[str]) -> str:
@@ -9339,6 +9351,7 @@ OTHER_WORDS = {
     "delete rm remove del": (
         "To destroy a note's text: {0} erase ID (or, if it is only outdated, forget ID)"
     ),
+    "uninstall": "How to uninstall is at the end of: {0} init --help",
     "add save remember": "To record a note: {0} note 'the text'",
 }
 
@@ -12230,8 +12243,8 @@ PAGE = """\
 <style>{style}</style>
 <header>
   <h1 id="home"></h1>
-  <input type="search" id="search" aria-label="Search" placeholder="Search (press /)"
-    autocomplete="off">
+  <input type="search" id="search" aria-label="Search" placeholder="Search"
+    title="Press /" autocomplete="off">
   <select id="project" aria-label="Project" autocomplete="off">
     <option value="">All projects</option>
   </select>
@@ -13366,6 +13379,8 @@ def page_notes(call: Call, log: Log) -> Iterator[Json]:
         at = int(row["id"])
         note = {name: row[name] for name in shown if name in row}
         note |= {"id": lasting_id(call, log, at, at + 1), "at": at}
+        if note.get("branch") in MAIN_BRANCHES:
+            del note["branch"]
         if log.marks.replaced.get(at) == at:
             note["forgotten"] = True
         elif at in log.marks.replaced:
@@ -16353,8 +16368,8 @@ def fish_completion() -> Iterator[str]:
             yield f"{start} -l {option.word.lstrip('-')}{value}"
 
 
-@command("SHELL", example="bash", traits=[NEEDS_NO_MEMORY])
-def completion(call: Call, shell: str) -> Reply:
+@command("[SHELL]", example="bash", traits=[NEEDS_NO_MEMORY])
+def completion(call: Call, shell: str = "") -> Reply:
     """Print the script with which bash, zsh or fish completes memo's commands.
 
     In ~/.bashrc or ~/.zshrc:  eval "$(memo completion bash)", or zsh
@@ -19477,12 +19492,13 @@ def is_approved(line: str, shell: str) -> bool:
 
 
 def find_host(name: str) -> Host:
-    if name.lower() not in HOSTS:
+    name = name.lower().removesuffix("-code").removesuffix("-cli")
+    if name not in HOSTS:
         raise MemoError(
             f"There is no host {cite(name)}.{suggest(name, HOSTS)} "
             f"The hosts are {', '.join(HOSTS)}."
         )
-    return HOSTS[name.lower()]
+    return HOSTS[name]
 
 
 # == Memories ==
@@ -21419,7 +21435,7 @@ def check_wiring(call: Call, report: Report) -> None:
 
 
 MORE_CHECKS.add(check_wiring)
-ADVICE["prompt"] = "To have that done", ["setup"]
+ADVICE["prompt"] = "Or wire memo into your agents, for all projects", ["setup"]
 ADVICE["sandbox"] = "If an agent's sandbox is the cause, run this outside it", ["setup"]
 
 

@@ -111,3 +111,11 @@ def test_a_git_config_that_cannot_be_read_stops_nothing(m, monkeypatch):
 
     monkeypatch.setattr(memo, "open", guarded_open, raising=False)
     assert [line["text"] for line in memo.wake(m.api(folder))["lines"]] == ["kept"]
+
+
+def test_slips_get_their_cure(m):
+    assert "without its #" in m.fails("forget")
+    assert "bash, zsh or fish" in m.fails("completion")
+    assert "init --help" in m.fails("uninstall")
+    assert m("setup", "claude-code").startswith("claude: changed")
+    assert "AGENTS.md" in m("prompt", ".")
