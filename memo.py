@@ -8523,16 +8523,14 @@ def destroy(
 
 
 def after_erasing(store: Store, again_for_all_files: str) -> list[str]:
-    closing = [
-        "memo cannot reach git history, a sync service's old versions, backups, "
-        "exports or agents' transcripts."
-    ]
+    elsewhere = "a sync service's old versions, backups, exports or agents' transcripts"
     if store.remote():
         return [
             "The next sync takes it out of the remote and its history. "
             f"To do that now: {command_line('sync')}",
-            closing[0].replace("git history", "other repositories"),
+            f"memo cannot reach other repositories, {elsewhere}.",
         ]
+    closing = [f"memo cannot reach git history, {elsewhere}."]
     if again_for_all_files:
         closing += [
             "Other machines blank their files when they next run memo after a sync.",
@@ -8719,7 +8717,7 @@ class Wake:
                     lines.append(line)
         return lines
 
-    def size_of(self, lines: list[Line]) -> int:
+    def room_for(self, lines: list[Line]) -> int:
         for line in lines:
             if id(line) not in self.line_sizes:
                 self.line_sizes[id(line)] = size_of(show(line)) + 1
@@ -8733,9 +8731,9 @@ class Wake:
         width = self.width
 
         def fits(count: int) -> bool:
-            return self.size_of(self.lines(count, width)) <= room
+            return self.room_for(self.lines(count, width)) <= room
 
-        if self.size_of(lines := self.lines(most, width)) <= room:
+        if self.room_for(lines := self.lines(most, width)) <= room:
             return lines
         count = self.fewest_without_excerpts(most)
         while count <= most and not fits(count) and width > self.width * 2 // 3:
@@ -10493,6 +10491,7 @@ UNINDEXED_NOTES = 256  # so many are quicker read than added to the trigrams
 WORTH_CLEANING = 2 * MEBIBYTE  # a smaller index is deleted after an erasure
 SHORTLIST = 3000  # notes
 MOST_SHORTLIST_TERMS = 64
+DAYS_LATE = 7  # things are told up to about a week after they happen
 MOST_RELATIVES = 8  # of one term
 
 # In the word index, a note's id is its position. A turn's id is its conversation's
@@ -10763,7 +10762,6 @@ def holders_of(
     """
     terms = unique(lexicon.terms(question).split())[:MOST_SHORTLIST_TERMS]
     clues = {term: [beginning_of(term).rstrip("ie") or term] for term in terms}
-    first, last = (day_text(period[0]), day_text(period[1] + 7)) if period else ("", "")
     for form, base in lexicon.bases.items():
         if form != base and stem(base) in clues:
             clues[stem(base)].append(form)
@@ -10775,6 +10773,7 @@ def holders_of(
         for term, found in holders.items():
             found += {at for clue in clues[term] for at, text in texts if clue in text}
         if period:
+            first, last = day_text(period[0]), day_text(period[1] + DAYS_LATE)
             days = ((at, day_of(text.partition(" ")[2])) for at, text in texts)
             in_period += [at for at, day in days if first <= day <= last]
     return holders | {"": in_period}
@@ -11098,7 +11097,6 @@ MOST_POSTINGS = 100_000
 MOST_WORDS = 400  # of a question
 MOST_TERMS = 16  # the rarest of them
 MOST_SEARCH_TERMS = 32  # a search may bring synonyms
-DAYS_LATE = 7  # things are told up to about a week after they happen
 SMALL_MEMORY = 50  # items; with fewer, a word that is missing says little
 LEAST_COVERAGE = 0.15
 RARE_WORDS = 1.75  # in one hit; so many cover a question, whatever else it lists
@@ -21076,7 +21074,7 @@ class JsonText:
             yield name, at, value_at, end
 
     def margin_at(self, at: int) -> str:
-        line = self.text[:at].rpartition("\n")[2]
+        line = self.text[self.text.rfind("\n", 0, at) + 1 : at]
         return line[: len(line) - len(line.lstrip(" \t"))]
 
     def set_comma(self, end: int, is_wanted: bool) -> None:
@@ -21103,11 +21101,10 @@ class JsonText:
         self.edits.append((end, end, text))
 
     def change(self, start: int, old: Any, new: Any) -> None:
-        margin = self.margin_at(start) + "  "
+        at = start
         end = start + 1
         last_kept = 0
         for name, at, value_at, end in self.members(start):
-            margin = self.margin_at(at) if "\n" in self.text[start:at] else margin
             if name not in new:
                 self.cut(at, end)
                 continue
@@ -21119,7 +21116,8 @@ class JsonText:
             self.set_comma(last_kept, bool(added))
         if added:
             added = {key: new[key] for key in added} if isinstance(new, dict) else added
-            self.add(start, self.after(",", end), added, margin)
+            indent = "" if "\n" in self.text[start:at] else "  "
+            self.add(start, self.after(",", end), added, self.margin_at(at) + indent)
 
     def with_value(self, new: Json) -> str:
         self.change(self.after("", 0), from_json(self.plain), new)
@@ -21288,7 +21286,7 @@ class Plan:
             self.undo.setdefault(path, shared)
         if path not in self.undo:
             whole = path in self.wiring.files
-            if whole and old and "/memo" not in old and "/.memo/" not in old:
+            if whole and old and old != self.wiring.files[path]:
                 raise cannot_change(path, "is not memo's own file. Move it first.")
             self.undo[path] = {
                 "original": None if whole else old,

@@ -101,3 +101,18 @@ def test_a_file_of_rules_keeps_the_prompt_until_its_last_host_goes(m, order):
     assert "no damage" in m("doctor")
     m("setup", order[1], "--remove")
     assert snapshot(m) == before
+
+
+def test_a_file_of_the_users_under_memos_name_is_never_replaced(m):
+    rule = "Write decisions to docs/memory.md, and with ~/.memo/memo note.\n"
+    write(m, {".cline/rules/memo.md": rule})
+    assert "is not memo's own file" in m.fails("setup", "cline")
+    assert (m.home / ".cline/rules/memo.md").read_text() == rule
+
+
+def test_files_that_came_from_another_machines_setup_are_taken_over(m):
+    m("setup", "cline")
+    (m.home / ".memo/undo/cline.json").unlink()
+    m("setup", "cline")
+    m("setup", "cline", "--remove")
+    assert not (m.home / ".cline/rules/memo.md").exists()
