@@ -21065,7 +21065,7 @@ class JsonText:
 
         read = JSONDecoder().raw_decode
         end = start + 1
-        while self.bare[at := self.after(",", end)] not in "]}":
+        while self.bare[(at := self.after(",", end))] not in "]}":
             name, end = read(self.plain, at)
             value_at = at
             if self.bare[start] == "{":
