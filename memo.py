@@ -3278,6 +3278,10 @@ class Note:
     def is_replaced(self) -> bool:
         return self.position in self.log.marks.replaced
 
+    def forgetting(self) -> Mark:
+        """A note is forgotten by being its own replacement."""
+        return self.mark("replace", self.key, self.position)
+
     def is_forgotten(self) -> bool:
         return self.log.marks.replaced.get(self.position) == self.position
 
@@ -6550,6 +6554,10 @@ def echo(call: Call, note: Note) -> str:
     return f"#{note_id(call, note)}: {text}"
 
 
+def is_no_longer_true(line: Line) -> bool:
+    return "replaced_by" in line or "forgotten" in line
+
+
 def lines_of(reply: Reply) -> list[Line]:
     return reply.get("lines", []) + reply.get("hits", []) + reply.get("similar", [])
 
@@ -7266,6 +7274,11 @@ def portable_prompt(store: Store, shell: str = "") -> str:
     return prompt_text(spelling, shell)
 
 
+def has_prompt(text: str) -> bool:
+    """In any spelling of the command, since its opening line has none."""
+    return PROMPT.splitlines()[2] in text
+
+
 def add_prompt_to(path: str, text: str) -> str:
     path = os.path.join(path, "AGENTS.md") if os.path.isdir(path) else path
     old = read_text(path)
@@ -7273,9 +7286,9 @@ def add_prompt_to(path: str, text: str) -> str:
         raise MemoError(f"{path} is not UTF-8 text. Save it as that, and try again.")
     if one_line(text) in one_line(old) or "<!-- memo: begin" in old:
         return f"{path} has the prompt already."
-    if TEAM_RULE in text and PROMPT.splitlines()[2] in old and TEAM_RULE not in old:
+    if TEAM_RULE in text and has_prompt(old) and TEAM_RULE not in old:
         raise MemoError(f"{path} has the prompt. Add this line to it:\n- {TEAM_RULE}")
-    if PROMPT.splitlines()[2] in old:
+    if has_prompt(old):
         raise MemoError(
             f"{path} has another version of the prompt. Delete its ## Memory."
         )
@@ -7915,7 +7928,7 @@ def pasted_from(call: Call, text: str) -> tuple[str, str]:
     is_start = len(said) > 1 and said[-1] == "…" and whole.startswith(said[:-1])
     if said != whole and not is_start:
         return "", text
-    if "replaced_by" in line or "forgotten" in line:
+    if is_no_longer_true(line):
         raise MemoError(
             f"That is #{line['id']}, which is no longer true, so nothing was saved. "
             f"If it holds again: {call.say('restore', line['id'])}"
@@ -8259,7 +8272,7 @@ def forget_note(call: Call, text: str, successor_id: str) -> list[str]:
         first, *rest = mark_new_note(call, new, [note], pin=False)
         subject = "#" + note_id(call, new)
         return [first.replace("It replaces", f"{subject} replaces", 1), *rest]
-    log.mark([note.mark("replace", note.key, note.position)])
+    log.mark([note.forgetting()])
     unlinked = ["A link stays within one log, so none was made."] if new else []
     return [f"Forgot {echo(call, note)}", *unlinked]
 
@@ -9423,7 +9436,7 @@ def paint(line: Line) -> str:
     """A line for a terminal: a replaced note is dim, and what matched is bold."""
     name, days, text = show(line).split(" ", 2)
     words = sorted(filter(str.strip, line.get("matched", ())), key=len, reverse=True)
-    if "replaced_by" in line or "forgotten" in line:
+    if is_no_longer_true(line):
         text = f"\x1b[2m{text}\x1b[0m"
     elif words:
         import re
@@ -9624,7 +9637,7 @@ def move(call: Call, ids: Sequence[str], destination: str) -> Reply:
             leaving = [note for note in notes if note.log.name == source]
             log = writable_log(store, source)
             if name == call.team:  # git may take the copy away, so the text stays
-                log.mark([n.mark("replace", n.key, n.position) for n in leaving])
+                log.mark([note.forgetting() for note in leaving])
                 continue
             barred = set() if log.is_teams else keys_to_bar(call, log, list(leaving))
             marks = bar(log, barred)
@@ -16014,8 +16027,7 @@ class Sync:
         """The logs with erasures, once this machine's own files have obeyed them."""
         for name in [*self.store.logs, FACTS]:  # one log's may lead to another's
             writable_log(self.store, name)
-        logs = [Log(self.store, name) for name in self.store.logs]
-        return [log for log in logs if log.marks.has_tombstones]
+        return logs_with_erasures(self.store)
 
     def blank_others(self, logs: list[Log], clean_there: dict[str, Pieces]) -> None:
         """Their machines may be away for long, and the text must not wait for them."""
@@ -16105,13 +16117,15 @@ class Sync:
             raise MemoError("Other machines kept pushing first. Try again.")
         except (MemoError, OSError):
             self.remote.close()
-            logs = [Log(self.store, name) for name in self.store.logs]
-            erased = [log for log in logs if log.marks.has_tombstones]
-            if erased and erasures_in(self.store, erased) != self.erasures:
+            if self.has_unsent_erasures():
                 self.remote.drop_copy()
                 with self.store.lock():
                     self.blank_others(self.obeying_logs(), {})
             raise
+
+    def has_unsent_erasures(self) -> bool:
+        logs = logs_with_erasures(self.store)
+        return bool(logs) and erasures_in(self.store, logs) != self.erasures
 
     def unsent(self) -> Tally:
         tally = Tally()
@@ -16120,6 +16134,11 @@ class Sync:
         if own_config(self.store) != self.config:
             tally["other change"] = tally.get("other change", 0) + 1
         return tally
+
+
+def logs_with_erasures(store: Store) -> list[Log]:
+    logs = [Log(store, name) for name in store.logs]
+    return [log for log in logs if log.marks.has_tombstones]
 
 
 def erasures_in(store: Store, logs: list[Log]) -> str:
@@ -16196,10 +16215,8 @@ def what_stays_unsent(store: Store) -> list[str]:
     last = Sync(store, Remote(store, address, may_prompt=False))
     if not (unsent := last.unsent()):
         return []
-    logs = [Log(store, name) for name in store.logs]
-    erased = [log for log in logs if log.marks.has_tombstones]
     said = f"Not sent: {unsent}."
-    if erased and erasures_in(store, erased) != last.erasures:
+    if last.has_unsent_erasures():
         said += " The remote still has text that was erased here."
     return [f"{said} To send that, connect again: {command_line('sync', address)}"]
 
@@ -18529,6 +18546,11 @@ class Transcript:
                 if isinstance(row, dict):
                     yield Answer(row)
 
+    def enter(self, folder: str) -> None:
+        """The agent is there now. The conversation stays with its first folder."""
+        self.cwd_now = folder
+        self.cwd = self.cwd or folder
+
     def row_at(self, offset: int) -> Answer:
         again = Transcript(self.path)
         again.offset = offset
@@ -18796,8 +18818,7 @@ class Claude(Host):
         if kind not in ("user", "assistant", "attachment"):
             return
         transcript.session = row["sessionId"].text()
-        transcript.cwd_now = row.get("cwd").text()
-        transcript.cwd = transcript.cwd or transcript.cwd_now
+        transcript.enter(row.get("cwd").text())
         name = row["uuid"].text()
         if kind == "attachment":
             yield from self.read_attachment(name, row["attachment"], transcript)
@@ -19287,8 +19308,7 @@ class Qwen(Host):
         if role != "assistant" and not (role == "user" and is_typed):
             return
         transcript.session = row["sessionId"].text()
-        transcript.cwd_now = row.get("cwd").text()
-        transcript.cwd = transcript.cwd or transcript.cwd_now
+        transcript.enter(row.get("cwd").text())
         parts = list(row["message"].get("parts"))
         own = [p.value for p in parts if not p.get("text").text().startswith("<qwen:")]
         yield row["uuid"].text(), role, texts_of(Answer(own))
@@ -20459,8 +20479,7 @@ class Session:
         return not item or item.attributes.get("session") != self.id
 
     def is_news(self, line: Line, asked: Search) -> bool:
-        is_outdated = "replaced_by" in line or "forgotten" in line
-        if (line["key"] or line["id"]) in self.given_keys or is_outdated:
+        if (line["key"] or line["id"]) in self.given_keys or is_no_longer_true(line):
             return False
         if line.get("origin", {}).get("session") == self.id:
             return False
@@ -21326,7 +21345,7 @@ class Plan:
             )
         for path in self.wiring.blocks:
             own = with_block(path, read_exactly(path) or "", None)
-            if PROMPT.splitlines()[2] in own:
+            if has_prompt(own):
                 yield f"  {path} also has a prompt that was pasted in. Delete that one."
         yield from ("  " + sentence for sentence in self.wiring.advice)
 
