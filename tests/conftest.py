@@ -70,6 +70,15 @@ def m(machine):
     return machine("home")
 
 
+@pytest.fixture
+def hub(tmp_path, launcher):
+    """A git remote in a folder, for machines to sync through."""
+    from upkeep.test_remote import Hub
+
+    with Hub(tmp_path, launcher) as running:
+        yield running
+
+
 @pytest.fixture(scope="module")
 def wine(tmp_path_factory):
     """A throw-away Windows, for the real lane."""

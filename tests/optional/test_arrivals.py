@@ -4,15 +4,9 @@ import os
 
 import pytest
 from test_hooks import ask, hook
-from upkeep.test_remote import Hub, wait_until
+from upkeep.test_remote import wait_until
 
 HEAD = "Synced from another machine"
-
-
-@pytest.fixture
-def hub(tmp_path, launcher):
-    with Hub(tmp_path, launcher) as hub:
-        yield hub
 
 
 @pytest.fixture

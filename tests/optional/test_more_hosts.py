@@ -6,7 +6,7 @@ import pytest
 from support import SAMPLES
 from test_backfill import projects, said
 from test_hooks import FACT, QUESTION, hook
-from test_setup import settings, snapshot, write
+from test_setup import set_up_twice_and_undo, settings, snapshot, write
 
 import memo
 
@@ -40,15 +40,7 @@ def test_setup_can_be_tried_repeated_and_undone(m, host, used_before):
     before = snapshot(m)
     assert "would change" in m("setup", host, "--dry-run")
     assert snapshot(m) == before
-    m("setup", host)
-    m("setup", host, "--capture", "--mcp")
-    wired = snapshot(m)
-    assert "nothing to change" in m("setup", host)
-    assert snapshot(m) == wired != before
-    m("doctor")
-    m("setup", host, "--remove")
-    assert snapshot(m) == before
-    assert "Host" not in m("status")
+    set_up_twice_and_undo(m, host)
 
 
 @every_host

@@ -46,14 +46,7 @@ def snapshot(m):
     }
 
 
-def settings(m, name=".claude/settings.json"):
-    return json.loads((m.home / name).read_text())
-
-
-@every_host
-@pytest.mark.parametrize("used_before", [True, False])
-def test_setup_can_be_repeated_and_undone(m, host, used_before):
-    write(m, USERS_FILES[host] if used_before else {})
+def set_up_twice_and_undo(m, host):
     before = snapshot(m)
     m("setup", host)
     m("setup", host, "--capture", "--mcp")
@@ -64,6 +57,17 @@ def test_setup_can_be_repeated_and_undone(m, host, used_before):
     m("setup", host, "--remove")
     assert snapshot(m) == before
     assert "Host" not in m("status")
+
+
+def settings(m, name=".claude/settings.json"):
+    return json.loads((m.home / name).read_text())
+
+
+@every_host
+@pytest.mark.parametrize("used_before", [True, False])
+def test_setup_can_be_repeated_and_undone(m, host, used_before):
+    write(m, USERS_FILES[host] if used_before else {})
+    set_up_twice_and_undo(m, host)
 
 
 @every_host

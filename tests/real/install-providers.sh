@@ -3,7 +3,7 @@
 # Needs Linux, Python 3.11, npm and micromamba. A tool is installed again only when its pins change.
 set -eu
 umask 022 # PostgreSQL refuses to run as root, so another user must be able to read it.
-tools=${MEMO_TEST_TOOLS:-/var/tmp/memo-test-tools}
+. "$(dirname "$0")/tools.sh"
 
 with_pip() {
     "${PYTHON:-python3}" -m venv "$folder"
@@ -14,22 +14,6 @@ with_npm() {
     npm install --prefix "$folder" --ignore-scripts --no-audit --no-fund --loglevel=error "$@"
 }
 
-with_conda() {
-    micromamba create --quiet --yes --always-copy --prefix "$folder" --channel conda-forge "$@"
-}
-
-# tool NAME INSTALLER PACKAGE...
-tool() {
-    folder=$tools/$1
-    shift
-    [ "$(cat "$folder/.pins" 2>/dev/null)" != "$*" ] || return 0
-    echo "Installing $folder"
-    rm -rf "$folder"
-    "$@"
-    echo "$*" >"$folder/.pins"
-}
-
-mkdir -p "$tools"
 tool postgres with_conda postgresql=18.6 pgvector=0.8.1
 tool claude-mem with_npm claude-mem@13.25.3 bun@1.5.0
 tool mem0 with_pip mem0ai==2.2.1 zep-cloud==4.0.1

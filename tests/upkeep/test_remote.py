@@ -1,6 +1,6 @@
 """`memo sync` with real git and a remote in a folder: connecting, and keeping in step.
 
-The other tests of sync borrow `Hub` from here.
+The `hub` fixture, which the other tests of sync share, is the `Hub` here.
 """
 
 import os
@@ -205,12 +205,6 @@ class Hub:
                 assert all(peer.ids() == peers[0].ids() for peer in peers)
                 return peers[0].notes()
         pytest.fail("the machines never stop pushing")
-
-
-@pytest.fixture
-def hub(tmp_path, launcher):
-    with Hub(tmp_path, launcher) as hub:
-        yield hub
 
 
 def test_a_new_machine_gets_everything(hub):

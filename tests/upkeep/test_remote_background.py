@@ -4,17 +4,11 @@ import os
 import time
 
 import pytest
-from upkeep.test_remote import Hub, wait_until
+from upkeep.test_remote import wait_until
 
 import memo
 
 pytestmark = pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs /proc")
-
-
-@pytest.fixture
-def hub(tmp_path, launcher):
-    with Hub(tmp_path, launcher) as hub:
-        yield hub
 
 
 def test_a_write_is_sent_and_a_wake_fetches_it(hub):

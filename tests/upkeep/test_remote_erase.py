@@ -3,15 +3,8 @@
 import shutil
 
 import pytest
-from upkeep.test_remote import Hub
 
 SECRET = "The vault is in Zanzibar"
-
-
-@pytest.fixture
-def hub(tmp_path, launcher):
-    with Hub(tmp_path, launcher) as hub:
-        yield hub
 
 
 @pytest.fixture

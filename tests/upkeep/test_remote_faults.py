@@ -11,18 +11,12 @@ import random
 import subprocess
 
 import pytest
-from upkeep.test_remote import Hub, git
+from upkeep.test_remote import git
 
 import memo
 
 SEEDS = int(os.environ.get("MEMO_TEST_SEEDS", 2))
 KILLED = 9
-
-
-@pytest.fixture
-def hub(tmp_path, launcher):
-    with Hub(tmp_path, launcher) as hub:
-        yield hub
 
 
 def is_killed_at(step, work):

@@ -5,15 +5,9 @@ import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from upkeep.test_remote import Hub, git
+from upkeep.test_remote import git
 
 PASSWORD = "plumtree"
-
-
-@pytest.fixture
-def hub(tmp_path, launcher):
-    with Hub(tmp_path, launcher) as hub:
-        yield hub
 
 
 @pytest.fixture
