@@ -95,8 +95,7 @@ Part three: the optional commands
 Python API: make a `Memory`, and pass it to the function that has the command's name.
 It returns what `--json` prints, raises `MemoError` or `OSError`, and prints nothing.
 
-Commands start in about the time that Python does, so only the modules below are
-imported up front. Any other is imported by the function that needs it.
+Commands start in about the time that Python does, so few modules are imported up front.
 """
 
 from __future__ import annotations
@@ -113,7 +112,27 @@ if sys.version_info < (3, 9):  # noqa: UP036
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import bisect
+    import collections
+    import csv
+    import datetime
+    import difflib
+    import errno
+    import functools
+    import glob
+    import hashlib
+    import itertools
+    import json
+    import math
+    import pathlib
+    import re
+    import shutil
+    import signal
     import sqlite3
+    import subprocess
+    import threading
+    import unicodedata
+    import urllib.parse
     from collections.abc import (
         Callable,
         Container,
@@ -122,7 +141,6 @@ if TYPE_CHECKING:
         Mapping,
         Sequence,
     )
-    from subprocess import Popen
     from typing import (
         IO,
         Any,
@@ -183,6 +201,37 @@ UNLIMITED = 1 << 62
 ON_WINDOWS = sys.platform == "win32"
 NEVER = "9999"  # sorts after any time
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+class LateImport:
+    """Stands in for a module that is slow to import, until it is first used."""
+
+    def __init__(self, module: str) -> None:
+        self.module = module
+        globals()[module.partition(".")[0]] = self
+
+    def __getattr__(self, name: str) -> object:
+        package = globals()[self.module.partition(".")[0]] = __import__(self.module)
+        return getattr(package, name)
+
+
+for late_module in """bisect collections csv datetime difflib errno functools glob
+    hashlib itertools json math pathlib re shutil signal sqlite3 subprocess threading
+    unicodedata urllib.parse""".split():
+    LateImport(late_module)
+
+
+class Ignoring:
+    """Does what `contextlib.suppress` does, which is slow to import."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self.kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> bool:
+        return isinstance(error, self.kinds)
 
 
 class MemoError(Exception):
@@ -283,11 +332,9 @@ def day_of(when: str) -> str:
 
 def instant(when: str) -> float:
     """A stored time in seconds, which sort rightly across zones. 0 if it is no time."""
-    from datetime import datetime
-
     when = when.replace(":60", ":59").replace("Z", "+00:00")
     try:
-        return datetime.fromisoformat(when).timestamp()
+        return datetime.datetime.fromisoformat(when).timestamp()
     except (ValueError, OverflowError):
         return 0.0
 
@@ -330,23 +377,17 @@ def new_key() -> str:
 
 def content_key(*parts: object) -> str:
     """A key that comes out the same whenever the same thing is stored."""
-    from hashlib import blake2b
-
     data = "\0".join(map(str, parts)).encode(errors="replace")
-    return blake2b(data, digest_size=8).hexdigest()
+    return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    import difflib
-
     bare = {choice.lstrip("-"): choice for choice in choices}  # dashes are no likeness
     close = difflib.get_close_matches(word.lstrip("-"), list(bare), 1)
     return f" Did you mean {bare[close[0]]}?" if close else ""
 
 
 def from_json(text: str | bytes) -> Any:
-    import json
-
     if isinstance(text, bytes):
         text = text.decode("utf-8-sig", "replace")
     try:
@@ -356,8 +397,6 @@ def from_json(text: str | bytes) -> Any:
 
 
 def to_json(value: object, indent: int | None = None, in_ascii: bool = False) -> str:
-    import json
-
     return json.dumps(value, ensure_ascii=in_ascii, indent=indent)
 
 
@@ -969,8 +1008,6 @@ def clean(text: str) -> str:
     """Without whatever could drive a terminal, and with every line break a newline."""
     if text.isprintable() or text.replace("\n", "").replace("\t", "").isprintable():
         return text
-    import re
-
     escapes = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
     controls = "\0-\b\x0e-\x1f\x7f-\x9f"
     invisible = "\u202a-\u202e\u2066-\u2069\ufeff\U000e0000-\U000e007f"
@@ -1202,7 +1239,6 @@ def write_all(handle: int, data: bytes) -> None:
 def flush_to_drive(handle: int) -> None:
     """On macOS, `fsync` leaves the bytes in the drive's own cache."""
     if sys.platform == "darwin":
-        import errno
         import fcntl
 
         try:
@@ -1274,8 +1310,6 @@ def is_evicted(stat: os.stat_result) -> bool:
 
 
 def is_eviction(error: OSError) -> bool:
-    import errno
-
     return error.errno == errno.EDEADLK
 
 
@@ -1303,10 +1337,8 @@ def append_file(
 
 def remove_file(path: str) -> None:
     let_go_of(path)
-    try:
+    with Ignoring(FileNotFoundError):
         patiently(lambda: os.remove(path))
-    except FileNotFoundError:
-        pass
 
 
 def replace_file(
@@ -1327,17 +1359,13 @@ def replace_file(
 
 def try_to_save(path: str, *chunks: bytes) -> None:
     """Replace a file that memo can do without."""
-    try:
+    with Ignoring(OSError):
         replace_file(path, chunks, flush=False)
-    except OSError:
-        pass
 
 
 def try_to_remove(path: str) -> None:
-    try:
+    with Ignoring(OSError):
         os.remove(path)
-    except OSError:
-        pass
 
 
 def read_text(path: str) -> str:
@@ -1361,13 +1389,11 @@ def read_if_allowed(path: str) -> str:
 
 def add_to_journal(path: str, line: str, most_bytes: int) -> None:
     """Add a line to a file of recent events, which memo can do without."""
-    try:
+    with Ignoring(OSError):
         append_file(path, [f"\n{line}".encode(errors="replace")], flush=False)
         if os.path.getsize(path) > most_bytes:
             newer_half = read_text(path)[-most_bytes // 2 :].partition("\n")[2]
             try_to_save(path, newer_half.encode())
-    except OSError:
-        pass
 
 
 def read_pairs(path: str) -> dict[str, str]:
@@ -1807,8 +1833,6 @@ def ask_git(
 
     It is kept from running a program that a repository names, and from the network.
     """
-    import subprocess
-
     options = ["-C", folder, "-c", "log.showSignature=false", "-c", "core.fsmonitor="]
     offline = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
     try:
@@ -1826,18 +1850,24 @@ def ask_git(
 
 def start_program(words: Sequence[str], env: Mapping[str, str], cwd: str = ".") -> None:
     """Start it, and do not wait for it."""
-    try:
+    with Ignoring(OSError):  # the work waits in the log for the next try
         if sys.platform == "win32":
-            from subprocess import CREATE_NO_WINDOW, DEVNULL, Popen
-
-            streams = {"stdin": DEVNULL, "stdout": DEVNULL, "stderr": DEVNULL}
-            Popen(words, cwd=cwd, env=env, creationflags=CREATE_NO_WINDOW, **streams)
+            streams = {
+                "stdin": subprocess.DEVNULL,
+                "stdout": subprocess.DEVNULL,
+                "stderr": subprocess.DEVNULL,
+            }
+            subprocess.Popen(
+                words,
+                cwd=cwd,
+                env=env,
+                creationflags=subprocess.CREATE_NO_WINDOW,
+                **streams,
+            )
         else:  # `subprocess` takes longer to import than the command that called this
             script = '(cd "$0"; exec "$@") </dev/null >/dev/null 2>&1 &'
             shell = ["sh", "-c", script, cwd, *words]
             os.waitpid(os.posix_spawn("/bin/sh", shell, env, setpgroup=0), 0)
-    except OSError:
-        pass  # the work waits in the log for the next try
 
 
 def run_in_background(store: Store, *words: str, cwd: str = ".") -> None:
@@ -2120,15 +2150,13 @@ class LogFiles:
         """
         stem = f"{self.sizes_folder}/{file.kind}-{file.writer}-"
         ignore = f"{os.path.dirname(self.sizes_folder)}/.gitignore"
-        try:
+        with Ignoring(OSError):  # the lines are saved all the same
             if os.path.exists(f"{stem}{old_size}"):
                 os.replace(f"{stem}{old_size}", f"{stem}{file.size}")
                 return
             if not os.path.exists(ignore):
                 append_file(ignore, [b"*\n"], flush=False)
             append_file(f"{stem}{file.size}", [], flush=False)
-        except OSError:
-            pass  # the lines are saved all the same
 
     def longer_elsewhere(self) -> list[str]:
         """The files that their writers say are longer than they are here."""
@@ -2837,9 +2865,7 @@ class Order(View):
     def stretch_at(self, position: int) -> int:
         if position >= self.starts[-1]:
             return len(self.starts) - 1
-        from bisect import bisect_right
-
-        return bisect_right(self.starts, position) - 1
+        return bisect.bisect_right(self.starts, position) - 1
 
     def stretches(self, start: int, end: int) -> Iterator[tuple[int, str, int, int]]:
         """A span in parts that one read can take: position, file, index and count."""
@@ -3058,9 +3084,7 @@ def within(rows: list[Correction], start: int, end: int) -> list[Correction]:
     """Out of sorted corrections or invalidations, those of the notes in a span."""
     if not rows:
         return rows
-    from bisect import bisect_left
-
-    return rows[bisect_left(rows, (start,)) : bisect_left(rows, (end,))]
+    return rows[bisect.bisect_left(rows, (start,)) : bisect.bisect_left(rows, (end,))]
 
 
 class Marks(View):
@@ -4562,11 +4586,9 @@ def open_log(store: Store, name: str) -> Log:
     log = load_log(store, name)
     has_erasures = log.marks.duties or log.marks.quoting_erased
     if not log.is_teams and (log.files.changed_by_others or has_erasures):
-        try:
+        with Ignoring(OSError, Busy):
             with store.lock(wait=0):
                 return writable_log(store, name)
-        except (OSError, Busy):
-            pass
     return log
 
 
@@ -6148,11 +6170,9 @@ class Projects:
         if self.here not in self.store.logs:
             self.store.list_logs()
         if facts := [*self.project.new_facts(), *more]:
-            try:
+            with Ignoring(OSError, Busy):
                 with self.store.lock(wait=0):
                     self.facts.add(facts)
-            except (OSError, Busy):
-                pass
 
     def ignore_subjects(self) -> list[str]:
         """The names under which this folder itself is ignored."""
@@ -6660,11 +6680,9 @@ class Branches:
 
     def keep_sight(self) -> None:
         """Save what a command has learnt, and look at any further worktrees."""
-        try:
+        with Ignoring(GitFailed, OSError):
             if len(self.git.worktrees()) > 1:
                 self.histories()
-        except (GitFailed, OSError):
-            pass
         self.git.save_answers()
 
     def lives(self) -> list[Life]:
@@ -6721,7 +6739,7 @@ class Branches:
         git, branch = self.git, branch_of(origin)
         if origin not in self.fates:
             self.fates[origin] = OPEN  # if git fails, nothing is known
-            try:
+            with Ignoring(GitFailed):
                 if branch in self.main_names():
                     self.fates[origin] = MERGED
                     return MERGED
@@ -6735,8 +6753,6 @@ class Branches:
                 state += [tip for name in WAITING_ROOMS for tip in git.tips(name)]
                 key = origin, checksum(str(state))
                 self.fates[origin] = git.cached(lambda: self.find_fate(origin), *key)
-            except GitFailed:
-                pass
         return self.fates[origin]
 
     def has_work_of_others(self) -> bool:
@@ -7692,10 +7708,8 @@ def tags(line: Line) -> list[str]:
 
 
 def weekday_of(day: str) -> str:
-    from datetime import date
-
     try:
-        return date.fromisoformat(day).strftime(" %a")
+        return datetime.date.fromisoformat(day).strftime(" %a")
     except ValueError:
         return ""
 
@@ -8635,8 +8649,6 @@ def line_for_profile(store: Store) -> str:
 
 def put_on_path(store: Store) -> list[str]:
     """Link the launcher into ~/.local/bin if that will do, or say what else will."""
-    import shutil
-
     launcher = launcher_of(store)
     folder = os.path.join(store.home, ".local", "bin")
     taken = shutil.which("memo")
@@ -8644,12 +8656,10 @@ def put_on_path(store: Store) -> list[str]:
         return []
     is_on_path = os.path.realpath(folder) in map(os.path.realpath, os.get_exec_path())
     if is_on_path and not taken and not ON_WINDOWS:
-        try:
+        with Ignoring(OSError):
             make_folder(folder)
             os.symlink(launcher, f"{folder}/memo")
             return [f"Linked it as {folder}/memo, so you can type `memo`."]
-        except OSError:
-            pass
     other = f"`memo` is {taken} here. " if taken else ""
     return [f"{other}To run this one as `memo`, {line_for_profile(store)}"]
 
@@ -10791,15 +10801,13 @@ class TimeLimit:
         self.seconds = seconds
         self.old_handler: Any = None
 
-    def stop(self, *signal: object) -> None:
+    def stop(self, *details: object) -> None:
         raise MemoError(
             f"That pattern passed its time limit of {self.seconds:.0f} s. "
             "Avoid nested repeats like (.*)*."
         )
 
     def __enter__(self) -> None:
-        import signal
-
         if sys.platform != "win32" and not any(signal.getitimer(signal.ITIMER_REAL)):
             try:
                 self.old_handler = signal.signal(signal.SIGALRM, self.stop)
@@ -10808,8 +10816,6 @@ class TimeLimit:
             signal.setitimer(signal.ITIMER_REAL, self.seconds)
 
     def __exit__(self, *error: object) -> None:
-        import signal
-
         if sys.platform != "win32" and self.old_handler is not None:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, self.old_handler)
@@ -10828,7 +10834,6 @@ class Pattern:
         self.clauses = [[source.lower()]] if self.is_plain else self.find_clauses()
 
     def find_clauses(self) -> list[Clause]:
-        import re
         import warnings
 
         with warnings.catch_warnings():
@@ -10858,8 +10863,6 @@ class Pattern:
             lines = {at: lines[at] for at in sorted(kept)}
         if not lines or (self.is_plain and all(map(str.isascii, lines.values()))):
             return list(lines)
-        import re
-
         # On ASCII text an ASCII pattern means the same under re.ASCII, and is quicker.
         search = quick = re.compile(self.source, re.IGNORECASE).search
         if self.is_ascii:
@@ -10872,8 +10875,6 @@ class Pattern:
             ]
 
     def matches_in(self, text: str) -> list[str]:
-        import re
-
         with TimeLimit(PATTERN_SECONDS):
             return [match[0] for match in re.finditer(self.source, text, re.IGNORECASE)]
 
@@ -11051,8 +11052,6 @@ def explain(error: Exception) -> str:
     if isinstance(error, MemoError):
         return str(error)
     if isinstance(error, OSError):
-        import errno
-
         place = f": {error.filename2 or error.filename}" if error.filename else ""
         sentences = [f"{error.strerror or error}{place}."]
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -11077,8 +11076,6 @@ def paint(line: Line) -> str:
     if is_no_longer_true(line):
         text = f"\x1b[2m{text}\x1b[0m"
     elif words:
-        import re
-
         text = re.sub("|".join(map(re.escape, words)), "\x1b[1;33m\\g<0>\x1b[0m", text)
     return f"\x1b[36m{name}\x1b[0m \x1b[2m{days}\x1b[0m {text}"
 
@@ -11170,10 +11167,8 @@ def run(words: list[str]) -> int:
         problems = [explain(error)]
     if not problems:
         return 0
-    try:
+    with Ignoring(OSError):
         write_to(sys.stderr, clean("\n".join([*problems, ""])).encode())
-    except OSError:
-        pass
     row = COMMANDS.get(words[0]) if words else None
     return 0 if row and NEVER_FAILS in row.traits else 1
 
@@ -11620,18 +11615,14 @@ FILLERS = {*PREPOSITIONS, "and", "on", "the", "-", ".."}
 
 
 def day_number(when: str) -> int:
-    from datetime import date
-
     try:
-        return date.fromisoformat(day_of(when)).toordinal()
+        return datetime.date.fromisoformat(day_of(when)).toordinal()
     except ValueError:
         return FIRST_DAY
 
 
 def day_text(number: int) -> str:
-    from datetime import date
-
-    return date.fromordinal(min(max(number, FIRST_DAY), LAST_DAY)).isoformat()
+    return datetime.date.fromordinal(min(max(number, FIRST_DAY), LAST_DAY)).isoformat()
 
 
 def month_span(year: int, month: int) -> Span:
@@ -11678,8 +11669,6 @@ class Date:
 
 def readings(text: str) -> tuple[Date, Date]:
     """A whole or partial date, read with the day first and with the month first."""
-    import re
-
     digits = re.findall(r"\d+", text)
     numbers = [int(number) for number in digits]
     if len(digits) > 1 and len(digits[-1]) == 2 and len(digits[0]) < 4:
@@ -11706,8 +11695,6 @@ def moments(value: object) -> tuple[str, str]:
 
     A time with no zone is taken as UTC.
     """
-    import re
-
     text = str(value).strip()
     if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
         is_milliseconds = float(text) > 1e11
@@ -11807,8 +11794,6 @@ def find_period(text: str, latest: int = 0) -> tuple[Span | None, str]:
     """The period that a text speaks of, and the text without those words."""
     if not may_hold_a_date(text):
         return None, text
-    import re
-
     found = list(re.finditer(period_pattern(), text, re.I | re.X | re.A))
     is_range = bool(re.search(r"(?i)\b(until|till)\b", text))
     if not is_range:  # a date outranks "last week"
@@ -11937,8 +11922,6 @@ def split_camel_case(word: str) -> list[str]:
 def character_kind(char: str) -> str:
     if char.isascii():
         return "word" if char.isalnum() or char in "_-" else ""
-    import unicodedata
-
     if unicodedata.category(char)[0] not in "LMN":  # letters, marks and numbers
         return ""
     if char > "\u0dff" and unicodedata.name(char, "").startswith(UNSPACED_SCRIPTS):
@@ -11949,9 +11932,9 @@ def character_kind(char: str) -> str:
 def without_accents(token: str) -> str:
     if token.isascii():
         return token
-    from unicodedata import normalize
-
-    return normalize("NFC", normalize("NFKD", token).translate(NO_ACCENTS))
+    return unicodedata.normalize(
+        "NFC", unicodedata.normalize("NFKD", token).translate(NO_ACCENTS)
+    )
 
 
 def with_parts(name: str) -> list[str]:
@@ -11966,10 +11949,8 @@ def words_in(token: str) -> list[str]:
         return [token]
     if token.isascii() and token.isprintable():
         return with_parts(token)
-    from itertools import groupby
-
     words: list[str] = []
-    for kind, chars in groupby(without_accents(token), character_kind):
+    for kind, chars in itertools.groupby(without_accents(token), character_kind):
         run = "".join(chars)
         if kind == "unspaced":
             words += [run[at : at + 2] for at in range(len(run) - 1)]
@@ -12036,18 +12017,14 @@ def side_by_side(
     call: Call, work: Callable[[Any], Any], items: Sequence[Any]
 ) -> Iterator[Any]:
     """For each item in turn: a worker's result, or None if it is still to be done."""
-    import signal
-
     workers = []
     if sys.platform == "linux" and call.caller.owns_process:
         processors = len(os.sched_getaffinity(0))
         count = min(processors + 1, MOST_WORKERS, len(items))  # one may be waiting
         call.store.open_files.close()
-        try:
+        with Ignoring(OSError):
             for number in range(count if processors > 1 and count > 1 else 0):
                 workers.append(start_worker(work, items[number::count]))
-        except OSError:
-            pass
     try:
         for number in range(len(items)):
             if not workers or number % count >= len(workers):
@@ -12084,8 +12061,6 @@ class Database:
         self.open_connection: sqlite3.Connection | None = None
 
     def connect(self, path: str) -> sqlite3.Connection:
-        import sqlite3
-
         # It has one user at a time, but the garbage collector may close it anywhere.
         return sqlite3.connect(path, timeout=self.store.wait, check_same_thread=False)
 
@@ -12135,8 +12110,6 @@ class Database:
 
     def rows(self, types: Sequence[type], query: str, *values: object) -> list[Any]:
         """A query's rows. SQLite has no checksums, so a wrong type shows damage."""
-        import sqlite3
-
         rows = self.connection.execute(query, values).fetchall()
         for expected, column in zip(types, zip(*rows)):
             if set(map(type, column)) != {expected}:
@@ -12244,8 +12217,6 @@ class Index(Database):
         """Take out the items with some ids, if leaving them would change an answer."""
 
     def has_edition(self) -> bool:
-        import sqlite3
-
         try:
             return self.number("PRAGMA user_version") == self.edition and self.holds()
         except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError):
@@ -12256,8 +12227,6 @@ class Index(Database):
         self.is_usable = False
 
     def create(self) -> None:
-        import sqlite3
-
         script = f"BEGIN; {self.schema}; PRAGMA user_version = {self.edition}; COMMIT"
         try:
             self.connection.executescript(script)
@@ -12292,8 +12261,6 @@ class Index(Database):
         return self.work_for("notes", self.log.order, self.notes_done())
 
     def catch_up(self, wait: float = INDEX_WAIT) -> None:
-        import sqlite3
-
         if not self.work_left():
             return
         try:
@@ -12354,8 +12321,6 @@ class Index(Database):
 
 def rebuilding_if_damaged(indexes: Sequence[Index], work: Callable[[], Value]) -> Value:
     """Do some work with indexes. If one proves damaged, do it again without them."""
-    import sqlite3
-
     try:
         return work()
     except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError) as error:
@@ -12404,8 +12369,6 @@ def trigram_query(pattern: Pattern, prefix: str) -> str:
 def narrow_by_trigrams(
     log: Log, pattern: Pattern, prefix: str
 ) -> tuple[list[int], int]:
-    import sqlite3
-
     if not (match := trigram_query(pattern, "#" + prefix)):
         return [], 0
     index = Trigrams(log)
@@ -12562,8 +12525,6 @@ class Words(Index):
 
         How often a term occurs is then worked out from its share among those.
         """
-        from math import log
-
         size = self.log.size
         newest = self.log.note(size - 1)
         period, _ = find_period(
@@ -12572,7 +12533,7 @@ class Words(Index):
         holders = holders_of(self.log, self.lexicon, self.only_for, period)
         scores = {size - 1: float("inf")}  # the newest, which tells what day it is
         for positions in filter(None, holders.values()):
-            rarity = log(1 + size / len(positions))
+            rarity = math.log(1 + size / len(positions))
             for position in positions:
                 scores[position] = scores.get(position, 0.0) + rarity
         chosen = set(sorted(scores, key=lambda at: (scores[at], at))[-SHORTLIST:])
@@ -12667,11 +12628,11 @@ class Words(Index):
         self.count(counted, 1)
 
     def count(self, terms: Iterable[str], sign: int) -> None:
-        from collections import Counter
-
         statement = """INSERT INTO term VALUES (?, ?)
             ON CONFLICT(word) DO UPDATE SET items = items + excluded.items"""
-        changes = [(term, sign * count) for term, count in Counter(terms).items()]
+        changes = [
+            (term, sign * count) for term, count in collections.Counter(terms).items()
+        ]
         self.connection.executemany(statement, changes)
 
     def remove(self, start: int, end: int) -> None:
@@ -12715,10 +12676,8 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
         if log.size > SCAN_LIMIT:
             indexes.append(Trigrams(log, call.caller.progress))
         for index in indexes:
-            try:
+            with Ignoring(NoIndex):
                 rebuilding_if_damaged([index], index.catch_up)
-            except NoIndex:
-                pass
         return True
 
     def size(log: Log) -> int:
@@ -12735,8 +12694,6 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
 
 def index_after_erasure(log: Log) -> list[str]:
     """A large word index is cleaned, since building it again would take long."""
-    import sqlite3
-
     path = log.files.cache + Words.suffix
     if not os.path.exists(path) or os.path.getsize(path) < WORTH_CLEANING:
         return []
@@ -12866,18 +12823,14 @@ class Question:
         return sum(map(self.count, self.relatives.get(word, [])))
 
     def rarity(self, count: int) -> float:
-        from math import log
-
-        return log(1 + (self.total + 10) / max(count, 1))
+        return math.log(1 + (self.total + 10) / max(count, 1))
 
     def weigh_words(self, most: int) -> None:
-        from math import hypot
-
         counts = {w: self.count(w) or self.count_relatives(w) for w in self.words}
         rarity = {word: self.rarity(count) for word, count in counts.items()}
         known = sorted(filter(counts.get, counts), key=counts.__getitem__)[:most]
         # The power flattens rarity: holding more terms beats holding one rare term.
-        length = hypot(*(rarity[word] ** 0.75 for word in known))
+        length = math.hypot(*(rarity[word] ** 0.75 for word in known))
         self.weights = {word: rarity[word] ** 0.75 / length for word in known}
         whole = sum(rarity.values())  # words that the memory lacks count too
         self.shares = {word: rarity[word] / whole for word in known}
@@ -13209,16 +13162,14 @@ def probably_outdated(index: Words, text: str, before: int) -> list[int]:
 
 def subject_of(index: Words, text: str) -> dict[str, float]:
     """A text's terms as a vector of length 1. Rare and early terms weigh the most."""
-    from math import hypot, log
-
     terms = unique(index.lexicon.terms(text).split())[:MOST_WORDS]
     counts = index.frequencies([EVERY_ITEM, *terms])
     total = counts.get(EVERY_ITEM, 0)
     weights = {}
     for place, term in enumerate(terms):
-        rarity = log(1 + (total + 10) / counts.get(term, 1))
+        rarity = math.log(1 + (total + 10) / counts.get(term, 1))
         weights[term] = rarity / (1 + place / OPENING_TERMS)
-    length = hypot(*weights.values())
+    length = math.hypot(*weights.values())
     return {term: weight / length for term, weight in weights.items()}
 
 
@@ -13855,8 +13806,6 @@ def block_lines(call: Call, log: Log) -> dict[Span, Line]:
 
 def markdown(text: str) -> str:
     """Text that Obsidian will show as it is, and not take for a link, a tag or HTML."""
-    import re
-
     escaped = re.sub(r"[\\`*_\[\]<>#|~=$%!^&]", r"\\\g<0>", clean(text))
     return escaped.replace("\n", "<br>")
 
@@ -13960,10 +13909,11 @@ def page_stamp(page: str) -> str:
 
 def write_vault(call: Call, folder: str, logs: Sequence[Log], is_whole: bool) -> int:
     """Write the pages that changed, and remove memo's own that are no longer true."""
-    from pathlib import Path
-
     pages = {page: lines for log in logs for page, lines in Vault(call, log).files()}
-    there = {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*.md")}
+    there = {
+        path.relative_to(folder).as_posix()
+        for path in pathlib.Path(folder).rglob("*.md")
+    }
     ours = {p for p in there if read_text(f"{folder}/{p}").startswith(page_stamp(p))}
     titles = {call.title(log) for log in logs}
     untouched = {page.partition("/")[0] for page in ours if "/" in page} - titles
@@ -15470,13 +15420,11 @@ def front_matter(lines: Iterator[str]) -> tuple[dict[str, str], int, Iterator[st
 
     Nested fields count as plain ones, and a list is joined with commas.
     """
-    from itertools import chain, islice
-
-    start = list(islice(lines, 1))
+    start = list(itertools.islice(lines, 1))
     fields: dict[str, str] = {}
     name = ""
     if start and as_typed(start[0]) == "---":
-        for line in islice(lines, MOST_FRONT_LINES):
+        for line in itertools.islice(lines, MOST_FRONT_LINES):
             start.append(line)
             text = as_typed(line)
             if text == "---" and fields:
@@ -15493,7 +15441,7 @@ def front_matter(lines: Iterator[str]) -> tuple[dict[str, str], int, Iterator[st
                 fields[name] = (fields[name] + gap + more).strip(", ")
             else:
                 break
-    return {}, 0, chain(start, lines)
+    return {}, 0, itertools.chain(start, lines)
 
 
 def without_marks(text: str) -> str:
@@ -15510,8 +15458,6 @@ def opening_words(text: str) -> str:
 
 
 def table_cells(line: str) -> list[str]:
-    import re
-
     cells = re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
     return [cell.strip().replace("\\|", "|") for cell in cells]
 
@@ -15542,8 +15488,6 @@ class Prose:
     """In plain text each line is a note, until a heading or a bullet shows Markdown."""
 
     def __init__(self, reading: Reading, is_markdown: bool) -> None:
-        import re
-
         self.reading = reading
         self.is_markdown = self.is_named_markdown = is_markdown
         self.lone_tag = re.compile(LONE_TAG).match
@@ -15663,9 +15607,9 @@ class Prose:
         return True
 
     def take_table_row(self, text: str) -> None:
-        from itertools import zip_longest
-
-        cells = list(zip_longest(self.columns, table_cells(text), fillvalue=""))
+        cells = list(
+            itertools.zip_longest(self.columns, table_cells(text), fillvalue="")
+        )
         columns = {column_name(name): cell for name, cell in reversed(cells)}
         known = ["time"] if is_moment(columns.get("time", "")) else []
         if "session" in columns and "text" in columns:
@@ -15827,8 +15771,6 @@ class Prose:
 
     def lead_in(self, passage: Passage) -> str:
         """The end of a paragraph, if it leads into the list that follows."""
-        import re
-
         if passage.is_item:  # such as "- Avoid:", with no list inside it
             is_free = not self.lead or self.lead.is_item
             is_label = len(passage.parts) == 1 and passage.ends_in(":")
@@ -15963,16 +15905,13 @@ class Markdown(Format):
 
 
 def csv_rows(reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
-    import csv
-    from itertools import chain, islice
-
     csv.field_size_limit(LINE_BYTES)
-    start = list(islice(lines, 2 * MOST_TITLE_LINES))
+    start = list(itertools.islice(lines, 2 * MOST_TITLE_LINES))
     mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
     header_at, names = header_of(list(csv.reader(start, delimiter=mark)))
     known = [*NOTE_COLUMNS, *(["role"] if "session" in map(column_name, names) else [])]
     has_rows = False
-    lines = chain(start, lines)
+    lines = itertools.chain(start, lines)
     reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
     try:
         for number, cells in enumerate(reader):
@@ -16001,11 +15940,8 @@ def csv_rows(reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
 
 def fit_of_separator(lines: list[str], mark: str) -> tuple[bool, int]:
     """Whether it gives a known header, and how many rows of one width it gives."""
-    import csv
-    from collections import Counter
-
     rows = [cells for cells in csv.reader(lines, delimiter=mark) if len(cells) > 1]
-    widths = Counter(map(len, rows))
+    widths = collections.Counter(map(len, rows))
     has_header = any("text" in map(column_name, cells) for cells in rows)
     return has_header, max(widths.values(), default=0)
 
@@ -16042,9 +15978,6 @@ class JsonList:
     """The entries of a list, or objects in a row, however large the file is."""
 
     def __init__(self, reading: Reading, start: str, stream: TextIO) -> None:
-        import json
-        import re
-
         self.reading = reading
         self.stream = stream
         self.decode = json.JSONDecoder().raw_decode
@@ -16077,8 +16010,6 @@ class JsonList:
         return is_there
 
     def value(self) -> tuple[object, int]:
-        import json
-
         while True:
             try:
                 return self.decode(self.text, self.at)
@@ -16111,12 +16042,10 @@ class JsonList:
 
 def json_values(reading: Reading, line: str, stream: TextIO) -> Iterator[object]:
     """From a file's first line on, of which only the start may have been read."""
-    from itertools import chain
-
     if not (line.lstrip().startswith("{") and line.rstrip().endswith("}")):
         yield from JsonList(reading, line, stream)
         return
-    for each in filter(str.strip, chain([line], reading.lines(stream))):
+    for each in filter(str.strip, itertools.chain([line], reading.lines(stream))):
         try:
             value = from_json(each)
         except ValueError as error:
@@ -16201,8 +16130,6 @@ class JsonFormat(Format):
 
 def is_header(line: str) -> bool:
     """Whether a line names a column for the text, and one for its time or speaker."""
-    import re
-
     names = {column_name(cell.strip('"')) for cell in re.split("[,;\t]", line.strip())}
     return "text" in names and not names.isdisjoint(["time", "role"])
 
@@ -16214,23 +16141,21 @@ class Text(Format):
     endings = (".txt",)
 
     def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
-        from itertools import chain, islice
-
         line = first_line(reading, stream)
         if begins_json(line):
             return json_rows(reading, line, stream)
         start = ["\n"] * (reading.number - 1) + [line]
         lines = reading.lines(stream)
-        start += islice(lines, MOST_TITLE_LINES)
+        start += itertools.islice(lines, MOST_TITLE_LINES)
         prose = Prose(reading, is_markdown=False)
         for number, text in enumerate(map(as_typed, start)):
             if is_header(text) or (text[:1] == '"' and prose.dated(text[1:11])[0]):
-                return csv_rows(reading, chain(start, lines))
+                return csv_rows(reading, itertools.chain(start, lines))
             if prose.dated(text)[0]:
                 start[:number] = self.without_title(reading, start[:number])
             if prose.dated(text)[0] or prose.bullet(text) or text.startswith("##"):
                 break
-        return markdown_rows(reading, chain(start, lines), is_markdown=False)
+        return markdown_rows(reading, itertools.chain(start, lines), is_markdown=False)
 
     def without_title(self, reading: Reading, lines: list[str]) -> list[str]:
         """Blank the lines above the first dated one, if they are only a title.
@@ -16246,9 +16171,7 @@ class Text(Format):
 
 
 def files_under(folder: str) -> Iterator[str]:
-    from itertools import count
-
-    counter = count(1)
+    counter = itertools.count(1)
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(f for f in folders if f[0] != "." and f != "node_modules")
         for name in sorted(name for name in names if name[0] != "."):
@@ -16450,8 +16373,6 @@ class Stage:
 
     def __init__(self, call: Call, log: str, dates: str, dry_run: bool) -> None:
         """With a `log`, all rows go there. Else each goes where it belongs."""
-        import sqlite3
-
         self.call = call
         self.fixed_log = log
         self.dry_run = dry_run
@@ -16648,8 +16569,6 @@ class Revision:
 
     def edits(self) -> Iterator[tuple[Note, NewNote | None]]:
         """Each note that has left the file, and what it became, if anything."""
-        from itertools import islice
-
         had = neighbours([note.key for note in self.old])
         has = neighbours(self.keys)
         is_another_file = len(had) > 1 and had.keys().isdisjoint(has)  # or retitled
@@ -16658,7 +16577,7 @@ class Revision:
             if old.key in has or not old.is_current():
                 continue
             scores = {}
-            for key, new in islice(self.new.items(), EDITS_NEARBY):
+            for key, new in itertools.islice(self.new.items(), EDITS_NEARBY):
                 is_same_day = day_of(old.time) == day_of(new.time)
                 if is_same_day or key not in self.dated or old.stored == new.text:
                     is_in_its_place = had[old.key] == has[key]
@@ -17398,8 +17317,6 @@ def check_team(call: Call, repair: bool) -> Iterator[str]:
 
 
 def check_indexes(store: Store) -> Iterator[str]:
-    import sqlite3
-
     for name in list_folder(store.cache):
         if not name.endswith((Words.suffix, Trigrams.suffix)):
             continue
@@ -17416,8 +17333,6 @@ def check_indexes(store: Store) -> Iterator[str]:
 @command("[--repair]", example="--repair", traits=[TEAM_WILL_DO])
 def doctor(call: Call, *, repair: bool = False) -> Reply:
     """Check every record, and all that is set up. --repair restores what it can."""
-    import shutil
-
     store = call.store
     report = Report()
     report.messages += check_indexes(store)
@@ -17518,8 +17433,6 @@ if TYPE_CHECKING:
 
 
 def without_credentials(text: str) -> str:
-    import re
-
     text = re.sub(r"(?<![^\s/'])([^:/@\s]+):(?!//)\S*@", r"\1@", text)
     text = re.sub(r"(?i)(?<!ssh)(://)\S*@", r"\1", text)
     return masked(re.sub(r"(://\S*?)\?[^\s']*", r"\1", clean(text)))
@@ -17535,7 +17448,7 @@ class Remote:
         self.folder = store.git_folder(address)
         self.url = "origin"  # or, while connecting, the one that is being tried
         self.may_prompt = may_prompt
-        self.reader: Popen[bytes] | None = None
+        self.reader: subprocess.Popen[bytes] | None = None
 
     def hash_name(self) -> str:
         entries = config_entries(read_text(f"{self.folder}/config"))
@@ -17548,18 +17461,16 @@ class Remote:
         self.git("config", "core.repositoryFormatVersion", "1")
         self.git("config", "extensions.objectFormat", name)
 
-    def start(self, *words: str) -> Popen[bytes]:
-        from subprocess import PIPE, Popen
-
+    def start(self, *words: str) -> subprocess.Popen[bytes]:
         env = {n: v for n, v in os.environ.items() if n not in OTHER_REPOSITORY}
         env |= {"GIT_DIR": self.folder, **GIT_VARIABLES}
         options = [word for setting in GIT_SETTINGS for word in ("-c", setting)]
         try:
-            return Popen(
+            return subprocess.Popen(
                 [find_program("git"), *options, *words],
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=PIPE,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 cwd=self.folder,
                 env=env if self.may_prompt else env | NO_PROMPTS,
                 start_new_session=not self.may_prompt,  # so that ssh has no terminal
@@ -17569,15 +17480,14 @@ class Remote:
                 f"Sync needs {error.filename}, which is not there."
             ) from None
 
-    def finish(self, process: Popen[bytes], seconds: int = GIT_SECONDS) -> str:
-        from signal import SIGTERM
-        from subprocess import TimeoutExpired
-
+    def finish(
+        self, process: subprocess.Popen[bytes], seconds: int = GIT_SECONDS
+    ) -> str:
         try:
             output, complaint = process.communicate(timeout=seconds)
-        except TimeoutExpired:
+        except subprocess.TimeoutExpired:
             if sys.platform != "win32" and not self.may_prompt:
-                os.killpg(process.pid, SIGTERM)  # its ssh too
+                os.killpg(process.pid, signal.SIGTERM)  # its ssh too
             process.kill()
             process.wait()
             raise MemoError(f"git gave no answer within {seconds} s.") from None
@@ -17599,8 +17509,6 @@ class Remote:
 
     def delete(self, *inner: str) -> None:
         """Its folder, or one in it. Windows deletes no file that is read-only."""
-        import shutil
-
         folder = os.path.normpath(os.path.join(self.folder, *inner))
         for above, _, names in os.walk(folder):
             for name in names:
@@ -17732,12 +17640,10 @@ class Remote:
                 )
         process = self.start("fast-import", "--quiet", "--force", "--done")
         assert process.stdin
-        try:
+        with Ignoring(BrokenPipeError):  # git says why
             for data in new:
                 process.stdin.write(b"blob\ndata %d\n%s\n" % (len(data), data))
             process.stdin.write("\n".join([*rows, "done\n"]).encode())
-        except BrokenPipeError:
-            pass  # git says why
         self.finish(process)
 
     def push(self, over: str) -> bool:
@@ -17889,8 +17795,6 @@ class Sync:
         save_cache(self.state_path, state | {"known": self.last_sent})
 
     def piece_of(self, data: bytes) -> tuple[str, int]:
-        import hashlib
-
         blob = b"blob %d\0%s" % (len(data), data)
         return hashlib.new(self.hash_name, blob).hexdigest(), len(data)
 
@@ -18464,13 +18368,11 @@ class Task:
     """Work on a thread of its own, which is left behind if it overruns."""
 
     def __init__(self, work: Callable[[], Any], seconds: float) -> None:
-        from threading import Thread
-
         self.seconds = seconds
         self.deadline = time.monotonic() + seconds + THREAD_GRACE
         self.value: Any = None
         self.error: Exception | None = None
-        self.thread = Thread(target=self.run, args=[work], daemon=True)
+        self.thread = threading.Thread(target=self.run, args=[work], daemon=True)
         self.thread.start()
 
     def run(self, work: Callable[[], Any]) -> None:
@@ -18513,10 +18415,9 @@ def http_request(
     """One JSON request. No redirect is followed, so a key goes nowhere else."""
     import urllib.request as web
     from http.client import HTTPException
-    from urllib.parse import urlsplit
 
     opener = web.OpenerDirector()
-    parts = urlsplit(url)
+    parts = urllib.parse.urlsplit(url)
     opener.add_handler(
         web.HTTPSHandler() if parts.scheme == "https" else web.HTTPHandler()
     )
@@ -18544,9 +18445,7 @@ def http_request(
 
 
 def in_url(text: str) -> str:
-    from urllib.parse import quote
-
-    return quote(text, safe="", errors="replace")
+    return urllib.parse.quote(text, safe="", errors="replace")
 
 
 def split_command(text: str) -> list[str]:
@@ -18567,8 +18466,6 @@ def run_program(
     words: Sequence[str], text: str, seconds: float, env: Mapping[str, str]
 ) -> tuple[int, str, str]:
     """Run a program on some text, with no shell: its status, output and complaints."""
-    import subprocess
-
     try:
         done = subprocess.run(
             [find_program(words[0]), *words[1:]],
@@ -18680,12 +18577,10 @@ class Adapter:
     @classmethod
     def destination(cls, options: dict[str, str]) -> str:
         """Check the options as it is added, and say where it is, with no password."""
-        from urllib.parse import urlsplit
-
         if not cls.url and "url" not in options:
             return ", ".join(options[need] for need in cls.needs)
         try:
-            url = urlsplit(options.get("url", cls.url))
+            url = urllib.parse.urlsplit(options.get("url", cls.url))
             is_sound = url.hostname and url.port != 0 and not url.username
         except ValueError:
             is_sound = False
@@ -19053,15 +18948,13 @@ class OpenViking(Adapter, name="openviking"):
         return []
 
     def search(self, query: str, limit: int) -> list[Item]:
-        from urllib.parse import unquote
-
         body = {"query": query, "target_uri": self.folder(), "limit": limit}
         body |= {"level": 2, "read_content": True}
         items = []
         found = self.call("POST", "/api/v1/search/find", body)["result"]
         for hit in found["resources"]:
             tags = [tag.text().partition("=") for tag in hit.get("tags")]
-            meta = {name: unquote(value) for name, _, value in tags}
+            meta = {name: urllib.parse.unquote(value) for name, _, value in tags}
             item = Item(hit.get("content").text(), meta, hit["uri"].text())
             cosine = 2 * hit["score"].number() - 1
             items.append(item.rated(cosine, Answer(None)))
@@ -19126,8 +19019,6 @@ class ClaudeMem(Adapter, name="claude-mem"):
 
 def split_password(url: str) -> tuple[str, str]:
     """A PostgreSQL URL without its password, and that. The rest is for psql to read."""
-    from urllib.parse import unquote
-
     address, _, query = url.partition("?")
     scheme, _, rest = address.partition("://")
     authority, slash, database = rest.partition("/")
@@ -19136,12 +19027,12 @@ def split_password(url: str) -> tuple[str, str]:
     kept = []
     for parameter in query.split("&"):
         name, _, value = parameter.partition("=")
-        if unquote(name) == "password":
+        if urllib.parse.unquote(name) == "password":
             password = value
         else:
             kept.append(parameter)
     url = f"{scheme}://{user}{at}{hosts}{slash}{database}?{'&'.join(kept)}"
-    return url.removesuffix("?"), unquote(password)
+    return url.removesuffix("?"), urllib.parse.unquote(password)
 
 
 class Postgres(Adapter, name="postgres"):
@@ -19237,8 +19128,6 @@ class JsonRpc(Adapter, name="jsonrpc"):
 
     @classmethod
     def destination(cls, options: dict[str, str]) -> str:
-        import shutil
-
         on_path = shutil.which(os.path.expanduser(options["command"]))
         options["command"] = absolute_path(on_path or options["command"])
         options["folder"] = os.getcwd()
@@ -19246,9 +19135,6 @@ class JsonRpc(Adapter, name="jsonrpc"):
 
     def exchange(self, request: str) -> Answer:
         """The first JSON value that the plugin prints. It need not exit by itself."""
-        from subprocess import DEVNULL, PIPE, Popen
-        from threading import Timer
-
         options = self.options
         words = [options["command"], *split_command(options.get("args", ""))]
         env = {n.removeprefix("env."): v for n, v in options.items() if n[:4] == "env."}
@@ -19256,16 +19142,16 @@ class JsonRpc(Adapter, name="jsonrpc"):
         folder = next(
             filter(os.path.isdir, [options.get("folder", ""), options["home"]])
         )
-        with Popen(
+        with subprocess.Popen(
             words,
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=DEVNULL,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
             env=os.environ | env,
             cwd=folder,
         ) as plugin:
             assert plugin.stdin and plugin.stdout
-            timer = Timer(self.seconds, plugin.kill)
+            timer = threading.Timer(self.seconds, plugin.kill)
             timer.start()
             try:
                 plugin.stdin.write(request.encode(errors="replace") + b"\n")
@@ -19531,8 +19417,6 @@ class Ledger(Database):
         CREATE TABLE IF NOT EXISTS fact(name PRIMARY KEY, value);"""
 
     def __init__(self, provider: Provider, writes: bool = True) -> None:
-        import sqlite3
-
         super().__init__(provider.store, provider.ledger_path)
         self.provider = provider
         if writes:
@@ -19608,15 +19492,16 @@ class Ledger(Database):
         self, log: Log
     ) -> Iterator[tuple[str, Callable[[], Note | Turn | None]]]:
         """The keys past the last step, in order, each with a way to read its item."""
-        from functools import partial
-
         done = self.reached(f"{log.name} notes", log.order)
         for start, chunk in log.order.chunks(done, log.size):
             for position, key in enumerate(keys_in(chunk), start):
-                yield key.decode(errors="replace"), partial(log.note, position)
+                yield (
+                    key.decode(errors="replace"),
+                    functools.partial(log.note, position),
+                )
         if turns := self.turns(log):
             for number in range(self.reached(f"{log.name} turns", turns), turns.size):
-                yield turns.key(number).hex(), partial(turns.get, number)
+                yield turns.key(number).hex(), functools.partial(turns.get, number)
 
     def to_send(self, log: Log) -> Iterator[Note | Turn]:
         dead = dead_keys(log)
@@ -19781,12 +19666,10 @@ class Courier:
 
 def push_one(call: Call, name: str, history: bool, background: bool) -> Report:
     """It runs on a thread of its own, and so opens a store of its own."""
-    from itertools import count
-
     with Call(call.memory) as own:
         (provider,) = providers(own.store, name)
         courier = Courier(provider, call.caller.progress)
-        for round_ in count():
+        for round_ in itertools.count():
             sent_before = courier.sent
             with own.store.lock(f"provider-{name}", 0 if background else SECONDS["h"]):
                 if not round_ and not background:
@@ -19813,11 +19696,10 @@ def push_one(call: Call, name: str, history: bool, background: bool) -> Report:
 
 
 def push(call: Call, name: str, history: bool, background: bool) -> Reply:
-    from functools import partial
-
     tasks = {
         each.name: Task(
-            partial(push_one, call, each.name, history, background), SECONDS["d"]
+            functools.partial(push_one, call, each.name, history, background),
+            SECONDS["d"],
         )
         for each in providers(call.store, name)
         if each.kind.follows_writes and not (background and each.is_backing_off())
@@ -19843,8 +19725,6 @@ def deliver_later(store: Store) -> None:
 
 def find_before_erasing(call: Call, log: Log, targets: list[Erasable]) -> list[str]:
     """Ask the providers that find by text for their ids, while there is a text."""
-    from functools import partial
-
     messages = []
     for each in providers(call.store):
         if not each.kind.finds_by_text or not each.takes(log.name):
@@ -19853,7 +19733,7 @@ def find_before_erasing(call: Call, log: Log, targets: list[Erasable]) -> list[s
             courier = Courier(each, call.caller.progress)
             for item in (target.item for target in targets):
                 if item.stored and not courier.ledger.refs(item.key):
-                    find = partial(
+                    find = functools.partial(
                         courier.refs_held, Item(item.text, {"memo_key": item.key})
                     )
                     if refs := Task(find, 5 * SEARCH_SECONDS).result():
@@ -19938,8 +19818,6 @@ class Embeddings(Adapter, name="embeddings"):
         return index.column(int, f"{query} ORDER BY id DESC LIMIT ?", last, limit)
 
     def embed_missing(self, index: Words, limit: int) -> int:
-        from functools import partial
-
         if not (missing := self.missing(index, limit)):
             return 0
         with index.store.lock(index.log.name + ".vectors", wait=0):
@@ -19949,7 +19827,7 @@ class Embeddings(Adapter, name="embeddings"):
                 texts = {
                     id: item.text for id, item in items.items() if item and item.stored
                 }
-                work = partial(self.embed, list(texts.values()))
+                work = functools.partial(self.embed, list(texts.values()))
                 vectors = Task(work, self.seconds).result() if texts else []
                 rows = [
                     (id, self.model(), signs_of(v), v) for id, v in zip(texts, vectors)
@@ -19991,18 +19869,16 @@ class Embeddings(Adapter, name="embeddings"):
 
     def inform(self, indexes: Sequence[Words], question: Question) -> None:
         """A few new items are embedded on the way. Delivery does the rest."""
-        import sqlite3
-        from functools import partial
-
         for index in indexes:
-            question.closeness[index.log.name] = partial(self.closeness, index)
-        try:
+            question.closeness[index.log.name] = functools.partial(
+                self.closeness, index
+            )
+        # the vectors that there are still help
+        with Ignoring(MemoError, OSError, sqlite3.OperationalError):
             for index in indexes:
                 if self.embed_missing(index, EMBEDDING_BATCH) == EMBEDDING_BATCH:
                     announce_write(index.store)
                     break
-        except (MemoError, OSError, sqlite3.OperationalError):
-            pass  # the vectors that there are still help
 
 
 # == Routing ==
@@ -20455,8 +20331,6 @@ def tagged(text: str, tag: str) -> str:
 def without_injections(text: str) -> str:
     """Without what a host or memo put in. A tag that is only mentioned stays."""
     if "<" in text and any(f"<{tag}>" in text for tag in INJECTED_TAGS):
-        import re
-
         tags = "|".join(INJECTED_TAGS)
         closed = rf"(?<!`)<({tags})>(?:(?!<\1>).)*?</\1>"
         cut_short = rf"^<(?:{tags})>$.*"
@@ -20561,7 +20435,6 @@ class Transcript:
         if sys.version_info < (3, 14):
             raise MemoError("a compressed transcript needs Python 3.14 or newer")
         import importlib
-        import shutil
         import tempfile
 
         zstd = importlib.import_module("compression.zstd")
@@ -20611,11 +20484,9 @@ class Transcript:
 
 def database_rows(path: str, query: str, *values: object) -> Iterator[Json]:
     """From another program's SQLite file, which is not changed."""
-    import sqlite3
     from contextlib import closing
-    from pathlib import Path
 
-    uri = Path(path).absolute().as_uri() + "?mode=ro"
+    uri = pathlib.Path(path).absolute().as_uri() + "?mode=ro"
     try:
         with closing(sqlite3.connect(uri, uri=True, timeout=1)) as database:
             database.row_factory = sqlite3.Row
@@ -20801,8 +20672,6 @@ class Host:
 
     def paths(self, store: Store) -> list[str]:
         """Its transcripts on this machine."""
-        import glob
-
         if not self.transcripts:
             return []
         pattern = os.path.join(glob.escape(self.data_folder(store)), self.transcripts)
@@ -20890,8 +20759,6 @@ class Claude(Host):
 
     def shell_on_windows(self) -> str:
         """Git Bash, where there is one."""
-        import shutil
-
         has_bash = os.environ.get("CLAUDE_CODE_GIT_BASH_PATH") or shutil.which("git")
         return "sh" if has_bash else "powershell"
 
@@ -21136,8 +21003,6 @@ class Gemini(Host):
 
     def folder_of(self, transcript: Transcript, digest: str) -> str:
         """An older transcript has only its digest."""
-        from hashlib import sha256
-
         project = os.path.dirname(os.path.dirname(transcript.path))
         if folder := read_text(f"{project}/.project_root").strip():
             return folder
@@ -21145,7 +21010,7 @@ class Gemini(Host):
         lists = [read_text(f"{own}/{n}.json") for n in ("projects", "trustedFolders")]
         spelled = "".join(lists).replace("\\\\", "\\").split('"')
         for folder in spelled + transcript.likely_folders:
-            if sha256(folder.encode(errors="replace")).hexdigest() == digest:
+            if hashlib.sha256(folder.encode(errors="replace")).hexdigest() == digest:
                 return folder
         return ""
 
@@ -21552,8 +21417,6 @@ class Cline(Host):
         return iter(whole.get("messages"))
 
     def read(self, row: Answer, transcript: Transcript) -> Said:
-        import re
-
         about, content = row.get("metadata"), row["content"]
         is_clines_own = about.get("userRunSpan").value == 0 or about.get("kind")
         if is_clines_own or about.get("displayRole").value == "system":
@@ -21673,8 +21536,6 @@ class ClaudeDesktop(Host):
 
 def is_approved(line: str, shell: str) -> bool:
     """Whether a line runs one of memo's approved commands, and does nothing else."""
-    import re
-
     quoted = "'[^']*'"
     if shell == "powershell":
         quoted = "'(?:[^'‘’‚‛]|[‘’‚‛]{2})*'(?![‘’‚‛])"
@@ -21841,8 +21702,6 @@ class ChatExport(Format):
             raise MemoError(f"This zip file cannot be read: {error}.") from None
 
     def wanted(self, reading: Reading, names: list[str]) -> list[str]:
-        import re
-
         names = [name.replace(os.sep, "/") for name in names if name[-1:] != "/"]
         wanted = [name for name in names if re.fullmatch(CHAT_FILES, name)]
         if not wanted:
@@ -21870,12 +21729,10 @@ def folders_with_slug(slug: str, folder: str) -> Iterator[str]:
 
 def claude_folder(project: str) -> str:
     """The working folder that one of Claude Code's projects stands for."""
-    from itertools import islice
-
     slug = os.path.basename(project)
     for name in list_folder(project):
         if name.endswith(".jsonl"):
-            rows = islice(Transcript(f"{project}/{name}").json_rows(), 20)
+            rows = itertools.islice(Transcript(f"{project}/{name}").json_rows(), 20)
             for cwd in filter(None, (row.get("cwd").text() for row in rows)):
                 for folder in ancestors(cwd):
                     if claude_slug(folder) == slug:
@@ -21943,8 +21800,6 @@ class CodexMemories(Format):
         return "MEMORY.md" in names and (has_digest or is_in_place)
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
-        import re
-
         if os.path.isdir(path):
             others = [n for n in list_folder(path) if n != "MEMORY.md" and n[0] != "."]
             reading.leave_out("Codex's digests and working files", ", ".join(others))
@@ -21960,8 +21815,6 @@ class CodexMemories(Format):
             before += len(lines)
 
     def logs_of(self, reading: Reading, group: str) -> list[str]:
-        import re
-
         places = re.search(r"(?m)^applies_to:.*?cwd=([^;\n]*)", group)
         pattern = (
             r"""(?<![\w.])(?:~?/|[A-Za-z]:\\)(?:[^\s,`'"]| (?=[^\s/\\,]+[/\\]))+"""
@@ -22067,8 +21920,6 @@ class ClaudeMemDatabase(Format):
 
 def memories_here(store: Store) -> dict[str, list[str]]:
     """By the program's name: what it has remembered on this machine."""
-    import glob
-
     claude = glob.escape(HOSTS["claude"].folder(store))
     topics = glob.glob(f"{claude}/projects/*/memory/*.md")
     codex = f"{HOSTS['codex'].folder(store)}/memories"
@@ -22235,8 +22086,6 @@ class Capture:
         return former_log(projects, first.time) or projects.here
 
     def store(self, folder: str, turns: list[Turn], parents: list[str]) -> None:
-        from itertools import dropwhile
-
         if not turns:
             return
         projects = self.owner_of(folder)
@@ -22248,7 +22097,9 @@ class Capture:
         if parents:  # what a fork begins with is stored already
             known.follow(Log(self.call.store, name))
             said = {(t.role, t.stored) for p in parents for t in known.conversation(p)}
-            turns = list(dropwhile(lambda t: (t.role, t.stored) in said, turns))
+            turns = list(
+                itertools.dropwhile(lambda t: (t.role, t.stored) in said, turns)
+            )
         self.writer.add(name, turns)
         if name == projects.here and os.path.isdir(folder) and not self.writer.dry_run:
             projects.remember()
@@ -22922,14 +22773,12 @@ def arrivals(
 def drop_old_sessions(folder: str) -> None:
     """Once a day. It can wait, so no fault in it may cost the hook its answer."""
     today = day_of(utc_time())
-    try:
+    with Ignoring(OSError):
         if read_text(f"{folder}/swept") != today:
             replace_file(f"{folder}/swept", [today.encode()], flush=False)
             for name in list_folder(folder):
                 if os.path.getmtime(f"{folder}/{name}") < time.time() - SESSION_LIFE:
                     remove_file(f"{folder}/{name}")
-    except OSError:
-        pass
 
 
 class Session:
@@ -23412,15 +23261,11 @@ NOTHING_TO_NOTE = r"""[\W_]* (?: none | (?-i:NONE) \b .* | no[ ]notes
 
 def answer_lines(output: str) -> list[str]:
     """Return the lines of a model's answer, without the talk around them."""
-    import re
-
     output = re.sub(r"(?s)<(think|thinking)>.*?</\1>", "", output).strip()
     output = re.sub(rf"\n\n{SIGN_OFF}.*\Z", "", output, flags=re.I | re.X)
     if listed := re.search(r'(?ms)^\[\s*".*"\s*\]$', output):
-        try:
+        with Ignoring(ValueError):
             return list(map(str, from_json(listed[0])))
-        except ValueError:
-            pass
     lines: list[str] = []
     lead = ""  # such as "Release steps: ", which the items after it need
     for line in map(str.strip, output.splitlines()):
@@ -23516,8 +23361,6 @@ class Delegate:
 
     def write_summaries(self, project: str, all_: bool) -> None:
         """One call for each, a few at a time. Parents wait for their halves."""
-        from functools import partial
-
         call = self.call
         request = f"Condense these notes into {condense_into(call)}"
         request += " Answer with that line alone."
@@ -23528,7 +23371,7 @@ class Delegate:
             due = [item for item in due if not any(ABOVE in x for x in item["lines"])]
             if not (due := due[:DELEGATES_AT_ONCE]):
                 return
-            asks = [partial(self.ask, request, item["lines"]) for item in due]
+            asks = [functools.partial(self.ask, request, item["lines"]) for item in due]
             tasks = [Task(ask, 2 * DELEGATE_SECONDS) for ask in asks]
             for task in tasks:  # so that none is left running after a failure
                 task.thread.join()
@@ -23547,8 +23390,6 @@ class Delegate:
 
         Says whether the answer could be read.
         """
-        import re
-
         request = (
             "Find each note that a later note has made untrue. Answer with one line "
             "for each, such as `12 replaced by 40`. Leave out a note of which a part "
@@ -23699,8 +23540,6 @@ def toml_statements(text: str) -> Iterator[tuple[list[str], str]]:
 
     A header's key ends in an empty name. Comments and empty lines have no key.
     """
-    import re
-
     table: list[str] = []
     start = depth = 0
     for token in re.finditer(rf"{TOML_STRING}|#.*|[][{{}}\n]|\Z", text):
@@ -23720,8 +23559,6 @@ def toml_statements(text: str) -> Iterator[tuple[list[str], str]]:
 
 def toml_meaning(statement: str) -> list[str]:
     """Return the words of a value, whatever its layout, comments and kind of quotes."""
-    import re
-
     words = re.findall(rf"#.*|{TOML_NAME}", statement)
     return [word.strip("\"'") for word in words if word[0] != "#"]
 
@@ -23747,8 +23584,6 @@ def with_variable(key: list[str], statement: str, wanted: str, is_set: bool) -> 
 
     Unless it `is_set` somewhere, add it, however the user has laid `env` out.
     """
-    import re
-
     pattern = rf"MEMORY_DIR\s*=\s*(?:{TOML_STRING})"
     new = re.search(pattern, wanted)
     if not new or is_set:
@@ -23801,8 +23636,6 @@ def with_paragraph(text: str, paragraph: str) -> str:
 
 def with_block(path: str, text: str, block: str | None) -> str:
     """Return a Markdown file with memo's block in its place, at the end, or gone."""
-    import re
-
     if text.count(BLOCK_BEGIN) != text.count(BLOCK_END):
         raise cannot_change(path, "has only half of memo's block. Take it out first.")
     pattern = rf"(?s){re.escape(BLOCK_BEGIN)}.*?{re.escape(BLOCK_END)}\r?\n?"
@@ -23814,7 +23647,6 @@ def with_block(path: str, text: str, block: str | None) -> str:
 
 def blank_in_json(pattern: str, text: str) -> str:
     """With spaces for what matches outside the strings, so that nothing moves."""
-    import re
 
     def blanked(match: re.Match[str]) -> str:
         return match[1] or re.sub(r"[^\n]", " ", match[0])
@@ -23859,9 +23691,7 @@ class JsonText:
 
     def members(self, start: int) -> Iterator[tuple[Any, int, int, int]]:
         """Of an object or a list: each key or item, its start, its value's, its end."""
-        from json import JSONDecoder
-
-        read = JSONDecoder().raw_decode
+        read = json.JSONDecoder().raw_decode
         end = start + 1
         while self.bare[(at := self.after(",", end))] not in "]}":
             name, end = read(self.plain, at)
@@ -23935,8 +23765,6 @@ class JsonFile:
     """A host's JSON file. An entry is some keys, and an object or a list of one."""
 
     def __init__(self, path: str, text: str) -> None:
-        import json
-
         self.path = path
         try:
             plain = plain_json(text).rstrip() or "{}"
@@ -24044,9 +23872,9 @@ def with_entries(path: str, text: str, wanted: list[list[Any]], undo: Undo) -> s
 
 
 def changed_lines(old: str, new: str) -> list[str]:
-    from difflib import unified_diff
-
-    diff = list(unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm=""))
+    diff = list(
+        difflib.unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm="")
+    )
     return ["    " + masked(line) for line in diff[2:] if not line.startswith("@@")]
 
 
@@ -24178,8 +24006,6 @@ class Plan:
 
 
 def installed_hosts(store: Store) -> list[Host]:
-    import shutil
-
     hosts = HOSTS.values()
     return [
         host
@@ -24524,10 +24350,12 @@ class Server:
         self.memory.cwd = self.start_folder
         if not answer.get("roots"):
             return
-        from urllib.parse import urlsplit
         from urllib.request import url2pathname
 
-        uris = [urlsplit(root.get("uri").text()) for root in answer.get("roots")]
+        uris = [
+            urllib.parse.urlsplit(root.get("uri").text())
+            for root in answer.get("roots")
+        ]
         folders = [url2pathname(uri.path) for uri in uris if uri.scheme == "file"]
         start = working_folder(self.start_folder)
         around = [
