@@ -22304,7 +22304,6 @@ DEFINING_WORDS = set(
 MODIFIERS = set(
     "export default async pub public private protected static create".split()
 )
-STATEMENTS = ("if", "else", "for", "while", "switch", "match", "return", "let")
 PROSE = (".md", ".mdx", ".rst", ".txt")  # the code in these defines nothing
 RULE_WORDS = """never always must don't not cannot can't avoid only keep dead broke
     breaks rule beware careful gotcha"""
@@ -22402,9 +22401,8 @@ class Mentions(View):
 
 
 def name_defined_by(line: bytes) -> str:
-    """Return the name that a line of source defines, if it defines one."""
-    is_outermost = not line[:1].isspace()
-    line = line.lstrip().replace(b"#define ", b"def ")
+    """Return the name that an unindented line of source defines, if it defines one."""
+    line = line.replace(b"#define ", b"def ")
     if not line[:1].isalpha() and not line.startswith(b"_"):  # a comment, for one
         return ""
     if line.startswith((b"func (", b"pub(")):  # a receiver, or a visibility
@@ -22414,35 +22412,23 @@ def name_defined_by(line: bytes) -> str:
     words = head.translate(ONLY_NAMES).decode().split()
     first, *others = [word for word in words if word.lower() not in MODIFIERS] or [""]
     if others and first.lower() in DEFINING_WORDS:
-        return others[0] if is_outermost or first != "const" else ""
-    if is_outermost and rest.startswith(b"="):
+        return others[0]
+    if rest.startswith(b"="):
         return first
-    is_method = rest.startswith(b"(") and rest.endswith(b"{") and b"." not in head
-    is_call = b"=>" in rest or b"function" in rest or first in STATEMENTS
-    return [first, *others][-1] if is_method and not is_call else ""
+    is_c_function = others and rest.startswith(b"(") and not rest.endswith(b";")
+    return others[-1] if is_c_function else ""
 
 
 def defined_in(path: str) -> set[str]:
-    """Return the distinctive names that a source file defines.
+    """Return the distinctive names that a source file defines at its top level.
 
-    That leaves out local names, and methods whose names an interface has chosen.
+    A method does not count, since many classes share its name.
     """
-    try:
-        with open(path, "rb") as file:
-            lines = file.read(SOURCE_BYTES).split(b"\n")
-    except OSError:
-        return set()
-    names = set()
-    is_in_trait = is_override = False
-    for line in lines:
-        if not line or line.startswith((b"     ", b"\t\t")) or b"require(" in line:
-            continue
-        if line.startswith((b"impl ", b"impl<", b"}")):
-            is_in_trait = b" for " in line
-        if not (is_in_trait or is_override):
-            names.add(name_defined_by(line))
-        is_override = line.strip().lower() == b"@override"
-    return set(filter(is_distinctive, names))
+    with Ignoring(OSError), open(path, "rb") as file:
+        lines = file.read(SOURCE_BYTES).split(b"\n")
+        names = (name_defined_by(line) for line in lines if b"require(" not in line)
+        return set(filter(is_distinctive, names))
+    return set()
 
 
 class OpenedFile:
@@ -22554,13 +22540,10 @@ EVERYDAY_WORDS = """able actually add allow always anything ask back better betw
 EVERYDAY_WORTH = 0.5
 UNSPACED_WORTH = 1 / 3  # a word of two characters gives three terms
 # What a memory must hold, in words that occur once, as `Cue.fit` measures it.
-NOTE_BAR = 0.8
-SUBJECT_BAR = 0.1  # if the prompt has the word that the note opens with
+NOTE_BAR = 0.45
 TURN_BAR = 0.4
 ERROR_BAR = 1.1
 QUOTED_ERROR_BAR = 0.6  # if it has two of the words side by side
-SUBJECT_HITS = 2  # only the best notes may pass by their subject
-SHORTEST_TASK = 3  # in words that occur once; a prompt with less is most often a chore
 
 ERROR_WORDS = ("error", "fail", "fatal", "panic", "exception")
 ERROR_LINES = 12  # that are looked for, of a command's output
@@ -22574,15 +22557,12 @@ class Cue(Question):
         super().__init__(indexes, text, seeds=SEEDS // 3)
         everyday = indexes[0].lexicon.term_set(EVERYDAY_WORDS)
         worths = {}
-        self.subjects = set()  # the words that can tell alone what a note is about
         for word in self.words:
             worths[word] = self.rarity(self.count(word)) / self.rarity(1)
             if word in everyday:
                 worths[word] *= EVERYDAY_WORTH
             elif character_kind(word[0]) == "unspaced":
                 worths[word] *= UNSPACED_WORTH
-            else:
-                self.subjects.add(word)
         self.specificity = sum(worths.values())
         self.shares = {word: worths[word] / self.specificity for word in self.shares}
 
@@ -22595,29 +22575,18 @@ class Cue(Question):
         with_speaker = held + EVERYDAY_WORTH * bool(self.speaker)
         return held**power / self.specificity if round(with_speaker, 6) > 1 else 0.0
 
-    def names_subject_of(self, match: Match) -> bool:
-        """Say whether this is a task that turns on the word that a note opens with."""
-        held = match.own_share * self.specificity
-        is_task = round(self.specificity, 6) >= SHORTEST_TASK
-        if not is_task or held**3 / self.specificity < SUBJECT_BAR:
-            return False
-        terms = match.index.lexicon.terms(text_of_match(match))
-        return terms.partition(" ")[0] in self.subjects
-
 
 def reminders(indexes: Sequence[Words], prompt: str) -> list[Match]:
     """Return the best notes for a prompt, and then the best turns, that fit it.
 
-    A note is too short to hold much of a long prompt, so less is asked of it. Most
-    notes open with their subject, and then that one word can be enough.
+    A note is too short to hold much of a long prompt, so less is asked of it.
     """
     cue = Cue(indexes, prompt)
     found = ranked(indexes, cue)
     notes = [match for match in found if match.id < FIRST_TURN][:4]
     turns = [match for match in found if match.id >= FIRST_TURN][:8]
-    named = list(filter(cue.names_subject_of, notes[:SUBJECT_HITS]))
     return [
-        *(m for m in notes if m in named or cue.fit(m, power=3) >= NOTE_BAR),
+        *(match for match in notes if cue.fit(match, power=3) >= NOTE_BAR),
         *(match for match in turns if cue.fit(match) >= TURN_BAR),
     ]
 
