@@ -2,18 +2,16 @@
 
 import os
 import socket
-import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT, Machine, install
 
-pytest.register_assert_rewrite("provider_contract")
+pytest.register_assert_rewrite("support")
+pytest_plugins = ["support.fixtures"]
 
 REAL = Path(__file__).parent / "real"
 HOSTS = "CLAUDE CODEX GEMINI OPENCODE PI_ COPILOT QWEN CLINE CURSOR".split()
 CLEARED = ("MEMO", "XDG_", "GIT_", *HOSTS)  # how the variables' names begin
-RELEASE = "fdcda72"  # the commit of memo 0.2.0
 
 
 def pytest_addoption(parser):
@@ -53,57 +51,3 @@ def private_home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "no-home"))
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="session")
-def launcher(tmp_path_factory):
-    return install(tmp_path_factory.mktemp("installed"))
-
-
-@pytest.fixture(scope="session")
-def released_launcher(tmp_path_factory):
-    """memo 0.2.0, installed from git's history."""
-    shown = subprocess.run(
-        ["git", "show", f"{RELEASE}:memo.py"], cwd=ROOT, capture_output=True
-    )
-    if shown.returncode:
-        pytest.skip(f"git's history lacks {RELEASE}, the commit of memo 0.2.0")
-    source = tmp_path_factory.mktemp("released-source")
-    (source / "memo.py").write_bytes(shown.stdout)
-    return install(tmp_path_factory.mktemp("released"), MEMO_SOURCE=str(source))
-
-
-@pytest.fixture
-def machine(tmp_path, launcher):
-    """Makes machines: `machine("laptop", memory=folder)`."""
-    return lambda name, **options: Machine(tmp_path / name, launcher, **options)
-
-
-@pytest.fixture
-def m(machine):
-    """One machine with an empty memory."""
-    return machine("home")
-
-
-@pytest.fixture
-def hub(tmp_path, launcher):
-    """A git remote in a folder, for machines to sync through."""
-    from upkeep.test_remote import Hub
-
-    with Hub(tmp_path, launcher) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def wine(tmp_path_factory):
-    """A throw-away Windows, for the real lane."""
-    from wine import Wine
-
-    with Wine(tmp_path_factory.mktemp("wine")) as running:
-        yield running
-
-
-@pytest.fixture
-def w(wine):
-    """A Windows user with an empty memory."""
-    return wine.user("Ann Lee")

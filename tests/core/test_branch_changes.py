@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from branching import BOTH, NEW, OLD, QUESTION, let_days_pass, new_shop, said
+from support.branching import BOTH, NEW, OLD, QUESTION, let_days_pass, new_shop, said
 
 
 @pytest.fixture

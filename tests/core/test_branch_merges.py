@@ -1,7 +1,17 @@
 """memo learns from git what has become of a branch, and does not guess."""
 
 import pytest
-from branching import BOTH, MERGES, NEW, OLD, QUESTION, GitHub, clone, new_shop, sync
+from support.branching import (
+    BOTH,
+    MERGES,
+    NEW,
+    OLD,
+    QUESTION,
+    GitHub,
+    clone,
+    new_shop,
+    sync,
+)
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@
 For a long one: python tests/core/branch_simulation.py 0 200
 """
 
-import branch_simulation
 import pytest
+from support.simulation import branches
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_history(seed):
-    counts = branch_simulation.play(seed).counts
+    counts = branches.play(seed).counts
     assert counts["summaries shown"] and any("merged by" in name for name in counts)

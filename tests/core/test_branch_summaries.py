@@ -1,7 +1,7 @@
 """A summary is read on every branch, and does not outlast the verdict on one."""
 
 import pytest
-from branching import new_shop, said, summarise
+from support.branching import new_shop, said, summarise
 
 OPEN = "Port 5433, but 5544 on feat"
 

@@ -4,7 +4,16 @@ import os
 import shutil
 
 import pytest
-from branching import BOTH, NEW, OLD, QUESTION, Checkout, new_shop, run_first, said
+from support.branching import (
+    BOTH,
+    NEW,
+    OLD,
+    QUESTION,
+    Checkout,
+    new_shop,
+    run_first,
+    said,
+)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Two corrections of one note are both shown, and marked, until one is retired."""
 
 import pytest
-from branching import new_shop, said, session, sync
+from support.branching import new_shop, said, session, sync
 
 RIVALS = [
     "#1 [conflicts with #2] The limit is 200",

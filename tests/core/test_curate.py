@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from test_projects import BLOG, SHOP, found, plain, run_offered, texts
-from test_sync import sync
+from support.folder_sync import sync
+from support.projects import BLOG, SHOP, found, plain, run_offered, texts
 
 import memo
 

@@ -1,7 +1,7 @@
 """A summary with corrections: how a wake shows it, and when it is written again."""
 
 import pytest
-from napping import Agent, hooks_wake, name, names, sized
+from support.napping import Agent, hooks_wake, name, names, sized
 
 import memo
 

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from napping import CHINESE, Agent, hooks_wake, sized
+from support.napping import CHINESE, Agent, hooks_wake, sized
 
 import memo
 

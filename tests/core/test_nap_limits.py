@@ -6,8 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from napping import CHINESE, ENGLISH, Agent, hooks_wake, names, sized
 from support import Machine
+from support.napping import CHINESE, ENGLISH, Agent, hooks_wake, names, sized
 
 import memo
 

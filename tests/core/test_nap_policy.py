@@ -7,7 +7,7 @@ hook's wake is the command's.
 import random
 
 import pytest
-from napping import name, sources, span
+from support.napping import name, sources, span
 
 import memo
 

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from napping import Agent, hooks_wake, name, names, sized, sources, span
+from support.napping import Agent, hooks_wake, name, names, sized, sources, span
 
 import memo
 

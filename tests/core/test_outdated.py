@@ -1,7 +1,7 @@
 """Notes that are no longer true, those that may be, repeats, and open work."""
 
 import pytest
-from test_sync import sync
+from support.folder_sync import sync
 
 
 def awake(m, **options):

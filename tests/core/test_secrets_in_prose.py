@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from test_team import share, shared_text
+from support.team import share, shared_text
 
 import memo
 

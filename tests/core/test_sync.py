@@ -5,6 +5,8 @@ import re
 import shutil
 
 import pytest
+from support.folder_sync import files, notes_file, numbered, send, sync
+from support.reading import due, ids
 
 import memo
 
@@ -17,51 +19,6 @@ def a(machine):
 @pytest.fixture
 def b(machine):
     return machine("desktop")
-
-
-def files(m):
-    """Each file of a memory, by its path in the folder."""
-    paths = (
-        path
-        for path in m.memory.rglob("*")
-        if path.is_file() and not {".git", "sizes"} & set(path.parts)
-    )
-    return {path.relative_to(m.memory): path.read_bytes() for path in paths}
-
-
-def send(source, target):
-    """What a sync service does: the newer version of each file wins."""
-    for name in files(source):
-        ours, theirs = source.memory / name, target.memory / name
-        if not theirs.exists() or theirs.stat().st_mtime_ns < ours.stat().st_mtime_ns:
-            theirs.parent.mkdir(exist_ok=True)
-            shutil.copy2(ours, theirs)
-
-
-def sync(a, b):
-    send(a, b)
-    send(b, a)
-
-
-def ids(m, **options):
-    """The id of each note, by its text. None may be there twice."""
-    hits = m.json("recall", ".", **options)["hits"]
-    found = {hit["text"]: hit["id"] for hit in hits}
-    assert len(found) == len(hits)
-    return found
-
-
-def numbered(text, count, first=0):
-    return {text.format(n): str(first + n) for n in range(count)}
-
-
-def due(m):
-    return [item["id"].partition("@")[0] for item in m.json("nap", "--every")["due"]]
-
-
-def notes_file(m):
-    (path,) = m.memory.glob("global/notes-*")
-    return path
 
 
 def copy_tree(source, target):

@@ -1,7 +1,7 @@
 """A team's log in pull requests: nothing is lost, hidden from review or done twice."""
 
 import pytest
-from branching import Checkout, new_shop, said, summarise
+from support.branching import Checkout, new_shop, said, summarise
 
 DEAD_END = "Dead end: Bun breaks Prisma"
 LACKING = f"[team note, not in this checkout] {DEAD_END}"

@@ -6,7 +6,7 @@ import time
 from itertools import takewhile
 
 import pytest
-from test_team import fill, git, id_of, put, share, tell, texts
+from support.team import fill, git, id_of, put, share, tell, texts
 
 import memo
 

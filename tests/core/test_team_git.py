@@ -1,7 +1,7 @@
 """A team's log follows the branch, through whatever git does with it."""
 
 import pytest
-from test_team import (
+from support.team import (
     clone,
     commit,
     fill,

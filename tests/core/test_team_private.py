@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from test_backfill import plant
-from test_delegate import converse, model
-from test_hooks import Transcript, ask, hook
-from test_mcp import serve, tool
-from test_providers import Server, add
-from test_team import commit, fill, git, is_clean, share, shared_text, tell, texts
+from support.delegating import converse, model
+from support.hooks import ask, hook
+from support.mcp import serve, tool
+from support.providers import Server, add
+from support.team import commit, fill, git, is_clean, share, shared_text, tell, texts
+from support.transcripts import Transcript, plant
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from test_hooks import ask, hook
-from upkeep.test_remote import wait_until
+from support.hooks import ask, hook
+from support.waiting import wait_until
 
 HEAD = "Noted or changed elsewhere since you woke"
 

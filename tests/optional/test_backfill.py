@@ -6,15 +6,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support import SAMPLES
+from support.transcripts import PLACES, plant, projects, said, turn_rows
 
-PLACES = {
-    "claude": ("claude-code.jsonl", ".claude/projects/shop/one.jsonl"),
-    "codex": ("codex.jsonl", ".codex/sessions/2027/01/02/rollout-one.jsonl"),
-    "gemini": ("gemini-cli.jsonl", ".gemini/tmp/shop/chats/session-one.jsonl"),
-    "opencode": ("opencode.sql", ".local/share/opencode/opencode.db"),
-    "pi": ("pi.jsonl", ".pi/agent/sessions/shop/one.jsonl"),
-}
 OPENING = [
     ("user", "Remember that this project indents with tabs."),
     ("assistant", "I will save that."),
@@ -25,51 +18,6 @@ OPENING = [
 ]
 ENDINGS = {"gemini": [], "opencode": [("assistant", "Nothing is left to do.")]}
 THANKS = [("user", "Thanks, that is all."), ("assistant", "You are welcome.")]
-
-
-def plant(m, host, folder):
-    """Put a host's sample among its transcripts, as a session held in `folder`."""
-    sample, place = PLACES[host]
-    text = (
-        (SAMPLES / "transcripts" / sample)
-        .read_text("utf-8")
-        .replace("/home/user/project", str(folder))
-    )
-    path = m.home / place
-    path.parent.mkdir(parents=True)
-    if host == "opencode":
-        with closing(sqlite3.connect(path)) as db:
-            db.executescript(text)
-    else:
-        path.write_text(text, "utf-8")
-    if host == "gemini":
-        (path.parent.parent / ".project_root").write_text(str(folder))
-    return path
-
-
-def turns(m):
-    return [
-        row
-        for row in map(json.loads, m("export").splitlines())
-        if row["kind"] == "turn"
-    ]
-
-
-def said(m):
-    """Who said what, without tool names or the quotes that `opencode run` adds."""
-    return [
-        (
-            t["role"],
-            t["text"].partition(": ")[2]
-            if t["role"] == "tool"
-            else t["text"].strip('"'),
-        )
-        for t in turns(m)
-    ]
-
-
-def projects(m):
-    return {log["name"] for log in m.json("status")["logs"] if log["turns"]}
 
 
 @pytest.mark.parametrize("host", PLACES)
@@ -83,7 +31,7 @@ def test_the_visible_turns_reach_their_project_once(m, host):
     m.drop_caches()
     assert m.json("backfill", host)["added"] == 0
     assert (said(m), projects(m)) == (expected, {"shop"})
-    assert {turn["agent"] for turn in turns(m)} == {host}
+    assert {turn["agent"] for turn in turn_rows(m)} == {host}
 
 
 @pytest.mark.parametrize("host", ["claude", "codex", "gemini", "pi"])

@@ -1,11 +1,9 @@
 """`delegate` saves what a model has to say, and not the chatter around it."""
 
 import json
-import sys
 
 import pytest
-
-import memo
+from support.delegating import converse, model
 
 NOTES = ["The project indents with tabs.", "Tests need port 5434."]
 SUMMARY = "Eight crates were weighed at the dock."
@@ -25,25 +23,12 @@ WRAPPINGS = {
 }
 
 
-def model(m, script):
-    """A command that keeps its request in `asked`, then runs a line of Python."""
-    opening = "import os, sys\ntext = sys.stdin.read()\nopen('asked', 'a').write(text)"
-    path = m.home / "model.py"
-    path.write_text(f"{opening}\n{script}\n")
-    return f"'{sys.executable}' -IS '{path}'"
-
-
 def delegate(m, answer):
     return m.run("delegate", model(m, f"print({answer!r})"))
 
 
 def rows(m):
     return [json.loads(line) for line in m("export").splitlines()]
-
-
-def converse(m, session="s1", agent="claude", text="We chose tabs"):
-    turn = {"session": session, "agent": agent, "role": "user", "text": text}
-    memo.keep(m.api(), [turn])
 
 
 def derived(m, answer):

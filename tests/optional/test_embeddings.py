@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from provider_fakes import Models
+from support.provider_fakes import Models
 
 import memo
 

@@ -10,83 +10,10 @@ import time
 
 import pytest
 from support import ROOT
+from support.hooks import FACT, QUESTION, ask, hook
+from support.transcripts import Transcript
 
 import memo
-
-FACT = "The Zanzibar billing gateway listens on port 48213"
-QUESTION = "Which port does the Zanzibar billing gateway listen on?"
-
-
-def hook(m, event, *flags, host="claude", env=None, **payload):
-    """The text that a hook gives to the model."""
-    payload = {
-        "hook_event_name": event,
-        "session_id": "s1",
-        "cwd": str(m.cwd),
-        **payload,
-    }
-    done = m.run("hook", host, *flags, stdin=json.dumps(payload), env=env)
-    assert (done.returncode, done.stderr) == (0, "")
-    if not done.stdout:
-        return ""
-    output = json.loads(done.stdout)["hookSpecificOutput"]
-    assert output["hookEventName"] == event
-    return output["additionalContext"]
-
-
-def ask(m, prompt, **payload):
-    return hook(m, "UserPromptSubmit", prompt=prompt, **payload)
-
-
-def turns(m):
-    return [
-        row["text"]
-        for row in map(json.loads, m("export").splitlines())
-        if row["kind"] == "turn"
-    ]
-
-
-class Transcript:
-    """A Claude Code session with capture on."""
-
-    def __init__(self, m):
-        self.m, self.rows = m, 0
-        self.path = m.home / ".claude/projects/work/s1.jsonl"
-        self.path.parent.mkdir(parents=True)
-        m("setup", "claude", "--capture")
-
-    def say(self, role, content, **more):
-        self.rows += 1
-        row = {
-            "type": role,
-            "uuid": f"u{self.rows}",
-            "sessionId": "s1",
-            "cwd": str(self.m.cwd),
-            **more,
-        }
-        row |= {
-            "timestamp": f"2026-06-01T09:00:{self.rows:02}.000Z",
-            "message": {"content": content},
-        }
-        with self.path.open("a") as file:
-            print(json.dumps(row), file=file)
-
-    def call(self, tool, **arguments):
-        self.say(
-            "assistant",
-            [
-                {
-                    "type": "tool_use",
-                    "id": f"c{self.rows}",
-                    "name": tool,
-                    "input": arguments,
-                }
-            ],
-        )
-
-    def stop(self, **payload):
-        assert hook(self.m, "Stop", transcript_path=str(self.path), **payload) == ""
-        return turns(self.m)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """`memo mcp` in the 2026-07-28 version, which has no handshake."""
 
 import pytest
-from test_mcp import TOOLS, request, serve
+from support.mcp import TOOLS, request, serve
 
 META = "io.modelcontextprotocol/"
 VERSION = "2026-07-28"

@@ -4,9 +4,9 @@ import json
 
 import pytest
 from support import SAMPLES
-from test_backfill import projects, said
-from test_hooks import FACT, QUESTION, hook
-from test_setup import set_up_twice_and_undo, settings, snapshot, write
+from support.hooks import FACT, QUESTION, hook
+from support.hosts import set_up_twice_and_undo, settings, snapshot, write
+from support.transcripts import projects, said
 
 import memo
 

@@ -5,10 +5,12 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from test_hooks import FACT, QUESTION, Transcript, ask, hook, turns
-from test_mcp import request, serve, tool, use
-from test_projects import found, plain, texts
-from test_providers import Server, add
+from support.hooks import FACT, QUESTION, ask, hook
+from support.mcp import request, serve, tool, use
+from support.projects import found, plain, texts
+from support.providers import Server, add
+from support.reading import turns
+from support.transcripts import Transcript
 
 # Hooks and backfill
 

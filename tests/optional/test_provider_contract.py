@@ -1,8 +1,8 @@
 """The provider contract on stand-ins for three cloud services, and on a paxm plugin."""
 
 import pytest
-from provider_contract import Contract
-from provider_fakes import Mem0Cloud, MemosCloud, Paxm, Zep
+from support.provider_contract import Contract
+from support.provider_fakes import Mem0Cloud, MemosCloud, Paxm, Zep
 
 
 class TestStandIn(Contract):

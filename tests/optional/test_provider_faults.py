@@ -8,8 +8,16 @@ import zlib
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from provider_contract import Contract
-from provider_fakes import KEY, Mem0Cloud, MemosCloud, Models, Paxm, PlainPaxm, Zep
+from support.provider_contract import Contract
+from support.provider_fakes import (
+    KEY,
+    Mem0Cloud,
+    MemosCloud,
+    Models,
+    Paxm,
+    PlainPaxm,
+    Zep,
+)
 
 import memo
 

@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from test_setup import snapshot, write
+from support.hosts import snapshot, write
 
 import memo
 

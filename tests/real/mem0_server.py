@@ -6,7 +6,7 @@ Run by the Python that has mem0ai: mem0_server.py PORT
 import sys
 
 from mem0 import Memory
-from provider_fakes import DIMENSIONS, KEY, Service, require
+from support.provider_fakes import DIMENSIONS, KEY, Service, require
 
 STORE = {
     "provider": "qdrant",

@@ -6,14 +6,12 @@ import shlex
 import shutil
 
 import pytest
-from agents import AGENTS, Claude, Cline, Copilot, Qwen, User
-from scripted_model import THINKING, ScriptedModel
+from support.hooks import QUESTION
+from support.real.agents import AGENTS, Claude, Cline, Copilot, Qwen, User
+from support.real.scripted_model import THINKING, ScriptedModel
+from support.real.sessions import ANSWER, AWKWARD, WAKE_HEAD, import_notes, texts
 
-AWKWARD = "it's $212, run `x`"
-QUESTION = "Which port does the Zanzibar billing gateway listen on?"
 WAKE = r"#0\b[^\n]*Crate.*?You are awake\."
-WAKE_HEAD = "This is your memory, as"
-ANSWER = "The Zanzibar billing gateway listens on port 48213."
 
 
 @pytest.fixture
@@ -30,19 +28,6 @@ def agent(request, user):
 def only(*agents):
     names = [agent.name for agent in agents]
     return pytest.mark.parametrize("agent", agents, ids=names, indirect=True)
-
-
-def import_notes(user, count, more=""):
-    # Several bytes to a character, because hosts differ in which of the two they count.
-    text = (
-        "2026-06-01 Crate {} left the café in Łódź for 東京 by rail, "
-        f"sealed, weighed and signed for twice.{more}\n"
-    )
-    user.memo("import", "-", stdin="".join(map(text.format, range(count))))
-
-
-def texts(rows):
-    return [row["text"] for row in rows]
 
 
 def notes_covered(wake):

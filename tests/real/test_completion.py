@@ -5,7 +5,7 @@ import pty
 import subprocess
 
 import pytest
-from agents import User
+from support.real.agents import User
 
 import memo
 

@@ -2,13 +2,12 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
+from support.paths import TOOLS
 
 import memo
 
-TOOLS = Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools"))
 SCRIPTS = [
     name for name in vars(memo) if name.endswith(("PLUGIN", "_SCRIPT", "_STYLE"))
 ]

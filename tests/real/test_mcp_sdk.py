@@ -1,12 +1,12 @@
 """`memo mcp`, driven by the official SDK's client, which validates every reply."""
 
 import json
-from pathlib import Path
 
 import pytest
-from agents import TOOLS, User
+from support.paths import PROGRAMS, TOOLS
+from support.real.agents import User
 
-DRIVER = [TOOLS / "mcp-sdk/bin/python", Path(__file__).with_name("mcp_sdk_driver.py")]
+DRIVER = [TOOLS / "mcp-sdk/bin/python", PROGRAMS / "mcp_sdk_driver.py"]
 
 # One conversation: a tool, its arguments, and what the reply has to hold.
 TOUR = [

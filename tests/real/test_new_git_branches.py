@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from branching import BOTH, MERGES, NEW, OLD, Checkout, new_shop
+from support.branching import BOTH, MERGES, NEW, OLD, Checkout, new_shop
 
 
 @pytest.fixture

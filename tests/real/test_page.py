@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from browser import BACKSPACE, DOWN, ENTER, ESCAPE, chromium
+from support.real.browser import BACKSPACE, DOWN, ENTER, ESCAPE, chromium
 
 MARKUP = [
     "</script><script>window.ran = 1</script>",

@@ -5,9 +5,11 @@ import shutil
 import sys
 
 import pytest
-from agents import ROOT, Claude, User
-from scripted_model import ScriptedModel
-from test_agents import ANSWER, AWKWARD, QUESTION, WAKE_HEAD, import_notes, texts
+from support import ROOT
+from support.hooks import QUESTION
+from support.real.agents import Claude, User
+from support.real.scripted_model import ScriptedModel
+from support.real.sessions import ANSWER, AWKWARD, WAKE_HEAD, import_notes, texts
 
 
 @pytest.fixture
@@ -78,8 +80,8 @@ def test_a_prompt_recalls_what_the_wake_left_out(user, claude):
 def test_setup_doubles_nothing_and_its_removal_leaves_the_plugin(user, claude):
     user.install()
     claude.setup("--capture")
-    assert prompts_and_wakes(user, claude.ask(QUESTION, answer=ANSWER)) == (1, 1)
-    assert texts(user.stored("turn")) == [QUESTION, ANSWER]
+    assert prompts_and_wakes(user, claude.ask(answer=ANSWER)) == (1, 1)
+    assert texts(user.stored("turn")) == [ANSWER]
     claude.setup("--remove")
     assert prompts_and_wakes(user, claude.ask("Good morning.")) == (1, 1)
 

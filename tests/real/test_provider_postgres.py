@@ -6,7 +6,7 @@ import sys
 import uuid
 
 import pytest
-import servers
+from support.real import servers
 
 NOTE = "The walrus never deploys on Fridays"
 

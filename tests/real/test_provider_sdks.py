@@ -4,9 +4,10 @@ import json
 import subprocess
 
 import pytest
-from provider_contract import Relay, Team
-from provider_fakes import KEY, Mem0Cloud, MemosCloud, Zep
-from servers import HERE, TOOLS, environment
+from support.paths import PROGRAMS, TOOLS
+from support.provider_contract import Relay, Team
+from support.provider_fakes import KEY, Mem0Cloud, MemosCloud, Zep
+from support.real.servers import environment
 
 INSTALLED_IN = {Mem0Cloud: "mem0", Zep: "mem0", MemosCloud: "memos"}
 
@@ -33,7 +34,14 @@ def requests_of_sdk(service, requests, home):
     ]
     python = TOOLS / INSTALLED_IN[service] / "bin/python"
     with service() as server:
-        command = [python, "-I", HERE / "sdk_replay.py", service.type, server.url, KEY]
+        command = [
+            python,
+            "-I",
+            PROGRAMS / "sdk_replay.py",
+            service.type,
+            server.url,
+            KEY,
+        ]
         subprocess.run(
             command,
             input=json.dumps(calls).encode(),

@@ -4,8 +4,8 @@ import os
 import signal
 
 import pytest
-import servers
-from provider_contract import Contract, Relay, Team
+from support.provider_contract import Contract, Relay, Team
+from support.real import servers
 
 STARTERS = [
     servers.postgres,

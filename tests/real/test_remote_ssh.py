@@ -9,7 +9,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from upkeep.test_remote import Hub, wait_until
+from support.remote import Hub
+from support.waiting import wait_until
 
 SERVER_CONFIG = """
 ListenAddress 127.0.0.1:{port}

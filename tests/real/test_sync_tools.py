@@ -7,8 +7,9 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from test_copy_tools import HubCases
-from test_sync import due, files, ids, numbered
+from support.copy_tools import HubCases
+from support.folder_sync import files, numbered
+from support.reading import due, ids
 
 SYNCTHING_CONFIG = """<configuration version="36">
   <folder id="memory" path="{folder}" type="sendreceive"

@@ -3,8 +3,9 @@
 import shutil
 
 import pytest
-from agents import AGENTS, ROOT, Claude, Cline, Codex, User
-from scripted_model import Call, ScriptedModel
+from support import ROOT
+from support.real.agents import AGENTS, Claude, Cline, Codex, User
+from support.real.scripted_model import Call, ScriptedModel
 
 ABOUT_FILE = "Dead end: caching in src/cart.py broke failover"
 ABOUT_ERROR = "ModuleNotFoundError: No module named 'stripe' is cured by make vendor"

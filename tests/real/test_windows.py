@@ -4,10 +4,11 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_hooks import FACT, QUESTION, ask, hook, turns
-from test_mcp import tool, use
-from test_sync import due, files, ids, notes_file, numbered, sync
-from wine import PYTHON
+from support.folder_sync import files, notes_file, numbered, sync
+from support.hooks import FACT, QUESTION, ask, hook
+from support.mcp import tool, use
+from support.reading import due, ids, turns
+from support.real.wine import PYTHON
 
 TEXT = "Zoë’s café in 東京 opens at 9 ☕"
 MODEL = """import json, sys

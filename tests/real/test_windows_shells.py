@@ -5,7 +5,7 @@ import re
 import shlex
 
 import pytest
-from wine import PYTHON, powershell
+from support.real.wine import PYTHON, powershell
 
 TEXTS = ["/api/x isn't $5, it’s `y`", "/api/users is slow", r"C:\a\ *;& %PATH% (1,2)"]
 

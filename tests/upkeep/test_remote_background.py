@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from upkeep.test_remote import wait_until
+from support.waiting import wait_until
 
 import memo
 

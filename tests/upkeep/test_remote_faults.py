@@ -11,7 +11,7 @@ import random
 import subprocess
 
 import pytest
-from upkeep.test_remote import git
+from support.remote import git
 
 import memo
 

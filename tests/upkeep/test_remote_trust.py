@@ -7,7 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from upkeep.test_remote import git
+from support.remote import git
 
 PASSWORD = "plumtree"
 

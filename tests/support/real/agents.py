@@ -5,12 +5,9 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
-from scripted_model import Call
-
-ROOT = Path(__file__).parents[2]
-TOOLS = Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools"))
+from support.paths import ROOT, TOOLS
+from support.real.scripted_model import Call
 
 
 class User:

@@ -1,14 +1,13 @@
 """Windows CPython and MSYS bash under Wine, and the Linux build of PowerShell."""
 
-import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-from support import ROOT, Machine
+from support.machine import Machine
+from support.paths import ROOT, TOOLS
 
-TOOLS = Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools"))
 WINDOWS = TOOLS / "windows"
 POWERSHELL = TOOLS / "powershell"
 PYTHON = WINDOWS / "python.exe"

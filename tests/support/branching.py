@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from support import ROOT
+from support.paths import ROOT
 
 URL = "https://example.com/acme/shop"
 MERGES = ["--ff-only", "--no-ff", "--squash", "rebase"]

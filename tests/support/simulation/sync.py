@@ -23,9 +23,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-
 import memo
 
 STEPS = 20

@@ -18,10 +18,9 @@ from collections import namedtuple
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from provider_fakes import DIMENSIONS, KEY, Models
+from support.paths import PROGRAMS, ROOT, TOOLS
+from support.provider_fakes import DIMENSIONS, KEY, Models
 
-HERE = Path(__file__).parent
-TOOLS = Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools"))
 POSTGRES = TOOLS / "postgres/bin"
 OFFLINE = {
     "DO_NOT_TRACK": "1",
@@ -248,7 +247,7 @@ def memos():
         def texts(team):
             return sql(store.url, "select memory from memos.memories")
 
-        command = [TOOLS / "memos/bin/python", HERE / "memos_server.py", port]
+        command = [TOOLS / "memos/bin/python", PROGRAMS / "memos_server.py", port]
         with running(command, home, lambda: call(f"{url}/health"), **env):
             yield Server("memos", url, None, texts)
 
@@ -268,8 +267,8 @@ def mem0():
         env = {
             "OPENAI_API_KEY": "x",
             "OPENAI_BASE_URL": models.url,
-            "PYTHONPATH": str(HERE.parent / "optional"),
+            "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}",
         }
-        command = [TOOLS / "mem0/bin/python", HERE / "mem0_server.py", port]
+        command = [TOOLS / "mem0/bin/python", PROGRAMS / "mem0_server.py", port]
         with running(command, home, lambda: texts("nobody"), **env):
             yield Server("mem0", url, KEY, texts)

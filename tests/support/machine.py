@@ -8,9 +8,7 @@ import sys
 from pathlib import Path
 
 import memo
-
-ROOT = Path(__file__).resolve().parent.parent
-SAMPLES = ROOT / "tests" / "samples"
+from support.paths import ROOT
 
 
 class Machine:

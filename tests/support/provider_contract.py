@@ -17,13 +17,14 @@ import sys
 import threading
 import uuid
 from contextlib import suppress
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from provider_fakes import Paxm
 
-MEMO = Path(__file__).parents[2] / "memo.py"
+from support.paths import ROOT
+from support.provider_fakes import Paxm
+
+MEMO = ROOT / "memo.py"
 
 REWORDS_AND_DROPS_ORIGIN = {"memos-cloud"}
 SCOPE_IS_ONLY_A_LABEL = {"claude-mem"}

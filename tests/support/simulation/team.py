@@ -17,9 +17,6 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
-if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-
 import memo
 
 AUTHORS = ("Ada", "Bob", "Cy", "Dee", "Eve")

@@ -21,10 +21,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-if __name__ == "__main__":
-    sys.path[:0] = map(str, Path(__file__).resolve().parents[1:3])
-
-from branching import QUESTION, URL, sync
+from support.branching import QUESTION, URL, sync
 
 import memo
 

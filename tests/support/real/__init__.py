@@ -1,0 +1,1 @@
+"""Drivers of the outside programs that the real lane runs."""
