@@ -5,6 +5,7 @@ import json
 import pytest
 from support.folder_sync import sync
 from support.projects import BLOG, SHOP, found, plain, run_offered, texts
+from support.reading import everything
 
 import memo
 
@@ -42,11 +43,6 @@ def talk(m, session, *said, **options):
 
 def listed(m, **options):
     return {each["name"]: each for each in m.json("project", **options)["projects"]}
-
-
-def everything(m):
-    rows = map(json.loads, m("export").splitlines())
-    return sorted(row["text"] for row in rows if row["text"])
 
 
 def settle(*machines):

@@ -6,6 +6,8 @@ import shutil
 import zlib
 
 import pytest
+from support.files import file_of
+from support.folder_sync import overwrite
 
 import memo
 
@@ -40,15 +42,6 @@ def m(machine, monkeypatch):
 
 def erase(m, *ids, **options):
     memo.erase(m.api(), ids, yes=True, **options)
-
-
-def file_of(m, kind):
-    (path,) = m.memory.glob(f"global/{kind}-*")
-    return path
-
-
-def sync(source, target):
-    shutil.copytree(source.memory, target.memory, dirs_exist_ok=True)
 
 
 def assert_unseen(m):
@@ -230,35 +223,35 @@ def test_an_older_version_does_not_bring_the_text_back(m, whole):
 
 def test_the_writer_follows_after_a_sync(m, machine):
     other = machine("other", init=False)
-    sync(m, other)
+    overwrite(m, other)
     memo.search(other.api(), WORD)
     erase(other, "3")
     assert_unseen(other)
     assert {path.parent for path in other.files_holding(WORD)} == {
         other.memory / "global"
     }
-    sync(other, m)
+    overwrite(other, m)
     m("wake")
     assert_gone(m)
-    sync(m, other)
+    overwrite(m, other)
     assert_gone(other)
 
 
 def test_a_mended_copy_of_another_machines_file(m, machine):
     other = machine("other", init=False)
-    sync(m, other)
+    overwrite(m, other)
     path = file_of(other, "notes")
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     other("doctor", "--repair")
     erase(m, "3")
-    sync(m, other)
+    overwrite(m, other)
     other("wake")
     assert_gone(other)
 
 
 def test_all_files_reaches_those_of_a_machine_that_is_gone(m, machine):
     other = machine("other", init=False)
-    sync(m, other)
+    overwrite(m, other)
     other("erase", "3", "--yes", "--all-files")
     assert_gone(other)
     other("doctor")

@@ -4,6 +4,8 @@ import shutil
 import time
 
 import pytest
+from support.folder_sync import overwrite
+from support.reading import due
 
 RULE, NEW = "Never deploy on Friday", "Deploy on any day"
 EXCEPTION = "Deploys are allowed today"
@@ -13,14 +15,6 @@ def current(m):
     """Whether each current note is pinned, by its text."""
     notes = [line for line in m.json("wake")["lines"] if "replaced_by" not in line]
     return {line["text"]: "pinned" in line for line in notes}
-
-
-def due(m):
-    return [item["id"].partition("@")[0] for item in m.json("nap", "--every")["due"]]
-
-
-def send(source, target):
-    shutil.copytree(source.memory, target.memory, dirs_exist_ok=True)
 
 
 @pytest.fixture
@@ -102,9 +96,9 @@ def test_an_erased_or_unknown_note_cannot_be_restored(m, rule):
 def test_restoring_holds_through_a_sync(m, machine, rule):
     m("note", NEW, "--replaces", 0)
     other = machine("other", init=False)
-    send(m, other)
+    overwrite(m, other)
     other("restore", 0)
-    send(other, m)
+    overwrite(other, m)
     assert current(m) == current(other) == {RULE: True, NEW: False}
 
 

@@ -3,21 +3,13 @@
 import re
 
 import pytest
+from support.team import commit, shared_text
 
 TEXT = "The walrus sleeps at noon"
 
 
-def commit(m, folder=None):
-    m.git(folder or m.cwd, "add", "--all")
-    m.git(folder or m.cwd, "commit", "-m", "Work")
-
-
 def pull(m, other):
     m.git(m.cwd, "pull", "--no-rebase", "--no-edit", other.cwd, "main")
-
-
-def shared_text(folder):
-    return "".join(path.read_text("utf-8") for path in folder.glob(".memo/*/*"))
 
 
 def team_caches(m):
@@ -63,12 +55,12 @@ def test_a_copy_out_of_reach_is_named_until_it_is_erased(ada, where):
         "erase", "shop:0", "--yes", cwd=folder
     )
     ada.git(ada.cwd, "switch", "main")
-    assert TEXT in shared_text(ada.cwd)
+    assert TEXT in shared_text(ada)
     notice = r"#team:0 is a copy of a note that was erased\. To erase it too: (.*)"
     (command,) = re.findall(notice, ada("wake"))
     assert command in ada("wake") and command in ada.fails("doctor")
     assert ada.shell(command + " --yes", cwd=ada.cwd).returncode == 0
-    assert "walrus" not in shared_text(ada.cwd) and ada.files_holding("walrus") == []
+    assert "walrus" not in shared_text(ada) and ada.files_holding("walrus") == []
     assert "is a copy" not in ada("wake") + ada("doctor")
 
 
@@ -111,7 +103,7 @@ def test_a_teammates_move_is_no_erasure(ada, bob):
     bob("move", "team:0", "global")
     commit(bob)
     pull(ada, bob)
-    assert "walrus" not in ada("wake") + shared_text(ada.cwd)
+    assert "walrus" not in ada("wake") + shared_text(ada)
     ada("restore", "shop:0")
     assert TEXT in ada("wake") and TEXT in bob("wake")
 
@@ -130,7 +122,7 @@ def test_the_original_outlives_a_copy_that_git_takes_away(ada):
     ada.git(ada.cwd, "reset", "--hard", "before")
     assert f"not in this checkout] {TEXT}" in ada("wake")
     ada("move", "shop:0", "team")
-    assert ada("wake").count(TEXT) == 1 and TEXT in shared_text(ada.cwd)
+    assert ada("wake").count(TEXT) == 1 and TEXT in shared_text(ada)
 
 
 @pytest.mark.parametrize("named", ["team:0", "shop:0"])

@@ -3,17 +3,9 @@
 import random
 
 import pytest
+from support.napping import names, span
 
 import memo
-
-
-def span(name):
-    first, _, last = name.partition("@")[0].partition("-")
-    return int(first), int(last or first) + 1
-
-
-def names(items):
-    return [item["id"].partition("@")[0] for item in items]
 
 
 def blocks(count):

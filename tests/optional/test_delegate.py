@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.delegating import converse, model
+from support.reading import rows
 
 NOTES = ["The project indents with tabs.", "Tests need port 5434."]
 SUMMARY = "Eight crates were weighed at the dock."
@@ -25,10 +26,6 @@ WRAPPINGS = {
 
 def delegate(m, answer):
     return m.run("delegate", model(m, f"print({answer!r})"))
-
-
-def rows(m):
-    return [json.loads(line) for line in m("export").splitlines()]
 
 
 def derived(m, answer):

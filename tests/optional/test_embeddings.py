@@ -4,12 +4,9 @@ import random
 
 import pytest
 from support.provider_fakes import Models
+from support.reading import hit_texts
 
 import memo
-
-
-def texts(reply):
-    return [hit["text"] for hit in reply["hits"]]
 
 
 class Thesaurus(Models):
@@ -35,13 +32,13 @@ def use_embeddings(m, server, *options):
 def test_embeddings_add_meaning_and_search_outlives_them(m):
     m("note", "red car")
     m("note", "green tea")
-    assert texts(m.json("search", "automobile")) == []
+    assert hit_texts(m.json("search", "automobile")) == []
     with Thesaurus() as server:
         use_embeddings(m, server, "timeout=30")
         m("provider", "push")
-        assert texts(m.json("search", "automobile")) == ["red car"]
+        assert hit_texts(m.json("search", "automobile")) == ["red car"]
     reply = m.json("search", "tea")
-    assert (texts(reply), list(reply["failed"])) == (["green tea"], ["meaning"])
+    assert (hit_texts(reply), list(reply["failed"])) == (["green tea"], ["meaning"])
 
 
 def test_turns_are_not_embedded_unless_asked_for(m):
@@ -63,4 +60,4 @@ def test_search_survives_useless_embeddings(m, vector):
     with Models() as server:
         server.vector = lambda text: vector
         use_embeddings(m, server)
-        assert texts(m.json("search", "car")) == ["red car"]
+        assert hit_texts(m.json("search", "car")) == ["red car"]

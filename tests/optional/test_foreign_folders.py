@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 from support import SAMPLES
+from support.files import put
 
 WINDOWS = r"C:\work\client"
 FOLDERS = [WINDOWS, "C:/work/client", r"\\server\share\client", "work/client", "."]
@@ -18,12 +19,6 @@ TRANSCRIPTS = {
     "pi": ("pi.jsonl", ".pi/agent/sessions/client/one.jsonl"),
 }
 MEMORIES = ["claude-memory", "codex-memory", "claude-mem"]
-
-
-def put(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8")
-    return path
 
 
 def plant_transcript(m, host, folder):

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 from support import SAMPLES
+from support.files import put
 
 TOPIC = """\
 ---
@@ -30,12 +31,6 @@ applies_to: cwd={}; reuse_rule=always
 ## Reusable knowledge
 - Tag before publishing
 """
-
-
-def put(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8")
-    return path
 
 
 def texts(m, *options, kind="note"):

@@ -5,7 +5,7 @@ import shutil
 import sys
 import time
 import zlib
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import pytest
 from support.provider_contract import Contract
@@ -18,6 +18,7 @@ from support.provider_fakes import (
     PlainPaxm,
     Zep,
 )
+from support.providers import report
 
 import memo
 
@@ -31,13 +32,6 @@ class Doubling(Mem0Cloud):
     def add(self, messages, user_id, metadata, **_):
         ref = self.keep(user_id, messages[0]["content"], metadata)
         return 200, {"results": [{"id": ref}]}
-
-
-@pytest.fixture
-def start():
-    """Starts servers, and stops them after the test."""
-    with ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture
@@ -85,10 +79,6 @@ def said(m, *words):
     """All that a command prints, whether it succeeds or not."""
     done = m.run(*words)
     return done.stdout + done.stderr
-
-
-def report(m):
-    return m.json("provider", "list")["providers"][0]
 
 
 def held(server):

@@ -10,23 +10,17 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 from support import ROOT
 from support.provider_fakes import KEY, Models
 from support.providers import Server, add, report
+from support.waiting import wait_until
 
 import memo
 
 SECRET = "ghp_" + "aB3d" * 9
-
-
-@pytest.fixture
-def start():
-    """Starts servers, and stops them after the test."""
-    with ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture
@@ -92,13 +86,6 @@ def prompt(m, text):
     return m("hook", "claude", stdin=json.dumps(payload))
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def test_with_no_provider_nothing_of_the_network_is_imported(m):
     script = """import sys, memo
 for line in "note,walrus tusk", "wake", "search,walrus", "status", "hook,claude":
@@ -141,7 +128,7 @@ def test_notes_follow_in_order_without_a_push(m, server):
     notes = [f"step {n}" for n in range(6)]
     for text in notes:
         m("note", text)
-    eventually(lambda: len(server.held()) >= 6)
+    wait_until(lambda: len(server.held()) >= 6)
     m("provider", "push")
     assert server.held() == notes
 
@@ -457,7 +444,7 @@ def test_queries_are_scrubbed_and_private_spans_stay_at_home(m, server):
     m("provider", "profile", "hook", "team", "timeout=30")
     m("search", f"who owns {SECRET}")
     prompt(m, f"rotate the token {SECRET} <private>for Wally</private>")
-    eventually(lambda: len(server.queries()) == 2)
+    wait_until(lambda: len(server.queries()) == 2)
     assert server.queries() == ["who owns [REDACTED]", "rotate the token [REDACTED]"]
 
 

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import SAMPLES
+from support.hooks import FACT, QUESTION
 
 import memo
 
@@ -24,8 +25,6 @@ EVENTS = {
 ERROR = "ModuleNotFoundError: No module named 'stripe'"
 ABOUT_FILE = "Dead end: caching in src/cart.py broke failover"
 ABOUT_ERROR = f"{ERROR} is cured by make vendor"
-FACT = "The Zanzibar billing gateway listens on port 48213"
-QUESTION = "Which port does the Zanzibar billing gateway listen on?"
 SETTINGS = {
     "claude": ".claude/settings.json",
     "codex": ".codex/hooks.json",

@@ -7,27 +7,17 @@ import shutil
 
 import pytest
 from support.hooks import QUESTION
-from support.real.agents import AGENTS, Claude, Cline, Copilot, Qwen, User
+from support.real.agents import AGENTS, Claude, Cline, Copilot, Qwen, only
 from support.real.scripted_model import THINKING, ScriptedModel
 from support.real.sessions import ANSWER, AWKWARD, WAKE_HEAD, import_notes, texts
 
 WAKE = r"#0\b[^\n]*Crate.*?You are awake\."
 
 
-@pytest.fixture
-def user(tmp_path):
-    return User(tmp_path)
-
-
 @pytest.fixture(params=AGENTS, ids=lambda agent: agent.name)
 def agent(request, user):
     with ScriptedModel() as model:
         yield request.param(user, model)
-
-
-def only(*agents):
-    names = [agent.name for agent in agents]
-    return pytest.mark.parametrize("agent", agents, ids=names, indirect=True)
 
 
 def notes_covered(wake):

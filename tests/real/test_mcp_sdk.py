@@ -4,7 +4,6 @@ import json
 
 import pytest
 from support.paths import PROGRAMS, TOOLS
-from support.real.agents import User
 
 DRIVER = [TOOLS / "mcp-sdk/bin/python", PROGRAMS / "mcp_sdk_driver.py"]
 
@@ -39,11 +38,6 @@ TOUR = [
 
 # The SDK opens a connection by discovery (auto) or by handshake (legacy).
 VERSIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
-
-
-@pytest.fixture
-def user(tmp_path):
-    return User(tmp_path)
 
 
 @pytest.fixture(params=VERSIONS)

@@ -4,9 +4,9 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
+from support.paths import TOOLS
 
 SECRET = "The vault is in Zanzibar"
 REFTABLE = {"init.defaultRefFormat": "reftable"}
@@ -27,9 +27,8 @@ REMOTES = {
 
 @pytest.fixture(autouse=True)
 def new_git(monkeypatch):
-    tools = Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools"))
-    if (tools / "newgit/bin/git").exists():
-        monkeypatch.setenv("PATH", str(tools / "newgit/bin"), prepend=os.pathsep)
+    if (TOOLS / "newgit/bin/git").exists():
+        monkeypatch.setenv("PATH", str(TOOLS / "newgit/bin"), prepend=os.pathsep)
     version = subprocess.check_output(["git", "--version"], text=True)
     if [int(part) for part in re.findall(r"\d+", version)[:2]] < [2, 45]:
         pytest.skip("needs git 2.45 or later: run tests/real/install-git.sh")

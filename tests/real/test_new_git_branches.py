@@ -1,15 +1,15 @@
 """Changes on branches, with git's reftable and with Jujutsu."""
 
-import os
 import subprocess
 
 import pytest
 from support.branching import BOTH, MERGES, NEW, OLD, Checkout, new_shop
+from support.paths import TOOLS
 
 
 @pytest.fixture
 def m(m):
-    m.env["PATH"] = f"{os.environ['MEMO_TEST_TOOLS']}/newgit/bin:{m.env['PATH']}"
+    m.env["PATH"] = f"{TOOLS}/newgit/bin:{m.env['PATH']}"
     return m
 
 

@@ -3,23 +3,21 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from support import ROOT, Machine
+from support.paths import TOOLS
 
-TOOLS = (
-    Path(os.environ.get("MEMO_TEST_TOOLS", "/var/tmp/memo-test-tools")) / "packaging"
-)
-PYTHON, WHEELS = TOOLS / "bin/python", TOOLS / "wheelhouse"
+PACKAGING = TOOLS / "packaging"
+PYTHON, WHEELS = PACKAGING / "bin/python", PACKAGING / "wheelhouse"
 
 # Each puts the command in ~/.local/bin.
 INSTALLERS = {
     "pip": [[PYTHON, "-m", "venv", ".local"], [".local/bin/pip", "install"]],
-    "pipx": [[TOOLS / "bin/pipx", "install"]],
+    "pipx": [[PACKAGING / "bin/pipx", "install"]],
     "uv": [
         [
-            TOOLS / "bin/uv",
+            PACKAGING / "bin/uv",
             "tool",
             "install",
             "--python",

@@ -1,8 +1,7 @@
 """The page of `memo export --format html`, in real Chromium."""
 
-import json
-
 import pytest
+from support.importing import load
 from support.real.browser import BACKSPACE, DOWN, ENTER, ESCAPE, chromium
 
 MARKUP = [
@@ -33,16 +32,6 @@ def view(m, browser):
 
     yield export_and_open
     assert browser.call("/se/log", type="browser") == []
-
-
-def load(m, *rows):
-    m(
-        "import",
-        "-",
-        stdin="".join(
-            json.dumps({"time": "2026-06-01T09:00:00Z", **row}) + "\n" for row in rows
-        ),
-    )
 
 
 @pytest.fixture

@@ -6,7 +6,10 @@ import sys
 import uuid
 
 import pytest
+from support.providers import report
 from support.real import servers
+
+pytestmark = pytest.mark.usefixtures("psql_on_path")
 
 NOTE = "The walrus never deploys on Fridays"
 
@@ -21,11 +24,6 @@ text = text.replace("ERROR:", "FEHLER:").replace("NOTICE:", "HINWEIS:")
 sys.stderr.buffer.write(text.encode())
 sys.exit(done.returncode)
 """
-
-
-@pytest.fixture(autouse=True)
-def psql_on_path(monkeypatch):
-    monkeypatch.setenv("PATH", str(servers.POSTGRES), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="module")
@@ -71,10 +69,6 @@ def send(m, url, *options):
     """Push one note, with no delivery in the background. Returns the process."""
     m("note", NOTE)
     return add(m, url, *options).run("provider", "push", "--history")
-
-
-def report(m):
-    return m.json("provider", "list")["providers"][0]
 
 
 @pytest.mark.parametrize(

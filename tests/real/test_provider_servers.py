@@ -7,6 +7,8 @@ import pytest
 from support.provider_contract import Contract, Relay, Team
 from support.real import servers
 
+pytestmark = pytest.mark.usefixtures("psql_on_path")
+
 STARTERS = [
     servers.postgres,
     servers.claude_mem,
@@ -14,11 +16,6 @@ STARTERS = [
     servers.memos,
     servers.mem0,
 ]
-
-
-@pytest.fixture(autouse=True)
-def psql_on_path(monkeypatch):
-    monkeypatch.setenv("PATH", str(servers.POSTGRES), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="module", params=STARTERS, ids=lambda start: start.__name__)

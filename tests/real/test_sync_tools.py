@@ -1,7 +1,6 @@
 """Two memories kept in step by the real rsync and the real Syncthing."""
 
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
@@ -10,6 +9,7 @@ import pytest
 from support.copy_tools import HubCases
 from support.folder_sync import files, numbered
 from support.reading import due, ids
+from support.real.servers import free_port
 
 SYNCTHING_CONFIG = """<configuration version="36">
   <folder id="memory" path="{folder}" type="sendreceive"
@@ -112,12 +112,6 @@ class TestRsyncThroughAHub(HubCases):
     def rsync(options, source, target):
         command = [shutil.which("rsync"), options, f"{source}/", f"{target}/"]
         subprocess.run(command, env={}, check=True)
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 @contextmanager

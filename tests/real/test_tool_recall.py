@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support import ROOT
-from support.real.agents import AGENTS, Claude, Cline, Codex, User
+from support.real.agents import AGENTS, Claude, Cline, Codex, User, only
 from support.real.scripted_model import Call, ScriptedModel
 
 ABOUT_FILE = "Dead end: caching in src/cart.py broke failover"
@@ -47,11 +47,6 @@ def user(tmp_path):
 def agent(request, user):
     with ScriptedModel() as model:
         yield request.param(user, model)
-
-
-def only(*agents):
-    names = [agent.name for agent in agents]
-    return pytest.mark.parametrize("agent", agents, ids=names, indirect=True)
 
 
 def counts(agent, text):

@@ -1,11 +1,15 @@
 """The fixtures that several test modules use. conftest.py registers them."""
 
+import os
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
 from support.machine import Machine, install
 from support.paths import ROOT
+from support.real import servers
+from support.real.agents import User
 from support.real.wine import Wine
 from support.remote import Hub
 
@@ -60,3 +64,21 @@ def wine(tmp_path_factory):
 def w(wine):
     """A Windows user with an empty memory."""
     return wine.user("Ann Lee")
+
+
+@pytest.fixture
+def start():
+    """Starts servers, and stops them after the test."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def user(tmp_path):
+    """A user with memo installed, for the real agents to run as."""
+    return User(tmp_path)
+
+
+@pytest.fixture
+def psql_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", str(servers.POSTGRES), prepend=os.pathsep)

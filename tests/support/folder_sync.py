@@ -34,3 +34,8 @@ def numbered(text, count, first=0):
 def notes_file(m):
     (path,) = m.memory.glob("global/notes-*")
     return path
+
+
+def overwrite(source, target):
+    """What a plain copy does: the source's version of each file wins."""
+    shutil.copytree(source.memory, target.memory, dirs_exist_ok=True)

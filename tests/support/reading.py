@@ -21,3 +21,16 @@ def turns(m):
         for row in map(json.loads, m("export").splitlines())
         if row["kind"] == "turn"
     ]
+
+
+def rows(m):
+    return [json.loads(line) for line in m("export").splitlines()]
+
+
+def everything(m):
+    rows = map(json.loads, m("export").splitlines())
+    return sorted(row["text"] for row in rows if row["text"])
+
+
+def hit_texts(reply):
+    return [hit["text"] for hit in reply["hits"]]

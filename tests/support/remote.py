@@ -195,3 +195,11 @@ class Hub:
                 assert all(peer.ids() == peers[0].ids() for peer in peers)
                 return peers[0].notes()
         pytest.fail("the machines never stop pushing")
+
+
+either_order = pytest.mark.parametrize("order", [1, -1], ids=["a first", "b first"])
+
+
+def holders(hub, text):
+    found = [peer.home.name for peer in hub.peers if peer.holds(text)]
+    return found + ["hub"] * hub.holds(text)

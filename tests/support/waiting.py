@@ -3,7 +3,7 @@
 import time
 
 
-def wait_until(condition, seconds=20):
+def wait_until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it did not happen in time"

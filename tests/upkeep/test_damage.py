@@ -13,6 +13,7 @@ import zlib
 from contextlib import suppress
 
 import pytest
+from support.files import file_of
 
 import memo
 
@@ -84,11 +85,6 @@ def served(m):
 
 def problems(m, repair=False):
     return "\n".join(memo.doctor(m.api(), repair=repair)["problems"])
-
-
-def file_of(m, kind):
-    (path,) = m.memory.glob(f"global/{kind}-*")
-    return path
 
 
 def rewrite(path, change, quietly=False):

@@ -7,6 +7,7 @@ import shutil
 from html.parser import HTMLParser
 
 import pytest
+from support.importing import load
 
 MARKUP = [
     "[[nowhere]] ![[picture.png]] [link](https://example.com)",
@@ -18,16 +19,6 @@ MARKUP = [
     "\\[[escaped already]]",
     "Łódź 東京 🙂",
 ]
-
-
-def load(m, *rows):
-    m(
-        "import",
-        "-",
-        stdin="".join(
-            json.dumps({"time": "2026-06-01T09:00:00Z", **row}) + "\n" for row in rows
-        ),
-    )
 
 
 def read(folder):

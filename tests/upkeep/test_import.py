@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from support import SAMPLES
+from support.files import contents
 
 import memo
 
@@ -20,10 +21,6 @@ def rows(m):
 def imported(m, text, *words):
     m("import", "-", *words, stdin=text)
     return [f"{row['time'][:10]} {row['text']}" for row in rows(m)]
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_sample_comes_in_word_for_word_and_only_once(m):

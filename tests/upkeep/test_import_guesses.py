@@ -3,14 +3,11 @@
 import json
 
 import pytest
+from support.reading import rows
 
 RULES = ["Use tabs", "Never push to main", "Run the linter", "Keep commits small"]
 DATED = "2026-06-01 The port is 5434"
 KEY = "0123456789abcdef"
-
-
-def rows(m):
-    return [json.loads(line) for line in m("export").splitlines()]
 
 
 @pytest.mark.parametrize("count", [2, 4])

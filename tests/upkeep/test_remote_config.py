@@ -3,8 +3,7 @@
 import time
 
 import pytest
-
-either_order = pytest.mark.parametrize("order", [1, -1], ids=["a first", "b first"])
+from support.remote import either_order
 
 
 def setting(m, name="WAKE_LINES"):

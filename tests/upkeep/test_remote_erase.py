@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.remote import holders
 
 SECRET = "The vault is in Zanzibar"
 
@@ -18,11 +19,6 @@ def pair(hub):
     return a, b
 
 
-def holders(hub):
-    found = [peer.home.name for peer in hub.peers if peer.holds("Zanzibar")]
-    return found + ["hub"] * hub.holds("Zanzibar")
-
-
 def test_a_long_note_and_its_summary_go(hub):
     a, b = hub.join("a", "b")
     a("note", "a long story " * 50 + "of Zanzibar")
@@ -30,21 +26,21 @@ def test_a_long_note_and_its_summary_go(hub):
     hub.converge(a, b)
     b("nap", "0-7", "All about Zanzibar")
     hub.converge(b, a)
-    assert holders(hub) == ["a", "b", "hub"]
+    assert holders(hub, "Zanzibar") == ["a", "b", "hub"]
     assert "The next sync takes it out" in a("erase", 0, "--yes")
     a("sync")
-    assert holders(hub) == ["b"]
-    assert len(hub.converge(b, a)) == 7 and holders(hub) == []
+    assert holders(hub, "Zanzibar") == ["b"]
+    assert len(hub.converge(b, a)) == 7 and holders(hub, "Zanzibar") == []
 
 
 def test_the_author_is_offline_and_goes_on_writing(hub, pair):
     a, b = pair
     b.erase(SECRET)
     b("sync")
-    assert holders(hub) == ["a"]
+    assert holders(hub, "Zanzibar") == ["a"]
     a("note", "written offline")
     a("sync")
-    assert holders(hub) == []
+    assert holders(hub, "Zanzibar") == []
     assert hub.converge(a, b) == {"kept", "written offline"}
 
 
@@ -55,7 +51,7 @@ def test_the_remote_is_down_at_the_time(hub, pair):
     b.fails("sync")
     assert not b.holds("Zanzibar")
     hub.come_back()
-    assert hub.converge(b, a) == {"kept"} and holders(hub) == []
+    assert hub.converge(b, a) == {"kept"} and holders(hub, "Zanzibar") == []
 
 
 def test_an_erasure_that_races_a_push_loses_no_note(hub, pair):
@@ -64,7 +60,7 @@ def test_an_erasure_that_races_a_push_loses_no_note(hub, pair):
     b.erase(SECRET)
     b.before_next_push(a.sync_line())
     b("sync")
-    assert hub.holds("meanwhile") and holders(hub) == ["a"]
+    assert hub.holds("meanwhile") and holders(hub, "Zanzibar") == ["a"]
 
 
 @pytest.mark.parametrize("push", ["works", "loses a race", "fails"])
@@ -83,7 +79,7 @@ def test_a_remote_that_is_reset_to_before_the_erasure(hub, pair, push):
         assert not b.holds("Zanzibar")
         hub.come_back()
     b("sync")
-    assert holders(hub) == []
+    assert holders(hub, "Zanzibar") == []
 
 
 def test_a_whole_project_goes(hub):
@@ -105,7 +101,7 @@ def test_the_users_reflogs_do_not_keep_it(hub, pair):
     a("sync")
     a.erase(SECRET)
     a("sync")
-    assert holders(hub) == ["b"]
+    assert holders(hub, "Zanzibar") == ["b"]
 
 
 def test_a_pack_that_a_killed_git_marked_as_kept_goes_too(hub, pair):
@@ -116,7 +112,7 @@ def test_a_pack_that_a_killed_git_marked_as_kept_goes_too(hub, pair):
         pack.with_suffix(".keep").touch()
     b.erase(SECRET)
     b("sync")
-    assert holders(hub) == ["a"]
+    assert holders(hub, "Zanzibar") == ["a"]
 
 
 def test_an_erasure_that_only_one_machine_remembers_is_not_pushed_for_ever(hub, pair):
@@ -128,4 +124,4 @@ def test_an_erasure_that_only_one_machine_remembers_is_not_pushed_for_ever(hub, 
     shutil.rmtree(a.memory)
     shutil.copytree(backup, a.memory)
     (c,) = hub.join("c")
-    assert hub.converge(a, c) == {"kept"} and holders(hub) == []
+    assert hub.converge(a, c) == {"kept"} and holders(hub, "Zanzibar") == []

@@ -3,10 +3,10 @@
 import re
 
 import pytest
+from support.remote import either_order, holders
 
 TEXT = "The walrus sleeps at noon"
 OTHERS = {"shop:0": "In the shop", "blog:0": "In the blog"}
-either_order = pytest.mark.parametrize("order", [1, -1], ids=["a first", "b first"])
 
 
 @pytest.fixture
@@ -30,11 +30,6 @@ def hits(m):
 
 def notes(m):
     return {hit["id"]: hit["text"] for hit in hits(m)}
-
-
-def holders(hub):
-    found = [peer.home.name for peer in hub.peers if peer.holds("walrus")]
-    return found + ["hub"] * hub.holds("walrus")
 
 
 def parents(hub):
@@ -87,7 +82,7 @@ def test_another_machine_erases_any_copy(hub, pair, named):
     hub.converge(a, b)
     b("erase", named, "--yes")
     hub.converge(b, a)
-    assert holders(hub) == [] and notes(a) == notes(b) == OTHERS
+    assert holders(hub, "walrus") == [] and notes(a) == notes(b) == OTHERS
 
 
 @either_order
@@ -99,7 +94,7 @@ def test_one_moves_it_while_the_other_erases_it(hub, pair, order, moves):
         a("move", "shop:1", "blog")
     b("erase", "g0", "--yes")
     hub.converge(*pair[::order])
-    assert holders(hub) == [] and notes(a) == notes(b) == OTHERS
+    assert holders(hub, "walrus") == [] and notes(a) == notes(b) == OTHERS
 
 
 @either_order
@@ -110,7 +105,7 @@ def test_one_moves_the_copy_on_while_the_other_erases_the_original(hub, pair, or
     a("move", "shop:1", "blog")
     b("erase", "g0", "--yes")
     hub.converge(*pair[::order])
-    assert holders(hub) == [] and notes(a) == notes(b) == OTHERS
+    assert holders(hub, "walrus") == [] and notes(a) == notes(b) == OTHERS
 
 
 @either_order
@@ -126,7 +121,7 @@ def test_two_move_it_to_different_logs(hub, pair, order, has_synced, named):
         assert notes(a) == notes(b) == OTHERS | {"shop:1": TEXT, "blog:1": TEXT}
     a("erase", named, "--yes")
     hub.converge(*pair[::order])
-    assert holders(hub) == [] and notes(a) == notes(b) == OTHERS
+    assert holders(hub, "walrus") == [] and notes(a) == notes(b) == OTHERS
 
 
 def test_the_mover_need_never_come_back(hub, pair):
@@ -135,7 +130,7 @@ def test_the_mover_need_never_come_back(hub, pair):
     a("sync")
     b("erase", "g0", "--yes")
     b("sync")
-    assert holders(hub) == ["a"]
+    assert holders(hub, "walrus") == ["a"]
 
 
 @either_order
@@ -149,7 +144,7 @@ def test_one_moves_it_to_the_team_while_the_other_erases_it(hub, pair, order):
     (command,) = re.findall(r"#team:0 is a copy .* To erase it too: (.*)", a("wake"))
     assert command in a.fails("doctor")
     assert a.shell(command + " --yes", cwd=a.cwd).returncode == 0
-    assert holders(hub) == [] and notes(a) == OTHERS
+    assert holders(hub, "walrus") == [] and notes(a) == OTHERS
     assert not any(TEXT in path.read_text() for path in a.cwd.glob(".memo/*/*"))
 
 

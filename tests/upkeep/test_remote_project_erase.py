@@ -4,9 +4,10 @@ import json
 import re
 
 import pytest
+from support.reading import everything
+from support.remote import either_order, holders
 
 LATE = r"When shop\S* was erased, (\d+) items? had not been synced yet.* too: (.*)"
-either_order = pytest.mark.parametrize("order", [1, -1], ids=["a first", "b first"])
 
 
 @pytest.fixture
@@ -20,16 +21,6 @@ def pair(hub):
     a.sync()
     b.sync()
     return a, b
-
-
-def texts(m):
-    rows = map(json.loads, m("export").splitlines())
-    return sorted(row["text"] for row in rows if row["text"])
-
-
-def holders(hub, text):
-    found = [peer.home.name for peer in hub.peers if peer.holds(text)]
-    return found + ["hub"] * hub.holds(text)
 
 
 def sync_twice(machines):
@@ -51,7 +42,7 @@ def test_later_arrivals_stay_and_are_named_with_their_command(hub, pair, order):
     said = sync_twice(pair[::order])
     for m in pair:
         said[m] += m("sync") + m("wake") + m("wake")
-        assert texts(m) == [
+        assert everything(m) == [
             f"The heron {end}" for end in ("is global", "is old", "spoke")
         ]
         ((count, command),) = re.findall(LATE, said[m])
@@ -83,7 +74,7 @@ def test_what_was_synced_but_not_to_the_eraser_stays_and_is_named(pair):
     a("project", "erase", "shop", "--yes")
     sync_twice(pair)
     for m in pair:
-        assert texts(m) == ["The heron came late", "The heron is global"]
+        assert everything(m) == ["The heron came late", "The heron is global"]
         assert re.search(LATE, m("project"))[1] == "1"
 
 
@@ -95,7 +86,11 @@ def test_a_note_written_after_hearing_of_it_is_not_named(hub, pair):
     b.fill(1, "Dated long ago", day="2020-01-01")
     said = sync_twice([b, a])
     for m in pair:
-        assert texts(m) == ["A fresh start", "Dated long ago", "The heron is global"]
+        assert everything(m) == [
+            "A fresh start",
+            "Dated long ago",
+            "The heron is global",
+        ]
         assert not re.search(LATE, said[m] + m("wake") + m("project") + m("doctor"))
 
 
@@ -107,7 +102,7 @@ def test_many_arrivals_are_named_with_one_short_command(hub, pair):
     assert count == "30" and " project erase shop" in command
     assert b.shell(command + " --yes").returncode == 0
     hub.converge(b, a)
-    assert holders(hub, "walrus") == [] and texts(a) == ["The heron is global"]
+    assert holders(hub, "walrus") == [] and everything(a) == ["The heron is global"]
 
 
 def test_the_original_of_a_note_that_moved_in_goes_too(hub, pair):
@@ -126,7 +121,7 @@ def test_a_note_that_moved_out_stays(hub, pair):
     b("project", "erase", "shop", "--yes")
     hub.converge(b, a)
     for m in pair:
-        assert texts(m) == ["The heron is global", "The walrus is in the shop"]
+        assert everything(m) == ["The heron is global", "The walrus is in the shop"]
         assert not any("project-" in str(p.parent) for p in m.files_holding("walrus"))
 
 

@@ -7,6 +7,7 @@ import sqlite3
 
 import pytest
 from support import SAMPLES
+from support.reading import hit_texts
 
 import memo
 
@@ -25,10 +26,6 @@ NOTES = [
     "Nobody ships on Friday",
     "Python is held at 3.11.12",
 ]
-
-
-def texts(reply):
-    return [hit["text"] for hit in reply["hits"]]
 
 
 def add(m, *rows):
@@ -87,7 +84,7 @@ def test_a_hit_says_who_said_it_when_and_where(m):
 
 def test_the_only_turn_that_holds_the_word_comes_before_its_neighbours(m):
     add(m, *talk("Good morning", "My guess is a deadlock", "Thanks"))
-    assert texts(m.json("search", "deadlock"))[0] == "My guess is a deadlock"
+    assert hit_texts(m.json("search", "deadlock"))[0] == "My guess is a deadlock"
 
 
 def test_a_long_turn_is_an_excerpt_that_zoom_opens(m):
@@ -120,7 +117,7 @@ def test_context_adds_the_neighbours_in_the_same_conversation(m):
 def test_a_turn_is_scrubbed(m):
     secret = "ghp_" + "aB3d" * 9
     add(m, *talk(f"my walrus uses {secret}"))
-    assert texts(m.json("search", "walrus")) == ["my walrus uses [REDACTED]"]
+    assert hit_texts(m.json("search", "walrus")) == ["my walrus uses [REDACTED]"]
     assert m.files_holding(secret) == []
 
 
@@ -156,14 +153,14 @@ def test_search_finds_other_forms_of_a_word(notes):
         "what did we buy?": 8,
     }
     found = {
-        question: texts(memo.search(notes, question))[:1] for question in questions
+        question: hit_texts(memo.search(notes, question))[:1] for question in questions
     }
     assert found == {question: [NOTES[n]] for question, n in questions.items()}
 
 
 @pytest.mark.parametrize("words", ["2048", "friday", "3.11.12"])
 def test_a_word_that_looks_like_a_date_is_still_looked_for(notes, words):
-    assert words in "".join(texts(memo.search(notes, words))[:1]).lower()
+    assert words in "".join(hit_texts(memo.search(notes, words))[:1]).lower()
 
 
 def test_a_name_is_not_taken_for_a_month(m):
@@ -174,7 +171,7 @@ def test_a_name_is_not_taken_for_a_month(m):
         "2026-03-05 Sent a contract",
     )
     assert (
-        texts(m.json("search", "Which contract was sent to Mary last week?"))[0]
+        hit_texts(m.json("search", "Which contract was sent to Mary last week?"))[0]
         == "Sent the contract to Mary"
     )
 
@@ -192,13 +189,15 @@ def test_punctuation_is_never_syntax(notes):
         "{}'; --",
         "{}\0\\",
     ):
-        assert texts(memo.search(notes, shape.format("peanuts"))) == [NOTES[1]], shape
+        assert hit_texts(memo.search(notes, shape.format("peanuts"))) == [NOTES[1]], (
+            shape
+        )
 
 
 def test_nothing_relevant_gives_no_hits(m, notes):
     m.fill(100, "Crate {} was weighed")
     for question in ("kubernetes", "what is it?", "?!"):
-        assert texts(memo.search(notes, question)) == [], question
+        assert hit_texts(memo.search(notes, question)) == [], question
     reply = m("search", "kubernetes")
     assert reply.startswith("No match.") and "synonyms" in reply
 
@@ -232,7 +231,7 @@ def test_an_expired_note_leaves_search(m):
         },
     )
     m("note", "The walrus is back", "--expires", "1d")
-    assert texts(m.json("search", "walrus")) == ["The walrus is back"]
+    assert hit_texts(m.json("search", "walrus")) == ["The walrus is back"]
 
 
 def test_recall_falls_back_on_search_and_says_so(m, notes):
@@ -269,7 +268,7 @@ def test_filters(m):
 
     def found(*options):
         return sorted(
-            text.split()[-1] for text in texts(m.json("search", "walrus", *options))
+            text.split()[-1] for text in hit_texts(m.json("search", "walrus", *options))
         )
 
     assert found("--since", "2026-06-01") == ["answered", "asked", "summer"]
@@ -284,7 +283,7 @@ def test_filters(m):
 def test_a_filter_reaches_past_a_crowd_of_newer_hits(m):
     add(m, "2020-01-01 walrus of old")
     m.fill(2000, "walrus {}")
-    assert texts(m.json("search", "walrus", "--until", "2020")) == ["walrus of old"]
+    assert hit_texts(m.json("search", "walrus", "--until", "2020")) == ["walrus of old"]
 
 
 @pytest.mark.parametrize(
@@ -301,7 +300,7 @@ def test_other_projects_are_searched_on_request(m):
     nothing = m("search", "walrus", cwd=blog)
     assert "not searched" in nothing and "sells" not in nothing
     assert "#shop:0" in m.shell(nothing.partition("include them: ")[2]).stdout
-    assert texts(m.json("search", "walrus", "--project", "shop", cwd=blog)) == [
+    assert hit_texts(m.json("search", "walrus", "--project", "shop", cwd=blog)) == [
         "The walrus sells shells"
     ]
 
@@ -444,11 +443,11 @@ def test_without_fts5_search_says_so_and_the_rest_works(m, monkeypatch):
     with pytest.raises(memo.MemoError, match="FTS5"):
         memo.search(memory, "walrus")
     assert (
-        texts(memo.recall(memory, "walrus"))
-        == texts(memo.timeline(memory))
+        hit_texts(memo.recall(memory, "walrus"))
+        == hit_texts(memo.timeline(memory))
         == ["The walrus sleeps"]
     )
-    assert texts(memo.recall(memory, "seal")) == []
+    assert hit_texts(memo.recall(memory, "seal")) == []
     assert not memo.doctor(memory)["problems"]
 
 
@@ -490,9 +489,9 @@ def test_the_api_raises_and_prints_nothing(m, capfd):
 
 def test_a_long_lived_memory_sees_what_others_write(m):
     memory = m.api()
-    assert texts(memo.search(memory, "walrus")) == []
+    assert hit_texts(memo.search(memory, "walrus")) == []
     m("note", "The walrus sleeps")
-    assert texts(memo.search(memory, "walrus")) == ["The walrus sleeps"]
+    assert hit_texts(memo.search(memory, "walrus")) == ["The walrus sleeps"]
 
 
 def test_the_api_is_documented():
@@ -528,7 +527,7 @@ def test_a_word_is_found_by_its_beginning(m, notes, word, text):
 
 def test_the_word_itself_outranks_one_that_begins_with_it(m):
     add(m, "2026-06-01 The auth service is slow", "2026-06-02 The author is away")
-    assert texts(m.json("search", "auth"))[0] == "The auth service is slow"
+    assert hit_texts(m.json("search", "auth"))[0] == "The auth service is slow"
 
 
 @pytest.mark.parametrize("places", [(2, 3), (2, 4), (2, 6), (2, 6, 4), (6, 2, 4)])
@@ -538,7 +537,7 @@ def test_context_is_in_the_order_spoken_with_each_turn_once(m, places):
         said[place] = "filler " * 15 * rank + f"walrus {said[place]}"
     add(m, *talk(*said))
     words = "search", "walrus", "--context", 2, "--limit", len(places)
-    hits = {text.split()[-1] for text in texts(m.json(*words))}
+    hits = {text.split()[-1] for text in hit_texts(m.json(*words))}
     lines = [line for line in m(*words).splitlines() if "remark" in line]
     around = range(min(places) - 2, max(places) + 3)
     assert [line.split()[-1] for line in lines] == [f"remark{n}" for n in around]
@@ -548,8 +547,8 @@ def test_context_is_in_the_order_spoken_with_each_turn_once(m, places):
 def test_greetings_and_thanks_take_no_places(m):
     said = "Hi there!", "Hello!", "Where is the walrus?", "At the dock", "Thanks a lot!"
     add(m, *talk(*said))
-    assert set(texts(m.json("search", "walrus"))) == set(said[2:4])
-    assert texts(m.json("search", "thanks"))[0] == said[4]
+    assert set(hit_texts(m.json("search", "walrus"))) == set(said[2:4])
+    assert hit_texts(m.json("search", "thanks"))[0] == said[4]
 
 
 @pytest.mark.parametrize("words", [["invoice", "hosting"], ["$212"]])
@@ -565,7 +564,12 @@ def test_what_was_i_working_on_gives_the_open_todos_first(m):
     m.fill(20)
     m("forget", 1)
     reply = m.json("search", "What was I working on?")
-    assert texts(reply) == ["Finish the login form", "note 19", "note 18", "note 17"]
+    assert hit_texts(reply) == [
+        "Finish the login form",
+        "note 19",
+        "note 18",
+        "note 17",
+    ]
     assert "[todo] Finish the login form" in m("search", "What was I working on")
 
 

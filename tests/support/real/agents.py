@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from support.paths import ROOT, TOOLS
 from support.real.scripted_model import Call
 
@@ -347,3 +349,8 @@ class Cline(Agent):
 
 
 AGENTS = [Claude, Codex, Gemini, OpenCode, Pi, Copilot, Qwen, Cline]
+
+
+def only(*agents):
+    names = [agent.name for agent in agents]
+    return pytest.mark.parametrize("agent", agents, ids=names, indirect=True)
