@@ -16,16 +16,16 @@ shop:11 and the correction shop:12 were written on the branch billing. g7 expire
 2037, so no test expects it in a wake.
 """
 
-import json
 import re
 import shutil
 import subprocess
 import zlib
 
 import pytest
-from support import SAMPLES
+from support.releases import Release
 
-SAMPLE = SAMPLES / "release-0.2.0"
+RELEASE = Release("0.2.0")
+SAMPLE = RELEASE.sample
 ERASED = ["zanzibar", "marzipan", "quokka"]  # g3, draft:0 and team:4
 PINS = [
     "Backups run at midnight.",
@@ -37,9 +37,7 @@ TODOS = ["Renew the domain.", "Write the refund page."]
 
 @pytest.fixture
 def m(machine):
-    m = machine("home", init=False)
-    shutil.copytree(SAMPLE / "memory", m.memory)
-    return m
+    return RELEASE.restore(machine("home", init=False))
 
 
 @pytest.fixture
@@ -68,8 +66,7 @@ def remote(hub):
 @pytest.fixture
 def connected(remote):
     """The first machine, with the paths in its connection changed to this test's."""
-    m = remote.machine("first", init=False)
-    shutil.copytree(SAMPLE / "memory", m.memory)
+    m = RELEASE.restore(remote.machine("first", init=False))
 
     def relocated(name):
         text = (SAMPLE / "connected" / name).read_text(encoding="utf-8")
@@ -94,31 +91,6 @@ def checkout(m, name):
     return m.repository(name, f"https://example.com/acme/{name}.git")
 
 
-def rows_of(export):
-    return [json.loads(line) for line in export.splitlines()]
-
-
-def released_rows(name="export.jsonl"):
-    return rows_of((SAMPLE / name).read_text(encoding="utf-8"))
-
-
-def holds(new, old):
-    """Whether a value is what it was. An object at any depth may have gained keys."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return all(name in new and holds(new[name], old[name]) for name in old)
-    if isinstance(old, list) and isinstance(new, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
-def changed_rows(export, name="export.jsonl"):
-    """Each row of the release that is not in an export once, as it was."""
-    today = rows_of(export)
-    return [
-        old for old in released_rows(name) if sum(holds(new, old) for new in today) != 1
-    ]
-
-
 def texts(m, folder, flag="text"):
     """The texts of the wake's lines, or of those that have a flag."""
     lines = m.json("wake", cwd=folder)["lines"]
@@ -126,13 +98,13 @@ def texts(m, folder, flag="text"):
 
 
 def test_every_row_is_exported_as_the_release_exported_it(m):
-    assert len(released_rows()) == 37
-    assert changed_rows(m("export")) == []
+    assert len(RELEASE.rows()) == 37
+    assert RELEASE.changed_rows(m("export")) == []
     m("wake", "--all")
     m("index", "--all")
-    assert changed_rows(m("export")) == []  # now from the caches
+    assert RELEASE.changed_rows(m("export")) == []  # now from the caches
     m.drop_caches()
-    assert changed_rows(m("export")) == []
+    assert RELEASE.changed_rows(m("export")) == []
 
 
 def test_wake_obeys_the_marks(m, shop):
@@ -242,10 +214,10 @@ def test_doctor_finds_no_damage(m, team):
 
 
 def test_the_team_log_is_exported_as_the_release_exported_it(m, team):
-    assert len(released_rows("team-export.jsonl")) == 9
+    assert len(RELEASE.rows("team-export.jsonl")) == 9
     for _ in ("without caches", "with them"):
         export = m("export", "--project", "team", cwd=team)
-        assert changed_rows(export, "team-export.jsonl") == []
+        assert RELEASE.changed_rows(export, "team-export.jsonl") == []
 
 
 def test_the_team_log_reads_whole_on_a_machine_with_no_memory(machine):
@@ -266,7 +238,7 @@ def test_the_team_log_reads_whole_on_a_machine_with_no_memory(machine):
 def test_a_new_machine_gets_the_whole_memory_from_the_remote(remote):
     m = remote.machine("new")
     m("sync", remote.url)
-    assert changed_rows(m("export")) == []
+    assert RELEASE.changed_rows(m("export")) == []
     assert "ENTRY_CHARS=300" in m("config")
     assert m.json("doctor")["problems"] == []
     assert not any(m.holds(word) or remote.holds(word) for word in ERASED)
@@ -276,7 +248,7 @@ def test_a_connected_machine_is_still_connected(connected, remote):
     assert connected.json("status")["sync"]["remote"] == remote.url
     assert "unsent: nothing" in connected("status")
     assert "received nothing; sent nothing." in connected("sync")
-    assert changed_rows(connected("export")) == []
+    assert RELEASE.changed_rows(connected("export")) == []
 
 
 def test_a_connected_machine_takes_a_setting_that_changed_elsewhere(connected, remote):
@@ -306,7 +278,7 @@ def test_the_readmes_first_run_works_and_reaches_another_machine(connected, remo
     second = remote.machine("second")
     second("sync", remote.url)
     assert second("export") == connected("export")
-    changed = changed_rows(second("export"))
+    changed = RELEASE.changed_rows(second("export"))
     assert [row for row in changed if row["kind"] != "project"] == []  # facts grow
     assert texts(second, checkout(second, "shop")) == texts(connected, shop)
     assert second.json("doctor")["problems"] == []
@@ -332,5 +304,5 @@ def test_the_release_and_this_script_sync_both_ways(remote, released_launcher):
     assert "A later memo wrote this." in texts(old, old.home, "todo")
 
     for m in (old, new):
-        assert changed_rows(m("export")) == []
+        assert RELEASE.changed_rows(m("export")) == []
         assert m.json("doctor")["problems"] == []

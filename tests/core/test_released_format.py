@@ -5,13 +5,11 @@ still loose after another. The shop has two logs, which an alias joins. export.j
 what the release exported from it.
 """
 
-import json
-import shutil
-
 import pytest
-from support import SAMPLES
+from support.releases import Release, rows_of
 
-SAMPLE = SAMPLES / "release-0.1.0"
+RELEASE = Release("0.1.0")
+SAMPLE = RELEASE.sample
 BLANKED = ["zanzibar", "marzipan"]  # a note and a turn
 NOT_YET_BLANKED = ["quokka", "tangerine"]  # the same, erased by the other writer
 PINS = [
@@ -24,9 +22,7 @@ PINS = [
 
 @pytest.fixture
 def m(machine):
-    m = machine("home", init=False)
-    shutil.copytree(SAMPLE / "memory", m.memory)
-    return m
+    return RELEASE.restore(machine("home", init=False))
 
 
 @pytest.fixture
@@ -34,31 +30,8 @@ def shop(m):
     return m.repository("checkout", "git@example.com:team/shop.git")
 
 
-def rows_of(export):
-    return [json.loads(line) for line in export.splitlines()]
-
-
-def released_rows():
-    return rows_of((SAMPLE / "export.jsonl").read_text(encoding="utf-8"))
-
-
-def holds(new, old):
-    """Whether a value is what it was. An object at any depth may have gained keys."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return all(name in new and holds(new[name], old[name]) for name in old)
-    if isinstance(old, list) and isinstance(new, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
 def changed_texts(m):
-    """The text of each row of the release that is not exported once, as it was."""
-    today = rows_of(m("export"))
-    return [
-        old["text"]
-        for old in released_rows()
-        if sum(holds(new, old) for new in today) != 1
-    ]
+    return [row["text"] for row in RELEASE.changed_rows(m("export"))]
 
 
 def id_of(m, text):
@@ -72,7 +45,7 @@ def pins(m, shop):
 
 
 def test_every_row_is_exported_as_the_release_exported_it(m):
-    assert len(released_rows()) == 34
+    assert len(RELEASE.rows()) == 34
     assert changed_texts(m) == []
     assert changed_texts(m) == []  # now from the caches
 
@@ -97,7 +70,7 @@ def test_a_short_wake_shows_the_summaries_that_were_not_forgotten(m):
 
 
 def test_zoom_gives_each_writers_long_note_whole(m):
-    long = [row for row in released_rows() if len(row["text"]) > 400]
+    long = [row for row in RELEASE.rows() if len(row["text"]) > 400]
     assert len(long) == 2
     for row in long:
         assert m.json("zoom", row["id"])["lines"][0]["text"] == row["text"]

@@ -73,23 +73,15 @@ def test_a_teammates_erasure_takes_the_hidden_original_at_the_next_wake(ada, bob
     assert "erased" in ada.fails("restore", "shop:0")
 
 
-def test_a_teammates_erasure_follows_every_earlier_move(ada, bob):
-    blog = ada.repository("blog")
-    ada("note", "The narwhal dives", cwd=blog)
-    ada("move", "blog:0", "global")
-    ada("move", "g0", "team")
-    commit(ada)
-    pull(bob, ada)
-    bob("erase", "team:1", "--yes")
-    commit(bob)
-    pull(ada, bob)
-    assert TEXT in ada("wake")
-    assert ada.files_holding("narwhal") == []
-
-
-def test_a_teammates_erasure_takes_an_original_of_another_project(ada, bob):
+@pytest.mark.parametrize(
+    "moves",
+    [[("blog:0", "team")], [("blog:0", "global"), ("g0", "team")]],
+    ids=["from another project", "through the global log"],
+)
+def test_a_teammates_erasure_follows_every_earlier_move(ada, bob, moves):
     ada("note", "The narwhal dives", cwd=ada.repository("blog"))
-    ada("move", "blog:0", "team")
+    for note, log in moves:
+        ada("move", note, log)
     commit(ada)
     pull(bob, ada)
     bob("erase", "team:1", "--yes")

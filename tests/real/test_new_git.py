@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 from support.paths import TOOLS
+from support.remote import SECRET, share_and_erase
 
-SECRET = "The vault is in Zanzibar"
 REFTABLE = {"init.defaultRefFormat": "reftable"}
 SHA_256 = {"init.defaultObjectFormat": "sha256"}
 USERS = {
@@ -43,19 +43,6 @@ def machines(hub, settings, options):
         for name, value in settings.items():
             m.git(m.home, "config", "--global", name, value)
     return a, b
-
-
-def share_and_erase(hub, a, b):
-    a("note", SECRET)
-    b("note", "kept")
-    for m in (a, b):
-        m("sync", hub.url)
-    assert hub.converge(a, b) == {SECRET, "kept"}
-    for m in (a, b):
-        m.git(m.home, "--git-dir", m.copies()[0], "repack", "-a", "-d")
-    b.erase(SECRET)
-    assert hub.converge(b, a) == {"kept"}
-    assert not a.holds("Zanzibar") and not b.holds("Zanzibar")
 
 
 @pytest.mark.parametrize("remote", REMOTES)

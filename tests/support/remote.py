@@ -203,3 +203,20 @@ either_order = pytest.mark.parametrize("order", [1, -1], ids=["a first", "b firs
 def holders(hub, text):
     found = [peer.home.name for peer in hub.peers if peer.holds(text)]
     return found + ["hub"] * hub.holds(text)
+
+
+SECRET = "The vault is in Zanzibar"
+
+
+def share_and_erase(hub, a, b):
+    """An erased note leaves both machines, though git has packed it there."""
+    a("note", SECRET)
+    b("note", "kept")
+    for m in (a, b):
+        m("sync", hub.url)
+    assert hub.converge(a, b) == {SECRET, "kept"}
+    for m in (a, b):
+        m.git(m.home, "--git-dir", m.copies()[0], "repack", "-a", "-d")
+    b.erase(SECRET)
+    assert hub.converge(b, a) == {"kept"}
+    assert not a.holds("Zanzibar") and not b.holds("Zanzibar")

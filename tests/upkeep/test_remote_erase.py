@@ -3,9 +3,7 @@
 import shutil
 
 import pytest
-from support.remote import holders
-
-SECRET = "The vault is in Zanzibar"
+from support.remote import SECRET, holders
 
 
 @pytest.fixture

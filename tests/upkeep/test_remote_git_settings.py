@@ -3,21 +3,7 @@
 import shutil
 
 import pytest
-
-SECRET = "The vault is in Zanzibar"
-
-
-def sync_and_erase(hub, a, b):
-    a("note", SECRET)
-    b("note", "kept")
-    for m in (a, b):
-        m("sync", hub.url)
-    assert hub.converge(a, b) == {SECRET, "kept"}
-    for m in (a, b):
-        m.git(m.home, "--git-dir", m.copies()[0], "repack", "-a", "-d")
-    b.erase(SECRET)
-    assert hub.converge(b, a) == {"kept"}
-    assert [each.holds("Zanzibar") for each in (a, b, hub)] == [False] * 3
+from support.remote import share_and_erase
 
 
 def make_remote(hub, hash_name):
@@ -45,13 +31,15 @@ def test_a_setting_of_the_users_git(hub, name, value):
     a, b = hub.machine("a"), hub.machine("b")
     for m in (a, b):
         m.git(m.home, "config", "--global", name, value)
-    sync_and_erase(hub, a, b)
+    share_and_erase(hub, a, b)
+    assert not hub.holds("Zanzibar")
 
 
 def test_an_empty_remote_with_sha_256(hub):
     a, b = hub.machine("a"), hub.machine("b")
     make_remote(hub, "sha256")
-    sync_and_erase(hub, a, b)
+    share_and_erase(hub, a, b)
+    assert not hub.holds("Zanzibar")
     assert len(hub.head()) == 64
 
 
@@ -68,7 +56,8 @@ def test_a_remote_with_sha_256_that_has_notes(hub):
 def test_a_user_whose_default_is_sha_256_and_a_remote_that_is_not(hub):
     a, b = hub.machine("a"), hub.machine("b")
     a.env["GIT_DEFAULT_HASH"] = "sha256"
-    sync_and_erase(hub, a, b)
+    share_and_erase(hub, a, b)
+    assert not hub.holds("Zanzibar")
     assert len(hub.head()) == 40
 
 

@@ -3,8 +3,8 @@
 import shutil
 
 import pytest
+from support.remote import SECRET
 
-SECRET = "The vault is in Zanzibar"
 NOTICE = "its history still holds"
 # As GitLab answers for a protected branch.
 HOOK = """\
