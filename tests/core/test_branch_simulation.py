@@ -1,6 +1,6 @@
 """A quick run of the simulation of branches.
 
-For a long one: python tests/core/branch_simulation.py 0 200
+For a long one: PYTHONPATH=tests python -m support.simulation branches 0 200
 """
 
 import pytest

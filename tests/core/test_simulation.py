@@ -1,6 +1,6 @@
 """A quick run of the sync simulation.
 
-For a long one: python tests/core/simulation.py 0 10000
+For a long one: PYTHONPATH=tests python -m support.simulation sync 0 10000
 """
 
 import pytest

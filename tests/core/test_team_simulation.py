@@ -1,6 +1,6 @@
 """A quick run of the team's simulation.
 
-For a long one: python tests/core/team_simulation.py 0 1000
+For a long one: PYTHONPATH=tests python -m support.simulation team 0 1000
 """
 
 import pytest

@@ -1,7 +1,5 @@
 """Seeded histories of two machines that correct facts on branches, in real git.
 
-    python tests/core/branch_simulation.py FIRST_SEED COUNT
-
 A value has a name of its own: `f3v12` is one of the fact `f3`. The model knows each
 change, which machines have heard of it, and what truly became of its branch. The agent
 knows only the lines that memo prints, and reads a wake as it reads a nap's request.
@@ -12,18 +10,16 @@ import random
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
-import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from support.branching import QUESTION, URL, sync
-
 import memo
+from support.branching import QUESTION, URL, sync
+from support.paths import SCRATCH
 
 STEPS = 40
 FACTS = 6
@@ -43,7 +39,6 @@ ACTIONS = {
 }
 MERGES = ["merge", "fast-forward", "squash", "edited squash", "rebase"]
 VALUE = r"f\d+v\d+"
-SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
 def fact_of(value):
@@ -502,21 +497,3 @@ def play(seed):
                 print(f"Seed {seed}:", *history.story, sep="\n")
                 raise
     return history
-
-
-def main(first, count):
-    totals, failed = Counter(), []
-    for seed in range(first, first + count):
-        try:
-            totals += play(seed).counts
-        except Exception:
-            traceback.print_exc(file=sys.stdout)
-            failed.append(seed)
-    for name, total in sorted(totals.items()):
-        print(f"{name}: {total:,}")
-    print(f"failed seeds: {failed or 'none'}")
-    return bool(failed)
-
-
-if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))

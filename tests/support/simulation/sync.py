@@ -1,7 +1,5 @@
 """Seeded histories of machines that share a memory through a hostile sync tool.
 
-    python tests/core/simulation.py FIRST_SEED COUNT
-
 Each history is checked against a model. Every text starts with a name of its own, such
 as `<12>`, and a summary lists the names that it was shown. So the model is a few sets
 of names, and grep tells which of them have reached a machine. Each machine works in its
@@ -14,16 +12,15 @@ import os
 import random
 import re
 import shutil
-import sys
 import tempfile
 import time
-import traceback
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import memo
+from support.paths import SCRATCH
 
 STEPS = 20
 ACTIONS = {
@@ -51,7 +48,6 @@ LOGS = {
     for place in PLACES
 }
 FOLDERS = [*LOGS.values(), "projects"]
-SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
 def names_in(text):
@@ -812,29 +808,5 @@ def play(seed):
             raise AssertionError(
                 "\n".join([*history.story, f"Seed {seed}: {error!r}"])
             ) from error
+    history.counts["texts"] += len(history.texts)
     return history
-
-
-def main(first, count):
-    counts, failures = Counter(), 0
-    for seed in range(first, first + count):
-        try:
-            history = play(seed)
-            counts += history.counts + Counter(texts=len(history.texts))
-        except AssertionError as error:
-            failures += 1
-            print(
-                traceback.format_exc()
-                if count == 1
-                else str(error).rpartition("\n")[2][:200],
-                flush=True,
-            )
-    print(
-        f"{count:,} histories, {failures:,} failed.",
-        ", ".join(f"{n:,} {event}" for event, n in counts.items()),
-    )
-    return 1 if failures else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])) if len(sys.argv) == 3 else __doc__)

@@ -1,7 +1,5 @@
 """Seeded histories of five authors who share a team's log through real git.
 
-    python tests/core/team_simulation.py FIRST_SEED COUNT
-
 Every text is a name of its own, such as `note 12`. The model only knows which file each
 command added, so the files that are checked out tell it what must be shown.
 """
@@ -10,14 +8,13 @@ import os
 import random
 import shutil
 import subprocess
-import sys
 import tempfile
-import traceback
 from collections import Counter
 from pathlib import Path
 from unittest import mock
 
 import memo
+from support.paths import SCRATCH
 
 AUTHORS = ("Ada", "Bob", "Cy", "Dee", "Eve")
 STEPS = 24
@@ -32,7 +29,6 @@ ACTIONS = {
     "land": 6,
 }
 RETIRING = ("replace", "erase")
-SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
 def span_of(id):
@@ -255,24 +251,3 @@ def play(seed):
             history.step()
         history.finish()
     return history
-
-
-def main(first, count):
-    totals, failed = Counter(), []
-    for seed in range(first, first + count):
-        try:
-            totals += play(seed).counts
-        except Exception:
-            traceback.print_exc()
-            failed.append(seed)
-    for name, total in totals.items():
-        print(f"{name}: {total:,}")
-    print(
-        f"summaries redone per merge: {totals['redone'] / max(1, totals['merges']):.2f}"
-    )
-    print(f"failed seeds: {failed or 'none'}")
-    return bool(failed)
-
-
-if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,1 @@
+"""Seeded histories, checked against a model. Each module has `play(seed)`."""
