@@ -87,7 +87,8 @@ def test_a_mistake_is_explained_on_standard_error(m, words, hint):
 
 
 def test_an_option_that_lost_its_value_does_not_swallow_the_next(m):
-    m.fails("import", "-", "--project", "--global", stdin="- x")
+    error = m.fails("import", "-", "--project", "--global", stdin="- x")
+    assert "--project needs a value" in error
 
 
 def test_after_two_dashes_all_is_text(m):

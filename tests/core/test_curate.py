@@ -175,7 +175,8 @@ def test_an_ignored_folder_takes_no_notes_until_off(m, shop, blog, laptop):
     for each, folder in ((m, shop), (m, shop / "src"), (laptop, laptop.shop)):
         each.fails("note", "hush", cwd=folder)
         each.fails("note", "hush", "--global", cwd=folder)
-        each.fails("import", "-", stdin="hush", cwd=folder)
+        error = each.fails("import", "-", stdin="hush", cwd=folder)
+        assert "ignore this folder" in error
         assert "in shop" in each("wake", cwd=folder)
     assert m.files_holding("hush") == laptop.files_holding("hush") == []
     m("note", "elsewhere", cwd=blog)

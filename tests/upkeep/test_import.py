@@ -345,17 +345,19 @@ def mutate(rng, data):
 
 
 def attempt(m, data):
+    """How many notes and turns came in. A refusal brings in none."""
     (m.cwd / "input").write_bytes(data)
     try:
-        memo.import_(m.api(), str(m.cwd / "input"))
+        return memo.import_(m.api(), str(m.cwd / "input"))["added"]
     except memo.MemoError as error:
         assert "Nothing was imported" in str(error), data
+        return 0
 
 
 def test_mangled_files(m):
     rng = random.Random(1)
-    for _ in range(400):
-        attempt(m, mutate(rng, rng.choice(SEEDS)))
+    added = sum(attempt(m, mutate(rng, rng.choice(SEEDS))) for _ in range(400))
+    assert len(rows(m)) == added > 100
     m("doctor")
     m("wake", "--all")
 
@@ -384,15 +386,16 @@ def test_json_fields_of_any_type(m):
         "0001-01-01",
         "9999-12-31 23:59 -12",
     ]
+    added = 0
     for _ in range(400):
         row = {
             name: rng.choice([*values, [], {}, [[]], [summary]])
             for name in rng.sample(fields, 2)
         }
-        attempt(m, json.dumps({"text": "x", **row}).encode())
+        added += attempt(m, json.dumps({"text": "x", **row}).encode())
     m("doctor")
     m("wake", "--all")
-    m("export")
+    assert len(rows(m)) == added > 100
 
 
 def test_mangled_config_files(m):

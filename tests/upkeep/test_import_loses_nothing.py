@@ -103,6 +103,5 @@ def test_every_word_is_kept_or_named(m, ending, make, seed):
 )
 def test_shapes_that_chance_seldom_makes(m, name, text):
     (m.home / name).write_text(text)
-    done = m.run("import", name)  # a refusal loses nothing
-    found = re.findall(WORD, done.stdout + m("export"))
-    assert done.returncode or set(re.findall(WORD, text)) <= set(found)
+    found = re.findall(WORD, m("import", name) + m("export"))
+    assert set(re.findall(WORD, text)) <= set(found)
