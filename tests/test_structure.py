@@ -1,12 +1,14 @@
 """The shape of memo.py: its map, its layers, and what each command loads."""
 
 import ast
+import io
 import json
 import re
 import shutil
 import subprocess
 import symtable
 import sys
+import tokenize
 
 import pytest
 from support import ROOT, Machine, install
@@ -15,7 +17,11 @@ import memo
 
 SOURCE = (ROOT / "memo.py").read_text(encoding="utf-8")
 SECTIONS = re.split(r"(?m)^# == (.+) ==$", SOURCE)
-_, FIRST_PART, SECOND_PART, THIRD_PART = re.split(r"(?m)^# ==== Part .*$", SOURCE)
+_, *PARTS = re.split(r"(?m)^# ==== Part .*$", SOURCE)
+# New code is paid for by deleting. These may only fall.
+LINES_OF_PART_ONE = 8_300
+LINES = 24_200
+TOKENS = 190_000
 EVERYDAY = [
     ["wake"],
     ["note", "Use uv — it’s fast. The token is short-lived."],
@@ -59,6 +65,17 @@ def test_each_section_uses_only_names_from_those_above_it():
         later |= {each.get_name() for each in table.get_symbols() if each.is_assigned()}
 
 
+def test_no_local_name_hides_a_function_or_a_class():
+    code = without_types(SOURCE.partition("# == API ==")[0])
+    module = symtable.symtable(code, "memo", "exec")
+    defined = {table.get_name() for table in module.get_children()}
+    tables = module.get_children()
+    for table in tables:
+        tables += table.get_children()
+        if isinstance(table, symtable.Function):
+            assert not defined.intersection(table.get_locals()), table.get_name()
+
+
 def test_no_name_is_defined_twice():
     names = []
     for node in ast.parse(SOURCE).body:
@@ -79,31 +96,31 @@ def strings_in(code):
             yield str(node.value).lower()
 
 
-def test_no_part_reaches_a_later_one_through_a_string():
-    optional = [
-        *memo.HOSTS,
-        *memo.ADAPTERS,
-        "provider",
-        "host",
-        "setup",
-        "delegate",
-        "mcp",
-    ]
-    pattern = r"(?:^|/)({})(?:$|[./])".format("|".join(optional))
-    # "host" is also a keyword of ssh's configuration.
-    code = re.sub(r"(?s)\ndef real_host\(.*?\n\n\n", "\n", FIRST_PART + SECOND_PART)
-    # "folder" is also an attribute of a note, and `import` knows rule files by name.
-    for text in set(strings_in(code)) - {"folder", "claude.md", "gemini.md"}:
+def test_only_the_parts_that_have_them_name_hosts_providers_and_indexes():
+    named = [*memo.HOSTS, *memo.ADAPTERS, "setup", "delegate", "mcp"]
+    pattern = r"(?:^|/)({})(?:$|[./])".format("|".join(named))
+    # "folder" is also an attribute of a note.
+    for text in set(strings_in("".join(PARTS[:4]))) - {"folder"}:
         assert not re.search(pattern, text), text
-    assert not {".words", ".trigrams", ".days"} & set(strings_in(FIRST_PART))
+    assert not {".words", ".trigrams", ".days"} & set(strings_in(PARTS[0]))
+
+
+def test_the_script_stays_under_its_ceilings():
+    words = (tokenize.NAME, tokenize.OP, tokenize.NUMBER, tokenize.STRING)
+    assert SOURCE.partition("# ==== Part two")[0].count("\n") <= LINES_OF_PART_ONE
+    assert SOURCE.count("\n") <= LINES
+    if sys.version_info < (3, 12):  # later ones split an f-string into many tokens
+        tokens = tokenize.generate_tokens(io.StringIO(SOURCE).readline)
+        assert sum(token.type in words for token in tokens) <= TOKENS
 
 
 def cut_off(tmp_path, banner):
-    """A machine whose memo ends before a part."""
+    """A machine whose memo ends before a part, and is run as a script."""
     script = SOURCE.partition(banner)[0] + '\nif __name__ == "__main__":\n    main()\n'
-    (tmp_path / "memo.py").write_text(script, "utf-8")
-    home = tmp_path / "home"
-    return Machine(home, install(home, MEMO_SOURCE=str(tmp_path)), init=False)
+    script = script.replace("/usr/bin/env python3", sys.executable, 1)
+    (tmp_path / "memo").write_text(script, "utf-8")
+    (tmp_path / "memo").chmod(0o700)
+    return Machine(tmp_path / "home", str(tmp_path / "memo"))
 
 
 def use_the_first_part(m):
@@ -111,21 +128,23 @@ def use_the_first_part(m):
         m("note", f"The walrus ate {number} clams")
     m("nap", "0-7", "Clams")
     m("note", "The walrus ate no clams", "--replaces", 0, "--pin")
-    m("erase", 1, "--yes")
+    m("forget", 1)
     assert "[pinned] The walrus ate no clams" in m("wake")
     assert "7 clams" in m("zoom", "0-7") and "7 clams" in m("recall", "ate [7]")
     assert m("recall", "oysters") == "No match.\n"
-    assert m.files_holding("ate 1 clams") == []
+    assert "ate 1 clams" not in m("wake")
 
 
-def test_the_first_part_works_alone(tmp_path):
-    m = cut_off(tmp_path, "\n# ==== Part two")
+@pytest.mark.parametrize("part", ["two", "three", "four", "five", "six"])
+def test_the_script_works_when_it_is_cut_off_before_a_part(tmp_path, part):
+    m = cut_off(tmp_path, f"\n# ==== Part {part}")
+    m.cwd = m.repository("shop")
     use_the_first_part(m)
-    assert "There is no command" in m.fails("search", "walrus")
+    assert "There is no command" in m.fails("export")
 
 
 def test_all_else_works_without_the_optional_part(tmp_path):
-    m = cut_off(tmp_path, "\n# ==== Part three")
+    m = cut_off(tmp_path, "\n# ==== Part seven")
     use_the_first_part(m)
     m(
         "import",
@@ -147,7 +166,7 @@ def test_everyday_commands_run_from_the_first_parts_bytecode_alone(tmp_path, env
     m.fill(200)
     script, bytecode = tmp_path / ".memo/memo.py", tmp_path / ".memo/memo.bytecode"
     with open(bytecode, "r+b") as file:  # from here on, nothing else can be loaded
-        size = int(file.readline().split()[0])
+        size = int(file.readline().split(b",")[0])
         file.seek(file.tell() + size)
         file.write(bytes(1000))
     shutil.copy2(script, tmp_path / "stamp")

@@ -1,4 +1,4 @@
-"""An index that is too large to build again lightly: erasures, and doing without it."""
+"""The word index after an erasure, and where it cannot be kept."""
 
 import json
 import random
@@ -20,8 +20,7 @@ def answers(m, questions):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_cleaned_index_has_no_trace_and_answers_as_a_new_one(m, monkeypatch, seed):
-    monkeypatch.setattr(memo, "WORTH_CLEANING", 0)
+def test_an_index_keeps_no_trace_of_what_is_erased(m, seed):
     rng = random.Random(seed)
     rows = [{"text": f"{prose(rng)} qx{n}q"} for n in range(300)]
     for n in range(300, 400):
@@ -31,11 +30,8 @@ def test_a_cleaned_index_has_no_trace_and_answers_as_a_new_one(m, monkeypatch, s
     m("import", "-", stdin="\n".join(map(json.dumps, rows)))
     doomed = rng.sample(range(300), 3) + [300, 399, rng.randrange(301, 399)]
     ids = [memo.search(m.api(), f"qx{n}q")["hits"][0]["id"] for n in doomed]
-    (index,) = m.state.glob("cache/*/global.words")
-    inode = index.stat().st_ino
     for name in ids:
         memo.erase(m.api(), [name], yes=True)
-        assert index.stat().st_ino == inode
     assert [path for n in doomed for path in m.files_holding(f"x{n}q")] == []
     questions = [rows[n]["text"] for n in doomed + rng.sample(range(400), 10)]
     cleaned = answers(m, questions)
@@ -43,7 +39,7 @@ def test_a_cleaned_index_has_no_trace_and_answers_as_a_new_one(m, monkeypatch, s
     assert cleaned == answers(m, questions)
 
 
-def test_where_no_index_can_be_kept_a_shortlist_finds_the_same_note(m):
+def test_where_no_index_can_be_kept_search_finds_the_same_notes(m):
     rng = random.Random(1)
     facts = {
         "who is allergic to peanuts": "Ada has a peanut allergy",
@@ -56,7 +52,9 @@ def test_where_no_index_can_be_kept_a_shortlist_finds_the_same_note(m):
     lines += [f"2026-05-01 {text}" for text in facts.values()]
     facts["what happened on 2026-03-04"] = "The office flooded"
     m("import", "-", stdin="\n".join([*lines, "2026-03-04 The office flooded"]))
+    indexed = answers(m, facts)
     shutil.rmtree(m.state / "cache")
     (m.state / "cache").write_text("in the way")
     for question, fact in facts.items():
         assert m.json("search", question)["hits"][0]["text"][-15:] == fact[-15:]
+    assert answers(m, facts) == indexed
