@@ -20892,6 +20892,7 @@ def completion_command(call: Call, shell: str = "") -> Reply:
     In ~/.bashrc or ~/.zshrc:  eval "$(memo completion bash)", or zsh
     In fish's config.fish:     memo completion fish | source
     """
+    load_later_parts()
     scripts = {"bash": BASH_COMPLETION, "zsh": ZSH_COMPLETION}
     if shell == "fish":
         return {"messages": list(fish_completion())}
