@@ -5021,7 +5021,7 @@ class Place:
         """Say whether noting its words again from here would add nothing."""
         if note.log.name not in self.logs:
             return True
-        is_same_folder = note.attributes.get("folder", "") in ("", self.folder)
+        is_same_folder = note.attributes.get("folder", "") == self.folder
         return is_same_folder and not self.lacks_branch_of(note)
 
     def add_tags(self, note: Note, line: Line, for_anyone: bool = False) -> None:

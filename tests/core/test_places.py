@@ -101,11 +101,11 @@ def test_a_global_note_has_no_place(m, feature):
     [
         ("Run the tests here.", "packages/web"),
         ("The router is in app.js.", "packages/web"),
-        ("Priya owns billing.", None),
+        ("Lance les tests ici.", "packages/web"),
         ("Run the tests in packages/web.", None),
     ],
 )
-def test_a_folder_is_shown_only_where_it_matters(m, shop, text, folder):
+def test_a_folder_is_shown_elsewhere_unless_the_note_names_it(m, shop, text, folder):
     m("note", text, cwd=shop / "packages/web")
     assert tagged(m, shop, "folder") == folder
     assert tagged(m, shop / "packages/web", "folder") is None
@@ -215,11 +215,8 @@ def test_a_note_from_main_is_a_repeat_on_a_branch(m, feature):
     assert "Already noted" in m("note", "Prices are in cents.", cwd=feature)
 
 
-@pytest.mark.parametrize(
-    ("text", "reply"),
-    [("Run the tests here.", "Saved as #1"), ("Priya owns billing.", "Already noted")],
-)
-def test_words_that_depend_on_the_folder_are_a_repeat_only_there(m, shop, text, reply):
+@pytest.mark.parametrize("text", ["Run the tests here.", "Lance les tests ici."])
+def test_a_note_is_a_repeat_only_in_its_own_folder(m, shop, text):
     m("note", text, cwd=shop / "packages/web")
     assert "Already noted" in m("note", text, cwd=shop / "packages/web")
-    assert reply in m("note", text, cwd=shop)
+    assert "Saved as #1" in m("note", text, cwd=shop)

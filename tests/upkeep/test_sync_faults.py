@@ -2,7 +2,7 @@
 
 The long run:
 
-    MEMO_TEST_SEEDS=100 pytest tests/upkeep/test_remote_faults.py
+    MEMO_TEST_SEEDS=100 pytest tests/upkeep/test_sync_faults.py
 """
 
 import itertools

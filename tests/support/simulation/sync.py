@@ -146,7 +146,7 @@ class Machine:
     def bare_answers(self):
         """With no cache and the lock taken, so that memo mends nothing in passing."""
         no_caches = mock.patch.multiple(
-            memo, read_cache=lambda file: (None, 0), save_cache=lambda *what: None
+            memo, load_cache=lambda *what, **how: None, save_cache=lambda *what: None
         )
         with no_caches, self.store.lock():
             return self.answers()
