@@ -195,7 +195,7 @@ SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class LateImport:
-    """Stands in for a module that is slow to import, until it is first used."""
+    """A stand-in for a module that is slow to import, until it is first used."""
 
     def __init__(self, module: str) -> None:
         self.module = module
@@ -213,7 +213,7 @@ for late_module in """bisect collections csv datetime difflib errno functools gl
 
 
 class Ignoring:
-    """Does what `contextlib.suppress` does, which is slow to import."""
+    """The same as `contextlib.suppress`, whose module is slow to import."""
 
     def __init__(self, *kinds: type[Exception]) -> None:
         self.kinds = kinds
@@ -311,7 +311,7 @@ if TYPE_CHECKING:
 
 
 def local_time(epoch: float | None = None) -> str:
-    """A moment on the writer's clock, so that its date reads the same everywhere."""
+    """Return a time in the writer's zone, so its date reads the same everywhere."""
     text = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(epoch))
     return f"{text[:-2]}:{text[-2:]}".replace("+00:00", "Z")
 
@@ -325,7 +325,7 @@ def day_of(when: str) -> str:
 
 
 def instant(when: str) -> float:
-    """A stored time in seconds, which sort rightly across zones. 0 if it is no time."""
+    """Return a stored time in seconds, which sort across zones, or 0 if invalid."""
     when = when.replace(":60", ":59").replace("Z", "+00:00")
     try:
         return datetime.datetime.fromisoformat(when).timestamp()
@@ -334,7 +334,7 @@ def instant(when: str) -> float:
 
 
 def last_that_holds(test: Callable[[int], bool], holds: int, fails: int) -> int:
-    """Return the last number that passes a test, between one that does and one not."""
+    """Return the last number that passes a test, given one that does and one not."""
     while fails - holds > 1:
         middle = (holds + fails) // 2
         if test(middle):
@@ -370,7 +370,7 @@ def new_key() -> str:
 
 
 def content_key(*parts: object) -> str:
-    """A key that comes out the same whenever the same thing is stored."""
+    """Return a key that is the same whenever the same thing is stored."""
     data = "\0".join(map(str, parts)).encode(errors="replace")
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
@@ -406,14 +406,14 @@ def is_plain_word(word: str, harmless: str) -> bool:
 
 
 def sh_word(word: str) -> str:
-    """As `shlex.quote`, whose import would take longer than a whole `note` does."""
+    """Quote a word as `shlex.quote` does, since `shlex` is too slow to import."""
     if is_plain_word(word, "@%+=:,./_-"):
         return word
     return "'" + word.replace("'", "'\"'\"'") + "'"
 
 
 def powershell_word(word: str) -> str:
-    """A curly apostrophe ends its strings too, and it splits an option at a dot."""
+    """Quote a word for PowerShell, where ’ ends a string and a dot ends an option."""
     harmless = "_-" if word.startswith(("-", "@")) else "@:./_-"
     if is_plain_word(word, harmless) and word != "--":
         return word
@@ -421,7 +421,7 @@ def powershell_word(word: str) -> str:
 
 
 def cmd_word(word: str) -> str:
-    """A percent sign can only be escaped outside the quotes."""
+    """Quote a word for cmd, which can escape a percent sign only outside quotes."""
 
     def in_quotes(text: str) -> str:
         parts = [p + "\\" * (len(p) - len(p.rstrip("\\"))) for p in text.split('"')]
@@ -436,7 +436,7 @@ SHELLS = {"sh": sh_word, "powershell": powershell_word, "cmd": cmd_word}
 
 
 def with_slashes(path: str) -> str:
-    """A whole path as every shell takes it."""
+    """Return an absolute path with forward slashes, which every shell accepts."""
     return os.path.abspath(path).replace(os.sep, "/")
 
 
@@ -447,7 +447,7 @@ def launcher_in_use() -> str:
 
 
 def shell_in_use() -> str:
-    """The launcher says that it is sh. Otherwise Windows gives only hints."""
+    """Return the shell that the launcher names, or the one that Windows hints at."""
     if (named := os.environ.get("MEMO_SHELL", "")) in SHELLS:
         return named
     if not ON_WINDOWS or ("MSYSTEM" in os.environ and not launcher_in_use()):
@@ -459,7 +459,7 @@ def shell_in_use() -> str:
 
 
 def program(shell: str = "") -> list[str]:
-    """The words that run this very memo from any folder, with nothing on PATH."""
+    """Return the words that run this memo from any folder, with nothing on PATH."""
     launcher = launcher_in_use()
     if launcher and (shell == "sh" or not ON_WINDOWS):
         return [launcher]
@@ -470,14 +470,12 @@ def program(shell: str = "") -> list[str]:
 
 
 def find_program(name: str) -> str:
-    """Windows would look in the working folder first, and pass over a .cmd file."""
+    """Find a program. Windows would try the working folder first, and miss a .cmd."""
     if not ON_WINDOWS:
         return name
-    folders = (
-        [""] if os.path.dirname(name) else filter(os.path.isabs, os.get_exec_path())
-    )
+    on_path = filter(os.path.isabs, os.get_exec_path())
     endings = os.environ.get("PATHEXT", ".EXE;.CMD;.BAT").split(";")
-    for folder in folders:
+    for folder in [""] if os.path.dirname(name) else on_path:
         for ending in ["", *endings] if os.path.splitext(name)[1] else endings:
             if os.path.isfile(path := os.path.join(folder, name + ending)):
                 return os.path.abspath(path)
@@ -504,7 +502,7 @@ def check_quoting(words: Sequence[str]) -> None:
 
 
 # == Secrets ==
-# A secret is found by where it stands and by how it looks. The plainer the place, the
+# A secret is found by where it stands and by how it looks. The plainer the context, the
 # less it has to look like one: after `DB_PASSWORD=` any word will do, but near "token"
 # only a random string. Every line of a wake passes through here, so this is written
 # without `re`, which is slow to load.
@@ -525,22 +523,22 @@ KEY_PREFIXES = tuple(
     AGE-SECRET-KEY- hooks.slack.com/services/ discord.com/api/webhooks/""".split()
 )
 
-# The words that announce a secret, and the shortest stems that find them all.
+# The words that announce a secret, and the shortest cues that find them all.
 PASSWORD_NAMES = tuple("password passwd passwort passphrase identified".split())
 LOGIN_NAMES = tuple("pass pwd pw pin passcode login creds credentials".split())
 KEY_NAMES = tuple(
     "secret token key auth authorization bearer cookie sig signature salt".split()
 )
 NAMES = PASSWORD_NAMES + LOGIN_NAMES + KEY_NAMES
-STEMS = """pass pw pin login cred identified secret token key auth bearer cookie sig
+CUES = """pass pw pin login cred identified secret token key auth bearer cookie sig
     salt""".split()
 FOREIGN_PASSWORDS = """密码 密碼 口令 パスワード 비밀번호 암호 пароль пароля паролем
     contraseña senha mot_de_passe kennwort wachtwoord hasło parola şifre şifresi
     lösenord heslo kata_sandi mật_khẩu รหัสผ่าน पासवर्ड كلمة_المرور""".split()
 FOREIGN_KEYS = """密钥 秘钥 密鑰 金鑰 令牌 トークン キー 鍵 토큰 키 токен ключ clave
     chave clé jeton chiave sleutel klucz schlüssel anahtarı""".split()
-ALL_STEMS = STEMS + [n.replace("_", " ") for n in FOREIGN_PASSWORDS + FOREIGN_KEYS]
-ASCII_STEMS = list(filter(str.isascii, ALL_STEMS))
+ALL_CUES = CUES + [name.replace("_", " ") for name in FOREIGN_PASSWORDS + FOREIGN_KEYS]
+ASCII_CUES = list(filter(str.isascii, ALL_CUES))
 
 # In a sentence these are more often a topic, unless one of the others comes first.
 VAGUE_NAMES = "auth login key pass pin sig signature salt".split()
@@ -569,13 +567,13 @@ FOREIGN_LINKING_WORDS = "es é est è ist lautet jest là это це".split()
 
 WORDS_NEARBY = 6  # how far after its name a value is looked for
 LONGEST_NAME = 60
-LONGEST_VALUE = 200  # or at least, the most that is looked at
+LONGEST_VALUE = 200  # characters of a value that the rules look at
 SHORTEST_KEY = 16
 SHORTEST_PASSWORD = 6
 SHORTEST_PHRASE = 12
 SHORTEST_SETTING = 8
 LONGEST_WORD = 23
-JUMBLED_RUN = 3.0  # runs of letters or digits that are shorter on average are no words
+JUMBLED_RUN = 3.0  # a word's runs of letters or digits are longer than this on average
 
 # The rules read a shadow of the text, of the same length. There, wide and typographic
 # marks are plain ones, and a letter of a script without spaces is one of two spaces.
@@ -609,7 +607,7 @@ def find_all(text: Findable, part: Findable) -> Iterator[int]:
 
 
 def ascii_lower(text: str) -> str:
-    """In lower case, with every character at the offset where it was."""
+    """Return a text in lower-case ASCII, with each character at its old offset."""
     return text.encode("ascii", "replace").lower().decode()
 
 
@@ -624,7 +622,7 @@ def shadow(text: str) -> str:
 
 
 def split_identifier(name: str) -> list[str]:
-    """The words and numbers in a name: getHTTPKey2 gives get, HTTP, Key and 2."""
+    """Split a name into words and numbers: getHTTPKey2 gives get, HTTP, Key and 2."""
     if name.replace("_", "").isalpha() and (name[1:].islower() or name.isupper()):
         return name.replace("_", " ").split()
     runs: list[str] = []
@@ -644,7 +642,7 @@ def has_digit(text: str) -> bool:
 
 
 def is_jumble(piece: str) -> bool:
-    """Whether letters, capitals and digits alternate faster than they do in names."""
+    """Say whether letters, capitals and digits alternate faster than in a name."""
     runs = split_identifier(piece)
     if len(runs) < 4:
         return len(runs) == 1 and len(piece) > LONGEST_WORD and not piece.istitle()
@@ -659,7 +657,7 @@ def has_jumble(text: str) -> bool:
 
 
 def stands_for_another(value: str) -> bool:
-    """Whether a value is a variable, a call, an address, an option or a placeholder."""
+    """Say whether a value is a variable, call, address, option or placeholder."""
     host, _, domain = value.partition("@")[2].rpartition(".")
     is_mail = host and domain.isalpha() and domain.islower()
     is_sample = any(map(value.lower().__contains__, PLACEHOLDERS))
@@ -679,7 +677,7 @@ def stands_for_another(value: str) -> bool:
 
 
 def look_of(value: str) -> int:
-    """How much a value looks like a secret, from NOTHING to RANDOM."""
+    """Return how much a value looks like a secret, from NOTHING to RANDOM."""
     if len(value.encode("ascii", "ignore")) < 4 or stands_for_another(value):
         return NOTHING
     pieces = value.translate(SEPARATORS).split()
@@ -704,7 +702,7 @@ def look_of(value: str) -> int:
 
 
 def unquoted_value(word: str) -> str:
-    """A word up to a closing tag, or up to the next `name=` of a list or a query."""
+    """Cut a word at a closing tag, or at the next `name=` of a list or a query."""
     word = word.partition("</")[0]
     name, _, rest = word.replace(":", "=").partition("=")
     if name.isalpha() and len(rest.strip("=")) >= SHORTEST_PASSWORD and rest[0] != "/":
@@ -755,7 +753,7 @@ class Name:
         self.is_foreign = is_foreign
 
     def fits(self, value: Candidate, link: str) -> bool:
-        """Whether a value is the secret, given how it is linked to the name."""
+        """Say whether a value is the secret, given how it is linked to the name."""
         is_prose = link == "near" and value.text.isalpha() and value.text[1:].islower()
         look = WORDS if is_prose else look_of(value.text)
         if link in ("adjacent", "near"):
@@ -778,10 +776,10 @@ class Name:
         if is_code or (words[0] in STATES and len(words) < 4):
             return False
         if not self.is_password:
-            shortest = SHORTEST_SETTING if self.is_setting else SHORTEST_PHRASE
-            is_phrase = len(value.text) >= shortest and " " not in value.text
-            is_topic = self.is_vague and link == "implied"  # pass `some-long-name`
-            is_given = link == "assigned" or (is_literal and not is_topic)
+            least = SHORTEST_SETTING if self.is_setting else SHORTEST_PHRASE
+            is_phrase = len(value.text) >= least and " " not in value.text
+            is_mention = self.is_vague and link == "implied"  # pass `some-long-name`
+            is_given = link == "assigned" or (is_literal and not is_mention)
             return is_given and is_phrase and (self.is_chosen or "secret" in self.words)
         is_description = words[-1].endswith(("ed", "ing", "ly", "able"))
         is_word = not is_description and len(value.text) >= SHORTEST_PASSWORD
@@ -809,7 +807,7 @@ def link_to(word: Candidate, name: Name, link: str) -> str:
 
 
 def named_value(text: str, spaced: str, name: Name, after: int) -> Span | None:
-    """The secret among the few words that follow a name, if there is one."""
+    """Return the secret among the few words that follow a name, if there is one."""
     link = "stated" if name.is_option else "adjacent"
     for count in range(WORDS_NEARBY):
         word = Candidate(text, spaced, after)
@@ -831,13 +829,13 @@ def named_value(text: str, spaced: str, name: Name, after: int) -> Span | None:
     return None
 
 
-def named_values(text: str, spaced: str, low: str, stems: list[str]) -> Iterator[Span]:
+def named_values(text: str, spaced: str, low: str, cues: list[str]) -> Iterator[Span]:
     done, secret = 0, range(0)
-    for at, stem in sorted([(i, each) for each in stems for i in find_all(low, each)]):
-        end, is_foreign = at + len(stem), stem not in STEMS
+    for at, cue in sorted([(i, each) for each in cues for i in find_all(low, each)]):
+        end, is_foreign = at + len(cue), cue not in CUES
         if end <= done or at in secret:
             continue
-        letters = NAME_CHARACTERS if stem.isascii() else ""
+        letters = NAME_CHARACTERS if cue.isascii() else ""
         before = low[max(0, at - LONGEST_NAME) : at]
         after = low[end : end + LONGEST_NAME]
         lead = before.rstrip(letters)
@@ -845,7 +843,7 @@ def named_values(text: str, spaced: str, low: str, stems: list[str]) -> Iterator
         done = end + len(after) - len(after.lstrip(letters))
         word = text[start:done]
         if is_foreign:
-            english = "Token" if stem in FOREIGN_KEYS else "Password"
+            english = "Token" if cue in FOREIGN_KEYS else "Password"
             word = text[start:at] + english + text[end:done]
         if word.isalpha() and word[1:].islower() and not word.lower().endswith(NAMES):
             continue  # such as "design" or "mapping"
@@ -859,13 +857,13 @@ def named_values(text: str, spaced: str, low: str, stems: list[str]) -> Iterator
 
 
 def option_values(text: str, spaced: str) -> Iterator[Span]:
-    """Passwords given to programs: `-p VALUE`, `-pVALUE` or `-u user:VALUE`."""
+    """Yield the passwords in `-p VALUE`, `-pVALUE` and `-u user:VALUE`."""
     for option in (" -p", " -P", " -a ", " -w "):
         for at in find_all(spaced[:-1], option):
             word = Candidate(text, spaced, at + len(option))
-            command = text[max(0, at - LONGEST_VALUE) : at].rpartition("\n")[2]
-            least = NUMBERED if any(name in command for name in LOGINS) else JUMBLED
-            if not word.link and "mysql" in command and " -u" in command:
+            line = text[max(0, at - LONGEST_VALUE) : at].rpartition("\n")[2]
+            least = NUMBERED if any(name in line for name in LOGINS) else JUMBLED
+            if not word.link and "mysql" in line and " -u" in line:
                 least = WORDS
             is_hash_or_port = is_hex(word.text, len(word.text))
             if look_of(word.text) >= least and not is_hash_or_port:
@@ -881,7 +879,7 @@ def option_values(text: str, spaced: str) -> Iterator[Span]:
 
 
 def address_values(text: str, spaced: str) -> Iterator[Span]:
-    """Passwords in addresses: `scheme://user:VALUE@host` or `user/VALUE@host`."""
+    """Yield the passwords in `scheme://user:VALUE@host` and `user/VALUE@host`."""
     for at in find_all(text, "@"):
         host = spaced[at + 1 : at + LONGEST_NAME].partition(" ")[0].partition("/")[0]
         word = spaced[max(0, at - LONGEST_VALUE) : at].rpartition(" ")[2]
@@ -904,7 +902,7 @@ def address_values(text: str, spaced: str) -> Iterator[Span]:
 
 
 def prefixed_keys(text: str, mask: str, prefixes: list[str]) -> Iterator[Span]:
-    """Keys that say what they are."""
+    """Yield the keys that begin with a known prefix, such as `ghp_`."""
     for prefix in prefixes:
         done = 0
         for at in find_all(text, prefix):
@@ -920,7 +918,7 @@ def prefixed_keys(text: str, mask: str, prefixes: list[str]) -> Iterator[Span]:
 
 
 def aws_secrets(text: str, mask: str) -> Iterator[Span]:
-    """The secret half of an AWS key has no prefix, but stands near the other half."""
+    """Yield what may be the secret half of an AWS key, which has no prefix."""
     for at in find_all(" " + mask, f" {'x' * 40} "):
         if has_jumble(word := text[at : at + 40]) and not is_hex(word, 40):
             yield at, at + 40
@@ -936,7 +934,7 @@ def after_long_words(text: str) -> str:
 
 
 def private_keys(text: str) -> Iterator[Span]:
-    """PEM blocks, with or without their last line."""
+    """Yield the PEM blocks of private keys, with or without their last line."""
     starts = list(find_all(text, "-----BEGIN "))
     for start, end in zip(starts, [*starts[1:], len(text)]):
         title, _, body = text[start + len("-----") : end].partition("-----")
@@ -947,7 +945,7 @@ def private_keys(text: str) -> Iterator[Span]:
 
 
 def outside(text: str, spans: list[Span]) -> list[str]:
-    """The parts of a text that lie around some spans, which may overlap."""
+    """Return the parts of a text that lie around some spans, which may overlap."""
     kept = []
     done = 0
     for start, end in sorted(spans):
@@ -958,21 +956,21 @@ def outside(text: str, spans: list[Span]) -> list[str]:
 
 
 def scrub(text: str) -> tuple[str, int]:
-    """The text with a marker for each secret, and how many there were."""
+    """Return a text with a marker for each secret, and how many there were."""
     lower = text.replace("İ", "i").lower()  # the one letter that would become two
-    known = ASCII_STEMS if text.isascii() else ALL_STEMS
-    stems = [stem for stem in known if stem in lower]
+    known = ASCII_CUES if text.isascii() else ALL_CUES
+    cues = [cue for cue in known if cue in lower]
     plain = text if text.isascii() else ascii_lower(text).replace("?", " ")
     mask = plain.encode().translate(KEY_MASK).decode() + " "  # x for a key's letter
     is_long = "x" * (SHORTEST_KEY + len("sk-")) in mask
     prefixes = [prefix for prefix in KEY_PREFIXES if prefix in text] if is_long else []
-    if not (stems or prefixes or "@" in text or "＠" in text or " -" in plain):
+    if not (cues or prefixes or "@" in text or "＠" in text or " -" in plain):
         return text, 0
     original, text = text, text if text.isascii() else shadow(text)
     spaced = text + " "  # with a space for whatever else ends a word
     for char in WORD_ENDS:
         spaced = spaced.replace(char, " ")
-    spans = list(named_values(text, spaced, lower, stems))
+    spans = list(named_values(text, spaced, lower, cues))
     spans += prefixed_keys(text, mask, prefixes)
     spans += address_values(text, spaced)
     if " -" in spaced:
@@ -999,7 +997,7 @@ LONGEST_TAG = 100
 
 
 def clean(text: str) -> str:
-    """Without whatever could drive a terminal, and with every line break a newline."""
+    """Remove what could drive a terminal, and make every line break a newline."""
     if text.isprintable() or text.replace("\n", "").replace("\t", "").isprintable():
         return text
     escapes = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))"
@@ -1012,7 +1010,7 @@ def clean(text: str) -> str:
 
 
 def drop_private(text: str) -> tuple[str, int]:
-    """The text without its private spans, and their number.
+    """Return a text without its private spans, and how many there were.
 
     A span that is never closed runs to the end, unless its tag is only mentioned: in
     backticks, or in a sentence like any other word.
@@ -1022,8 +1020,8 @@ def drop_private(text: str) -> tuple[str, int]:
     lower = ascii_lower(text)
     opened: list[Span] = []
     spans = []
-    tags = ("<private>", "<private ", "</private>")
-    for start in sorted(at for tag in tags for at in find_all(lower, tag)):
+    markers = ("<private>", "<private ", "</private>")
+    for start in sorted(at for tag in markers for at in find_all(lower, tag)):
         end = lower.find(">", start, start + LONGEST_TAG) + 1
         if not end or lower[start - 1 : start] == "`" == lower[end : end + 1]:
             continue
@@ -1061,7 +1059,7 @@ def size_of(text: str) -> int:
 
 
 def admit(text: str, what: str, removed: Removed, limit: int = NOTE_BYTES) -> str:
-    """Text as it may be stored."""
+    """Return a text as it may be stored, and count in `removed` what it lost."""
     if size_of(text) > limit:
         most = f"{limit >> 10:,} KiB"
         raise MemoError(f"A {what} holds at most {most}. Split it, or shorten it.")
@@ -1073,14 +1071,14 @@ def admit(text: str, what: str, removed: Removed, limit: int = NOTE_BYTES) -> st
 
 
 def is_placeholder(text: str) -> bool:
-    """Whether a text is only the `<one line>` of an example that was copied."""
+    """Say whether a text is only the `<one line>` of an example that was copied."""
     is_bracketed = text.startswith("<") and text.endswith(">") and len(text) < 80
     is_markup = any(char in text[2:-1] for char in '<>="/')
     return (is_bracketed and not is_markup) or text in ("...", "…")
 
 
 def admit_words(text: str, what: str, removed: Removed) -> str:
-    """A note or a summary as it may be stored. It must say something."""
+    """Admit a note or a summary, and refuse one that says nothing."""
     words = admit(text, what, removed).strip()
     if not words:
         cause = " without its private span" if drop_private(text)[1] else ""
@@ -1114,18 +1112,18 @@ def escape_memo_tags(text: str) -> str:
     parts = [first]
     at_start = not any(map(str.isalnum, first))
     for part in rest:
-        label = part[:LONGEST_TAG].partition("]")[0].lower()
-        words = "".join([char if char.isalpha() else " " for char in label]).split()
+        inside = part[:LONGEST_TAG].partition("]")[0].lower()
+        words = "".join([char if char.isalpha() else " " for char in inside]).split()
         is_tag = at_start and bool(words) and words[0] in MEMO_TAG_WORDS
         changes = ("replaced by", "holds again", "on branch", "no longer true")
-        is_tag |= words == ["pinned"] or any(change in label for change in changes)
+        is_tag |= words == ["pinned"] or any(change in inside for change in changes)
         parts += ["\\[" if is_tag else "[", part]
         at_start = False
     return "".join(parts)
 
 
 def inert(text: str) -> str:
-    """Stored text as it is printed: nothing in it can pass for a tag."""
+    """Escape stored text for printing, so that nothing in it can pass for a tag."""
     if "<" in text or "[" in text:
         return escape_memo_tags(escape_host_tags(clean(text)))
     return text
@@ -1141,7 +1139,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def cut(text: str, size: int) -> str:
-    """The longest start of the text that fits in `size` bytes."""
+    """Return the longest start of a text that fits in `size` bytes."""
     return text.encode(errors="replace")[:size].decode(errors="ignore")
 
 
@@ -1151,12 +1149,12 @@ def safe_excerpt(text: str, width: int) -> str:
 
 
 def cite(text: object) -> str:
-    """Something that the user typed, fit to stand in a message."""
+    """Quote something that the user typed, safely and briefly, for a message."""
     return repr(safe_excerpt(str(text), 40))
 
 
 def gist(text: str) -> str:
-    """What two texts that say the same thing have in common."""
+    """Return a text without the case, spacing and full stop that copies differ in."""
     return one_line(text).casefold().rstrip(".")
 
 
@@ -1197,7 +1195,7 @@ def is_sealed(line: bytes) -> bool:
 
 
 def unseal(line: bytes) -> bytes | None:
-    """The line as it was written, even if it now ends in CRLF. None if damaged."""
+    """Return a line as written, even if it now ends in CRLF, or None if damaged."""
     if line.endswith(b"\r\n"):
         line = line[:-2] + b"\n"
     return line if is_sealed(line) and not line[OFFSET_AT].strip(HEX) else None
@@ -1217,7 +1215,7 @@ def split_lines(data: bytes) -> list[bytes]:
 
 
 def in_chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """Lines joined, so that writing them takes few system calls and little memory."""
+    """Join lines, so that writing them takes few system calls and little memory."""
     chunk = bytearray()
     for line in lines:
         chunk += line
@@ -1233,7 +1231,7 @@ def write_all(handle: int, data: bytes) -> None:
 
 
 def flush_to_drive(handle: int) -> None:
-    """On macOS, `fsync` leaves the bytes in the drive's own cache."""
+    """Flush a file. On macOS, `fsync` would leave it in the drive's own cache."""
     if sys.platform == "darwin":
         import fcntl
 
@@ -1269,14 +1267,14 @@ def make_folder(folder: str) -> None:
 
 
 def may_write(folder: str) -> bool:
-    """Whether it takes new files, or can be made."""
+    """Say whether a folder accepts new files, or can be made."""
     while not os.path.exists(folder) and folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
     return os.path.isdir(folder) and os.access(folder, os.W_OK)
 
 
 def patiently(action: Callable[[], Value], seconds: float = IN_USE_SECONDS) -> Value:
-    """Windows refuses to replace a file that is open, and to open one meanwhile."""
+    """Retry an action for as long as Windows refuses it because a file is in use."""
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -1299,7 +1297,7 @@ def let_go_of(path: str) -> None:
 def append_file(
     path: str, chunks: Iterable[bytes], flush: bool = True, mode: int = 0o600
 ) -> None:
-    """The one way that memo writes bytes. All of them are added, or none."""
+    """Add all of some bytes to a file, or none. Every write goes through here."""
     make_folder(os.path.dirname(path))
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY | NO_LINK
     handle = patiently(lambda: os.open(path, flags, mode))
@@ -1327,7 +1325,7 @@ def remove_file(path: str) -> None:
 def replace_file(
     path: str, chunks: Iterable[bytes], flush: bool = True, mode: int = 0o600
 ) -> None:
-    """Give a file new contents at one stroke."""
+    """Give a file new contents atomically."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{new_key()[:8]}.tmp")
     try:
@@ -1385,7 +1383,7 @@ def read_pairs(path: str) -> dict[str, str]:
 
 
 def parse_pairs(text: str) -> dict[str, str]:
-    """From `name = value` lines."""
+    """Return the names and values in a text of `name = value` lines."""
     pairs = {}
     for line in text.splitlines():
         name, _, value = line.partition("=" if "=" in line else ":")
@@ -1412,7 +1410,7 @@ class Busy(MemoError):
 
 
 class Lock:
-    """Has one holder at a time on this machine, who may take it again.
+    """A lock with one holder at a time on this machine, who may take it again.
 
     The system frees it if the holder dies. One with no path keeps nobody out.
     """
@@ -1425,20 +1423,17 @@ class Lock:
 
     def __enter__(self) -> None:
         if self.path and not self.depth:
-            self.acquire()
+            make_folder(os.path.dirname(self.path))
+            self.handle = os.open(self.path, os.O_RDWR | os.O_CREAT | NO_LINK, 0o600)
+            deadline = time.monotonic() + self.wait
+            pause = 0.001
+            while not self.take():
+                if time.monotonic() >= deadline:
+                    os.close(self.handle)
+                    raise Busy("Another memo is still writing. Try again in a moment.")
+                time.sleep(pause)
+                pause = min(pause * 1.5, 0.02)
         self.depth += 1
-
-    def acquire(self) -> None:
-        make_folder(os.path.dirname(self.path))
-        self.handle = os.open(self.path, os.O_RDWR | os.O_CREAT | NO_LINK, 0o600)
-        deadline = time.monotonic() + self.wait
-        pause = 0.001
-        while not self.take():
-            if time.monotonic() >= deadline:
-                os.close(self.handle)
-                raise Busy("Another memo is still writing. Try again in a moment.")
-            time.sleep(pause)
-            pause = min(pause * 1.5, 0.02)
 
     def take(self) -> bool:
         with Ignoring(BlockingIOError, PermissionError):
@@ -1459,21 +1454,14 @@ class Lock:
             os.close(self.handle)
 
 
-if TYPE_CHECKING:
-
-    class Closable(Protocol):
-        """Something that opens its file again if it is used after it was closed."""
-
-        def close(self) -> None: ...
-
-
 class OpenFiles:
-    """Bounds the files that one command has open, however many logs it reads."""
+    """The files that one command has open, kept few however many logs it reads."""
 
     def __init__(self) -> None:
-        self.holders: dict[Closable, None] = {}  # the latest user last
+        # The latest user is last. One that was closed opens its file again if need be.
+        self.holders: dict[File | Database, None] = {}
 
-    def use(self, holder: Closable) -> None:
+    def use(self, holder: File | Database) -> None:
         self.holders.pop(holder, None)
         self.holders[holder] = None
         if len(self.holders) > MOST_OPEN_FILES:
@@ -1507,7 +1495,7 @@ class File:
         if self.handle < 0:
             try:
                 self.handle = patiently(lambda: os.open(self.path, READ))
-            except FileNotFoundError:  # a sync tool moved it just now
+            except FileNotFoundError:  # a sync tool renamed it just now
                 return b""
             self.open_files.use(self)
             if ON_WINDOWS:
@@ -1522,7 +1510,7 @@ class File:
             IN_USE.discard(self)
 
     def is_here(self, try_it: bool) -> bool:
-        """Whether its contents are on this disk."""
+        """Say whether the file's contents are on this disk, and not only in iCloud."""
         try:
             if try_it and not self.is_evicted:
                 self.read(0, min(1, self.size))
@@ -1531,11 +1519,11 @@ class File:
         return not self.is_evicted
 
     def seal_before(self, end: int) -> bytes:
-        """If this is as it was, so is all that comes before it."""
+        """Return the seal before an offset. If it is unchanged, so is all above it."""
         return self.read(max(0, end - SEAL), min(end, SEAL))
 
     def fields_at(self, offset: int) -> list[str]:
-        """The line that starts at an offset. Nothing, if it is damaged."""
+        """Return the fields of the line at an offset, or none if it is damaged."""
         data = self.read(offset, 1024)
         while b"\n" not in data:
             if not (more := self.read(offset + len(data), 4 * len(data))):
@@ -1545,7 +1533,7 @@ class File:
         return fields_of(line) if line else []
 
     def lines(self, offset: int = 0) -> Iterator[tuple[int, bytes]]:
-        """Each line, sound or not, with its offset."""
+        """Yield each line, sound or not, with its offset."""
         if offset >= self.size:
             return
         with patiently(lambda: open(self.path, "rb")) as file:
@@ -1614,7 +1602,7 @@ def config_value(name: str, text: str) -> int:
 
 
 def read_config(path: str) -> tuple[dict[str, int], list[str]]:
-    """The valid settings of a config file, and what is wrong with the others."""
+    """Return a config file's valid settings, and what is wrong with the others."""
     values = {}
     faults = []
     try:
@@ -1635,18 +1623,17 @@ def is_project_log(name: str) -> bool:
 
 
 def short_name(log: str) -> str:
-    """A log's name without its prefix and its checksum."""
+    """Return a log's name without its prefix and its checksum."""
     name = log.removeprefix(PROJECT)
-    stem, _, tag = name.rpartition("-")
-    return stem if stem and is_hex(tag, 8) else name
+    short, _, tag = name.rpartition("-")
+    return short if short and is_hex(tag, 8) else name
 
 
-def check_format(place: str, marker: str) -> None:
+def check_format(where: str, marker: str) -> None:
     version = "".join(marker.split()[-1:])
     if is_number(version) and int(version) > FORMAT:
-        raise MemoError(
-            f"{place} has format {version}, from a newer memo. Update memo to read it."
-        )
+        cause = f"{where} has format {version}, from a newer memo."
+        raise MemoError(f"{cause} Update memo to read it.")
 
 
 def move_from_optmem(folder: str) -> str:
@@ -1699,10 +1686,8 @@ class Store:
                 f"shell's profile, then run: {move_from_optmem(self.folder)}"
             )
         else:
-            raise MemoError(
-                f"There is no memory at {self.folder}. "
-                f"Check MEMORY_DIR, or run: {command_line('init')}"
-            )
+            cure = f"Check MEMORY_DIR, or run: {command_line('init')}"
+            raise MemoError(f"There is no memory at {self.folder}. {cure}")
 
     def has_log(self, name: str) -> bool:
         return name in self.logs or name in self.mounts
@@ -1727,12 +1712,12 @@ class Store:
 
     def synced_folders(self) -> dict[str, str]:
         """Return each memory that this machine syncs, by its connection's name."""
-        keys = (key.rpartition(".") for key in self.section("sync."))
-        names = [name for name, _, field in keys if field == "memory"]
-        return {name: self.settings[f"sync.{name}.memory"] for name in names}
+        settings = self.section("sync.")
+        keys = [key for key in settings if key.endswith(".memory")]
+        return {key.removesuffix(".memory"): settings[key] for key in keys}
 
     def connection(self) -> str:
-        """It follows a memory that has moved and left a link."""
+        """Return the name of this memory's sync connection, even through a link."""
         for name, folder in self.synced_folders().items():
             if folder == self.folder or os.path.realpath(folder) == self.folder:
                 return name
@@ -1743,57 +1728,44 @@ class Store:
         return [name for name, folder in folders if not os.path.isdir(folder)]
 
     def remote(self) -> str:
-        """The address that this memory is synced with, if any."""
+        """Return the address that this memory is synced with, if any."""
         return self.settings.get(f"sync.{self.connection()}.remote", "")
 
     def git_folder(self, remote: str, connection: str = "") -> str:
-        """Out of a sandbox's reach, so that nothing there can configure git."""
+        """Return sync's git folder, which no sandbox can reach to configure git."""
         return f"{self.root}/sync/{connection or self.connection()}-{checksum(remote)}"
 
     def section(self, prefix: str) -> dict[str, str]:
-        """The machine's settings whose names begin with a prefix, without it."""
-        return {
-            name.removeprefix(prefix): value
-            for name, value in self.settings.items()
-            if name.startswith(prefix)
-        }
+        """Return the machine's settings that begin with a prefix, without it."""
+        names = [name for name in self.settings if name.startswith(prefix)]
+        return {name.removeprefix(prefix): self.settings[name] for name in names}
 
 
 def machine_tag(store: Store) -> str:
-    """This machine's name for its files. It comes from an inode, which no copy has."""
+    """Return this machine's tag for its files, from an inode that no copy shares."""
     path = f"{store.root}/state/machine"
     if not os.path.exists(path):
         append_file(path, [])
     stat = os.stat(path)
+    host: str | None = ""  # on macOS, the host's name changes with the network
     if sys.platform == "win32":
         host = os.environ.get("COMPUTERNAME")
-    elif sys.platform == "darwin":  # its name changes with the network
-        host = ""
-    else:
+    elif sys.platform != "darwin":
         host = os.uname().nodename
     return checksum(f"{host} {stat.st_ino} {stat.st_ctime_ns}")
 
 
 # == Programs ==
-# Asking git, and leaving work to a process in the background.
+# Work that is left to a process in the background, such as a sync.
 
 
 def start_program(words: Sequence[str], env: Mapping[str, str], cwd: str = ".") -> None:
-    """Start it, and do not wait for it."""
+    """Start a program, and do not wait for it."""
     with Ignoring(OSError):  # the work waits in the log for the next try
         if sys.platform == "win32":
-            streams = {
-                "stdin": subprocess.DEVNULL,
-                "stdout": subprocess.DEVNULL,
-                "stderr": subprocess.DEVNULL,
-            }
-            subprocess.Popen(
-                words,
-                cwd=cwd,
-                env=env,
-                creationflags=subprocess.CREATE_NO_WINDOW,
-                **streams,
-            )
+            silent = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+            flags = subprocess.CREATE_NO_WINDOW
+            subprocess.Popen(words, cwd=cwd, env=env, creationflags=flags, **silent)
         else:  # `subprocess` takes longer to import than the command that called this
             script = '(cd "$0"; exec "$@") </dev/null >/dev/null 2>&1 &'
             shell = ["sh", "-c", script, cwd, *words]
@@ -1801,24 +1773,24 @@ def start_program(words: Sequence[str], env: Mapping[str, str], cwd: str = ".") 
 
 
 def run_in_background(store: Store, *words: str, cwd: str = ".") -> None:
-    places = {"MEMORY_DIR": store.folder, "HOME": store.home, "USERPROFILE": store.home}
-    start_program([*program(), *words], os.environ | places, cwd)
+    paths = {"MEMORY_DIR": store.folder, "HOME": store.home, "USERPROFILE": store.home}
+    start_program([*program(), *words], os.environ | paths, cwd)
 
 
 def next_sync(store: Store) -> int:
-    """When the latest sync that was asked for starts, or started."""
+    """Return when the latest sync that was asked for starts, or started."""
     text = read_if_allowed(f"{store.state}/next-sync")
     is_sane = is_number(text) and int(text) <= time.time() + SYNC_SECONDS + 1
     return int(text) if is_sane else 0
 
 
 def sync_in_background(store: Store) -> None:
-    """At most once a minute. After a change, it waits for that minute to end."""
+    """Start a sync, at most once a minute. After a change, queue the next one."""
     if not (remote := store.remote()):
         return
     latest, now = next_sync(store), int(time.time())
-    is_covered = latest > now if store.has_changed else latest + SYNC_SECONDS > now
-    if is_covered:
+    is_too_soon = latest > now if store.has_changed else latest + SYNC_SECONDS > now
+    if is_too_soon:
         return
     if not os.access(folder := store.git_folder(remote), os.W_OK):
         if latest < now - SECONDS["h"]:  # in a sandbox, it is usually left to a hook
@@ -1836,7 +1808,7 @@ def record_sync_failure(store: Store, cause: str) -> None:
 
 
 def trouble_with_sync(store: Store) -> list[str]:
-    """Say if sync has failed for over a day, or was left behind by a moved memory."""
+    """Warn if sync has failed for over a day, or its memory folder is gone."""
     if store.remote():
         since = read_pairs(f"{store.state}/sync-failure").get("since", NEVER)
         if since < utc_time(time.time() - SECONDS["d"]):
@@ -1887,7 +1859,7 @@ class Seam(list["Callable[Arguments, Iterable[Value] | None]"]):
         return [each for function in self for each in function(*args, **more) or ()]
 
 
-# Each is given by its arguments and by what its functions yield.
+# The type of each seam gives its arguments, and what its functions yield.
 TEAM_LOG: Seam[[Store, str], str] = Seam()  # mount a work tree's, and name it
 CHECKOUT: Seam[[Call], Place] = Seam()  # a place that knows of branches and teams
 OBEY_ERASURES: Seam[[Log], str] = Seam()  # blank erased text, and name other logs
@@ -1944,7 +1916,7 @@ class LogFile(File):
 
 
 def spare_stamp(file: File, spare_size: int) -> int:
-    """The time to give a spare, so that any change in its file's time or size shows."""
+    """Return the time to give a spare, so that any change to its file shows."""
     return file.stamp + 1000 * (file.size - spare_size)
 
 
@@ -1972,7 +1944,7 @@ class LogFiles:
         self.changed_by_others = self.compare_with_spares()
 
     def compare_with_spares(self) -> list[str]:
-        """This machine's files that are not as it left them.
+        """Return the names of this machine's files that are not as it left them.
 
         Where one lacks something, its spare is read too. A spare is given its file's
         time, so a file that nothing else has touched costs one `stat`.
@@ -1982,9 +1954,8 @@ class LogFiles:
         changed = [name for name in without_spare if self.readable[name].writer in ours]
         for name, spare in self.spares.items():
             file = self.readable.get(name)
-            if file and spare.stamp == spare_stamp(file, spare.size):
-                continue
-            if not file and not spare.size:
+            is_untouched = file and spare.stamp == spare_stamp(file, spare.size)
+            if is_untouched or not (file or spare.size):
                 continue
             if name != OBEYED and name not in self.not_downloaded:
                 changed.append(name)
@@ -2001,14 +1972,14 @@ class LogFiles:
         return [file for file in self.readable.values() if file.kind == kind]
 
     def without_copies(self, kind: str) -> list[LogFile]:
-        """The files of a kind that are their writer's only one."""
+        """Return the files of a kind that are their writer's only one."""
         by_writer: dict[str, LogFile | None] = {}
         for file in self.of_kind(kind):
             by_writer[file.writer] = None if file.writer in by_writer else file
         return [file for file in by_writer.values() if file]
 
     def own_file(self, kind: str) -> LogFile:
-        """The file to append to: one just as this machine left it, or a new one."""
+        """Return a file to append to: one as this machine left it, or a new one."""
         start = f"{kind}-{machine_tag(self.store)}"
         for name, spare in self.spares.items():
             file = self.readable.get(name)
@@ -2025,7 +1996,7 @@ class LogFiles:
         return self.readable[name]
 
     def append(self, file: LogFile, payloads: Iterable[bytes]) -> list[int]:
-        """Flush lines to a file, then add them to its spare. Returns their offsets."""
+        """Flush lines to a file, add them to its spare, and return their offsets."""
         old_size = file.size
         data = bytearray()
         offsets = []
@@ -2048,22 +2019,22 @@ class LogFiles:
         return offsets
 
     def announce_size(self, file: LogFile, old_size: int) -> None:
-        """Say how long a file is in the name of an empty one.
+        """Publish a file's size as the name of an empty file.
 
         A copy tool that keeps putting an old version back still brings new names.
         """
-        stem = f"{self.sizes_folder}/{file.kind}-{file.writer}-"
+        prefix = f"{self.sizes_folder}/{file.kind}-{file.writer}-"
         ignore = f"{os.path.dirname(self.sizes_folder)}/.gitignore"
         with Ignoring(OSError):  # the lines are saved all the same
-            if os.path.exists(f"{stem}{old_size}"):
-                os.replace(f"{stem}{old_size}", f"{stem}{file.size}")
+            if os.path.exists(f"{prefix}{old_size}"):
+                os.replace(f"{prefix}{old_size}", f"{prefix}{file.size}")
                 return
             if not os.path.exists(ignore):
                 append_file(ignore, [b"*\n"], flush=False)
-            append_file(f"{stem}{file.size}", [], flush=False)
+            append_file(f"{prefix}{file.size}", [], flush=False)
 
     def longer_elsewhere(self) -> list[str]:
-        """The files that their writers say are longer than they are here."""
+        """Return the files that their writers say are longer than they are here."""
         sizes: dict[str, int] = {}
         for file in self.readable.values():
             name = f"{file.kind}-{file.writer}"
@@ -2081,14 +2052,12 @@ class LogFiles:
         files = {}
         for name in list_folder(folder):
             if name.partition("-")[0] in KINDS:
-                try:
+                with Ignoring(FileNotFoundError):  # a sync tool renamed it just now
                     file = self.file(prefix + name, f"{folder}/{name}")
-                except FileNotFoundError:  # a sync tool moved it just now
-                    continue
-                if file.is_here(self.store.tries_files):
-                    files[prefix + name] = file
-                else:
-                    self.not_downloaded.append(name)
+                    if file.is_here(self.store.tries_files):
+                        files[prefix + name] = file
+                    else:
+                        self.not_downloaded.append(name)
             elif name.endswith(".icloud"):
                 self.not_downloaded.append(name[1:].removesuffix(".icloud"))
         return files
@@ -2121,12 +2090,12 @@ if TYPE_CHECKING:
         size: int
 
         def shape(self, size: int) -> int:
-            """A checksum of which items the first ones are."""
+            """Return a checksum of which items the first `size` are."""
 
 
-def begins_with(run: Run, size: int, shape: int) -> bool:
-    """Whether what was worked out from the first items of a run still holds."""
-    return size <= run.size and run.shape(size) == shape
+def begins_with(items: Run, size: int, shape: int) -> bool:
+    """Say whether what was worked out from a run's first items still holds."""
+    return size <= items.size and items.shape(size) == shape
 
 
 def save_cache(path: str, value: Any) -> None:
@@ -2146,7 +2115,7 @@ def load_cache(path: str, any_version: bool = False) -> Any:
 
 
 class Saved:
-    """Keeps the attributes that `reset` sets in a cache, from one command to the next.
+    """An object that keeps in a cache file the attributes that its `reset` sets.
 
     An attribute that was set before that is not kept.
     """
@@ -2179,14 +2148,14 @@ def cell(number: int, width: int = POINTER_BYTES) -> slice:
 
 
 class View(Saved):
-    """A subclass says what it reads, extends `reset`, and writes `catch_up`."""
+    """A cached result of one kind of file. Subclasses write `reset` and `catch_up`."""
 
     kind = ""  # of the files that it reads
     suffix = ""  # of its cache
-    worth_saving = 0  # so much catching up is quicker than writing the cache
+    worth_saving = 0  # up to this much work is quicker to redo than to save
 
     def __init__(self, files: LogFiles, notes: Run | None = None) -> None:
-        """With `notes`, what it keeps depends on the positions of the notes."""
+        """Load and update the view. Pass `notes` if it depends on their positions."""
         self.files = files
         self.notes = notes
         self.unsaved_work = 0
@@ -2201,7 +2170,7 @@ class View(Saved):
         self.file_names: list[str] = []  # pointers count by these
 
     def catch_up(self) -> int:
-        """Take in what is new, and say how much work that was."""
+        """Read what is new, and return how much work that was."""
         raise NotImplementedError
 
     def save(self) -> None:
@@ -2212,7 +2181,7 @@ class View(Saved):
         self.unsaved_work = 0
 
     def still_holds(self) -> bool:
-        """Whether the files, and the order of the notes, have only grown."""
+        """Say whether the files, and the order of the notes, have only grown."""
         for name, (size, stamp, offset, ending) in self.cursors.items():
             file = self.files.readable.get(name)
             if not file:
@@ -2233,7 +2202,7 @@ class View(Saved):
             self.save()
 
     def grown_files(self) -> list[tuple[LogFile, int]]:
-        """The files that have more than was read, each with where to go on from."""
+        """Return each file that has unread bytes, with the offset to go on from."""
         grown = []
         for file in self.files.of_kind(self.kind):
             size, _, offset, _ = self.cursors.get(file.name, (0, 0, 0, b""))
@@ -2246,7 +2215,7 @@ class View(Saved):
         self.cursors[file.name] = (size, file.stamp, offset, file.seal_before(offset))
 
     def new_lines(self) -> Iterator[tuple[int, list[str]]]:
-        """The pointer and the fields of each sound line that has not been read."""
+        """Yield the pointer and the fields of each sound line that is unread."""
         for file, end in self.grown_files():
             if file.name not in self.file_names:
                 self.file_names.append(file.name)
@@ -2259,7 +2228,7 @@ class View(Saved):
             self.advance(file, end)
 
     def fields_at(self, pointer: int) -> list[str]:
-        """The line at a pointer. Nothing, if it is damaged."""
+        """Return the fields of the line at a pointer, or none if it is damaged."""
         number, offset = divmod(pointer, 1 << OFFSET_BITS)
         if number >= len(self.file_names):
             return []
@@ -2290,7 +2259,7 @@ BODY_BYTES = BODY_AT.stop - BODY_AT.start
 LINKS = 1 << 48  # links are counted modulo this
 
 NOTE = "n"
-ADOPTION = "a"  # stands for notes of the side that lost a fork, in their new places
+ADOPTION = "a"  # stands for notes of the side that lost a fork, at new positions
 UNSURE = "u"  # a note imported while others were missing, so it may repeat one of them
 
 
@@ -2325,7 +2294,7 @@ def keys_in(chunk: bytes) -> list[bytes]:
 
 
 def is_record(line: bytes) -> bool:
-    """Whether a line is sealed, and has numbers where a record has them."""
+    """Say whether a line is sealed, and has numbers where a record has them."""
     if len(line) != RECORD or not is_sealed(line):
         return False
     if not line[POSITION_AT].isdigit() or int(line[POSITION_AT]) >= LOG_NOTES:
@@ -2338,7 +2307,7 @@ def is_record(line: bytes) -> bool:
     return not b"".join(numbers).strip(HEX)
 
 
-def is_in_place(record: bytes, index: int) -> bool:
+def is_at_index(record: bytes, index: int) -> bool:
     return record[OFFSET_AT] == b"%09x" % (index * RECORD)
 
 
@@ -2348,17 +2317,17 @@ def follows(record: bytes, before: bytes) -> bool:
 
 
 class Chain:
-    """Makes records, each linked to the one before."""
+    """Some new records, each linked to the one before."""
 
     def __init__(self, position: int, link: int) -> None:
         self.position = position
         self.link = link
         self.payloads: list[bytes] = []
 
-    def add(self, when: str, key: str, run: int, flag: str, body: str) -> None:
+    def add(self, when: str, key: str, run_length: int, flag: str, body: str) -> None:
         self.link = (self.link + int(key, 16)) % LINKS
-        head = f"#{self.position:08} {when:25} {key} {self.link:012x} {run:06x} {flag}"
-        self.payloads.append(f"{head} {body}".encode().ljust(RECORD - SEAL))
+        head = f"#{self.position:08} {when:25} {key} {self.link:012x} {run_length:06x}"
+        self.payloads.append(f"{head} {flag} {body}".encode().ljust(RECORD - SEAL))
         self.position += 1
 
     def adopt(self, count: int, last_position: int, last_link: int) -> None:
@@ -2396,11 +2365,11 @@ class Records:
 
     def get(self, index: int) -> bytes | None:
         record = self.read(index, 1)
-        in_place = self.salvaged is not None or is_in_place(record, index)
-        return record if in_place and is_record(record) else None
+        is_aligned = self.salvaged is not None or is_at_index(record, index)
+        return record if is_aligned and is_record(record) else None
 
     def pieces(self, floor: int = 0) -> Iterator[Piece]:
-        """The file's stretches from a record on, the last one first."""
+        """Yield the file's pieces from record number `floor` on, the last first."""
         end = self.count
         while end > floor:
             end -= 1
@@ -2432,11 +2401,15 @@ class Piece:
         self.is_adoption = flag_of(first) == ADOPTION
         self.start = int(first[POSITION_AT])
         self.end = self.start + (self.adopted()[0] if self.is_adoption else count)
-        self.limit = self.end  # from here on, its notes were adopted into another place
+        self.limit = self.end  # from here on, its notes were adopted at other positions
 
     def adopted(self) -> list[int]:
-        """How many notes it stands for, and the last one's position and link."""
+        """Return how many notes it adopts, and the last one's position and link."""
         return [int(word, 16) for word in self.first[BODY_AT].split()]
+
+    def carries_on(self, link: int) -> bool:
+        """Say whether it holds ordinary notes that come straight after a link."""
+        return flag_of(self.first) == NOTE and parent_link_of(self.first) == link
 
     def record(self, position: int) -> bytes | None:
         if position == self.end - 1:
@@ -2446,7 +2419,7 @@ class Piece:
         return self.records.get(self.index + position - self.start)
 
     def link_before(self, position: int) -> int:
-        """The link that leads to a position. Beside damage, the nearest sound one."""
+        """Return the link that leads to a position, or the nearest sound one."""
         while True:
             if position < self.end and (record := self.record(position)):
                 return parent_link_of(record)
@@ -2455,14 +2428,14 @@ class Piece:
             position -= 1
 
     def beyond(self, copy: Piece) -> Piece | None:
-        """What is left of this piece after the records that a copy of it also holds."""
+        """Return what is left of this piece after the records that a copy shares."""
 
         def agree(position: int) -> bool:
             return self.link_before(position) == copy.link_before(position)
 
-        differs = min(self.end, copy.end) + 1
-        same = differs - 1 if agree(differs - 1) else self.start + 1
-        same = last_that_holds(agree, same, differs)
+        same = min(self.end, copy.end)
+        if not agree(same):
+            same = last_that_holds(agree, self.start + 1, same + 1)
         for start in range(same, self.end):
             if first := self.record(start):
                 index = self.index + start - self.start
@@ -2478,7 +2451,7 @@ class Piece:
 BUCKET = 64  # positions; pieces are filed by these, to be found quickly
 RECORDS_AT_ONCE = 4096
 
-# In place of a file's name.
+# These stand in for a file's name.
 NOT_ARRIVED = "?"  # these notes have not arrived
 ELSEWHERE = "-"  # these notes stand at other positions
 
@@ -2511,7 +2484,7 @@ class Forest:
         return self.find(position, link_of(piece.first))
 
     def find(self, position: int, link: int) -> Piece | None:
-        """The piece that has a record with this link at this position."""
+        """Return the piece that has a record with this link at this position."""
         for piece in reversed(self.buckets.get(position // BUCKET, [])):
             if piece.start <= position < piece.end:
                 record = piece.last if piece.is_adoption else piece.record(position)
@@ -2524,19 +2497,16 @@ class Forest:
         return self.find(piece.start - 1, parent_link_of(piece.first))
 
     def is_straight(self) -> bool:
-        """Whether writers have only ever taken turns, so no note can be there twice."""
+        """Say whether writers have always taken turns, so no note is there twice."""
         row = sorted(self.pieces, key=lambda piece: piece.start)
-        return all(
-            flag_of(piece.first) == NOTE
-            and parent_link_of(piece.first) == link_of(before.last)
-            for before, piece in zip(row, row[1:])
-        )
+        pairs = zip(row, row[1:])
+        return all(piece.carries_on(link_of(before.last)) for before, piece in pairs)
 
     def has_orphans(self) -> bool:
         return any(piece.start and not self.parent_of(piece) for piece in self.pieces)
 
     def nearest_below(self, end: int) -> Piece | None:
-        """The piece that reaches nearest to a position, to stand in for a parent."""
+        """Return the piece that reaches nearest to `end`, to stand in as a parent."""
 
         def reach(piece: Piece) -> tuple[int, bool, int]:
             return min(piece.limit, end), piece.limit <= end, link_of(piece.last)
@@ -2554,7 +2524,7 @@ class Forest:
     def chain(
         self, piece: Piece | None, end: int, floor: int, is_main: bool
     ) -> list[tuple[Piece | None, Span]]:
-        """The notes that lead to a position, newest first.
+        """Return the spans of notes that lead to a position, newest first.
 
         A span with no piece has not arrived. On the main chain, the nearest piece
         stands in for a missing parent. Among adopted notes, none does.
@@ -2579,23 +2549,20 @@ class Forest:
                 spans.append((None, (end, top)))
             if not is_main:
                 piece.limit = min(piece.limit, end)
-            piece = self.find(end - 1, parent_link_of(piece.first))
+            piece = self.parent_of(piece)
         return spans
 
 
 class Taken:
-    """While an order is built: which records of each piece have had their turn."""
+    """The records of each piece that have had their turn, while an order is built."""
 
     def __init__(self, forest: Forest) -> None:
-        self.flags = {
-            piece: bytearray(piece.end - piece.start)
-            for piece in forest.pieces
-            if not piece.is_adoption
-        }
+        pieces = [piece for piece in forest.pieces if not piece.is_adoption]
+        self.flags = {piece: bytearray(piece.end - piece.start) for piece in pieces}
         self.keys: set[bytes] = set()
 
     def flag_repeats(self, piece: Piece, start: int, end: int) -> None:
-        """Both sides of a fork may have imported a note. Only the first one counts."""
+        """Flag the notes already seen, as both sides of a fork may import one."""
         flags = self.flags[piece]
         for first in range(start - piece.start, end - piece.start, RECORDS_AT_ONCE):
             count = min(RECORDS_AT_ONCE, end - piece.start - first)
@@ -2607,7 +2574,7 @@ class Taken:
             self.keys.update(keys)
 
     def take(self, piece: Piece, start: int, end: int) -> Iterator[tuple[bool, Span]]:
-        """A span in stretches, each with whether it is new. None will be so again."""
+        """Flag a span as taken. Yield its stretches, each with whether it was new."""
         flags = self.flags[piece]
         at = start - piece.start
         while at < end - piece.start:
@@ -2617,10 +2584,6 @@ class Taken:
             flags[at:stop] = b"\1" * (stop - at)
             yield is_new, (piece.start + at, piece.start + stop)
             at = stop
-
-    def loose_pieces(self) -> list[Piece]:
-        loose = [piece for piece, flags in self.flags.items() if 0 in flags]
-        return sorted(loose, key=lambda piece: (piece.start, link_of(piece.first)))
 
 
 class Order(View):
@@ -2651,7 +2614,7 @@ class Order(View):
         self.tip = 0  # the link that the next record follows
         # What the next writer must adopt: a count, and the last position and link.
         self.loose: list[tuple[int, int, int]] = []
-        self.ends_in_damage = False  # whether a file that has no copy does
+        self.ends_in_damage = False  # whether a file with no copy ends in a bad line
         self.has_orphans = False  # whether a parent is missing, even with a stand-in
 
     def records(self, name: str) -> Records:
@@ -2683,9 +2646,7 @@ class Order(View):
                 return False
             pieces += self.records(file.name).pieces(offset // RECORD)
         for piece in sorted(pieces, key=lambda piece: piece.start):
-            if self.loose or flag_of(piece.first) != NOTE:
-                return False
-            if piece.start != self.size or parent_link_of(piece.first) != self.tip:
+            if self.loose or piece.start != self.size or not piece.carries_on(self.tip):
                 return False
             if run_of(piece.first) and self.names[-1:] != [piece.records.file.name]:
                 return False  # it lengthens a copy of the tip, which is now the better
@@ -2725,7 +2686,9 @@ class Order(View):
 
     def gather_loose(self, taken: Taken) -> None:
         """Append the notes that the main chain left out."""
-        for piece in taken.loose_pieces():
+        loose = [piece for piece, flags in taken.flags.items() if 0 in flags]
+        loose.sort(key=lambda piece: (piece.start, link_of(piece.first)))
+        for piece in loose:
             first_loose = piece.start + taken.flags[piece].find(0)
             taken.flag_repeats(piece, first_loose, piece.end)
             for is_new, (start, end) in taken.take(piece, piece.start, piece.end):
@@ -2741,12 +2704,9 @@ class Order(View):
         self.total = (base + piece.link_before(end)) % LINKS
 
     def add_stretch(self, name: str, index: int, base: int, count: int) -> None:
-        continues = bool(self.starts) and (
-            name == self.names[-1]
-            and index == self.indexes[-1] + self.size - self.starts[-1]
-            and base == self.bases[-1]
-        )
-        if not continues:
+        """Add positions at the end, to the last stretch if they go on from it."""
+        is_alike = self.names[-1:] == [name] and self.bases[-1] == base
+        if not is_alike or index != self.indexes[-1] + self.size - self.starts[-1]:
             self.starts.append(self.size)
             self.names.append(name)
             self.indexes.append(index)
@@ -2759,7 +2719,7 @@ class Order(View):
         return bisect.bisect_right(self.starts, position) - 1
 
     def stretches(self, start: int, end: int) -> Iterator[tuple[int, str, int, int]]:
-        """A span in parts that one read can take: position, file, index and count."""
+        """Yield a span in parts of one read each: position, file, index and count."""
         while start < end:
             number = self.stretch_at(start)
             next_start = self.starts[number + 1 : number + 2]
@@ -2769,13 +2729,13 @@ class Order(View):
             start = stop
 
     def gaps(self, start: int, end: int) -> Iterator[Span]:
-        """The notes in a span that have not arrived."""
+        """Yield the spans of notes within a span that have not arrived."""
         for position, name, _, count in self.stretches(start, end):
             if name == NOT_ARRIVED:
                 yield position, position + count
 
     def record(self, position: int) -> bytes | None:
-        """The sound record at a position, from a copy of its file if need be."""
+        """Return the sound record at a position, from a copied file if need be."""
         number = self.stretch_at(position)
         if self.names[number] in (NOT_ARRIVED, ELSEWHERE):
             return None
@@ -2786,7 +2746,7 @@ class Order(View):
         return record
 
     def from_a_copy(self, records: Records, index: int) -> bytes | None:
-        """A damaged record, from a copy that agrees about the next sound one."""
+        """Read a damaged record from a copy that agrees about the next sound one."""
         sound = next(filter(records.get, range(index, records.count)), index)
         ours = records.get(sound)
         for file in self.files.of_kind("notes"):
@@ -2794,12 +2754,12 @@ class Order(View):
                 copy = self.records(file.name)
                 theirs = copy.get(sound)
                 if ours and theirs and link_of(ours) == link_of(theirs):
-                    if (record := copy.get(index)) and is_in_place(record, index):
+                    if (record := copy.get(index)) and is_at_index(record, index):
                         return record
         return None
 
     def chunks(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-        """A span's records in bulk, unchecked, each chunk with its first position."""
+        """Yield a span's records in unchecked chunks, each with its position."""
         files = self.files
         has_copies = len(files.without_copies("notes")) < len(files.of_kind("notes"))
         for position, name, index, count in self.stretches(start, end):
@@ -2815,7 +2775,7 @@ class Order(View):
         return b"".join(records)
 
     def positions_with(self, part: bytes, start: int = 0) -> Iterator[int]:
-        """The positions of the records that hold some bytes, in any letter case."""
+        """Yield the positions of the records that hold some bytes, in any case."""
         for first, chunk in self.chunks(start, self.size):
             chunk = chunk.lower()
             at = chunk.find(part, BODY_AT.start)
@@ -2824,7 +2784,7 @@ class Order(View):
                 at = chunk.find(part, at - at % RECORD + RECORD + BODY_AT.start)
 
     def locate(self, hints: Mapping[str, int]) -> dict[str, int]:
-        """The position of each key, or -1. A note seldom moves far from its hint."""
+        """Return each key's position, or -1. The search starts at the key's hint."""
         found = dict.fromkeys(hints, -1)
         missing = {}
         for key, hint in hints.items():
@@ -2840,15 +2800,15 @@ class Order(View):
                     return found
                 for number, name in enumerate(keys_in(chunk)):
                     if name in missing:
-                        line = chunk[number * RECORD : (number + 1) * RECORD]
-                        # A damaged line counts, but not a sound one that is misplaced.
+                        line = chunk[cell(number, RECORD)]
+                        # A damaged line counts, but not a sound one that has shifted.
                         if self.record(start + number) or not is_sealed(line):
                             found[name.decode()] = start + number
                             del missing[name]
         return found
 
     def sum_before(self, position: int) -> int:
-        """The sum of the keys below a position."""
+        """Return the sum of the keys below a position."""
         if position >= self.size or not position:
             return self.total if position else 0
         number = self.stretch_at(position)
@@ -2863,7 +2823,7 @@ class Order(View):
         return base
 
     def keys_sum(self, start: int, end: int) -> str:
-        """A checksum of which notes a span holds, from two reads."""
+        """Return a checksum of which notes a span holds, from two reads."""
         if len(self.sums) > RECORDS_AT_ONCE:
             self.sums.clear()
         for position in (start, end):
@@ -2883,9 +2843,9 @@ class Order(View):
 # mark wins without a clock.
 
 if TYPE_CHECKING:  # these are tuples, so that a cache of many loads at once
-    # What makes a summary stale: a position, and the count and id of the mark.
+    # A change that makes a summary stale: a position, and the count and id of the mark.
     Correction = tuple[int, int, int]
-    # What makes it void: a position, the least size of block, and a number to add.
+    # One that voids it: a position, the least size of block, and a number to add.
     Invalidation = tuple[int, int, int]
     # A note, what replaces it on a branch, and the origin of that change: the branch's
     # name, a space, and the commit that it was at.
@@ -2893,7 +2853,7 @@ if TYPE_CHECKING:  # these are tuples, so that a cache of many loads at once
 
 QUOTED = 1  # the number of an `erase` of a note that other notes' summaries may quote
 QUOTES_FOLLOWED = 8  # corrections of corrections
-MOVED = "moved to "  # and a log: the value of an `erase` that spares the note's copies
+MOVED = "moved to "  # and a log: the value of an `erase` that keeps the note's copies
 MOVED_AWAY = MOVED + "another log"
 MAIN_BRANCHES = ("main", "master", "trunk")
 KEPT = "kept "  # and an origin: the value of a `settle` that makes its change hold
@@ -2972,7 +2932,7 @@ class Link:
 
 
 def within(rows: list[Correction], start: int, end: int) -> list[Correction]:
-    """Out of sorted corrections or invalidations, those of the notes in a span."""
+    """Return those of some sorted corrections or invalidations that lie in a span."""
     if not rows:
         return rows
     return rows[bisect.bisect_left(rows, (start,)) : bisect.bisect_left(rows, (end,))]
@@ -3019,9 +2979,9 @@ class Marks(View):
         self.quoting_erased: list[int] = []
         self.has_tombstones = False
         self.duties: list[list[str]] = []  # marks that this machine has yet to obey
-        self.is_damaged = False  # whether a file that has no copy is
+        self.is_damaged = False  # whether a file with no copy has a bad line
         self.awaits_notes = False  # whether the next note to arrive could change this
-        self.notes_stamp = 0  # and something that changes when one does
+        self.notes_stamp = 0  # a number that changes when a note arrives
         self.next_expiry = NEVER  # when the clock alone could change this
 
     def catch_up(self) -> int:
@@ -3047,21 +3007,19 @@ class Marks(View):
 
     def read_all(self) -> tuple[list[Mark], set[tuple[str, ...]]]:
         """Return the marks in order, and the rows of those that were obeyed here."""
-        rows = set()
-        obeyed = set()
+        rows: set[tuple[str, ...]] = set()
+        obeyed: set[tuple[str, ...]] = set()
         alone = self.files.without_copies("marks")
         for file in self.files.of_kind("marks"):
             is_receipt = file.name.endswith(OBEYED)
+            found = obeyed if is_receipt else rows
             for _, raw in file.lines():
                 if line := unseal(raw):
-                    rows.add(tuple(fields_of(line)))
-                    if is_receipt:
-                        obeyed.add(tuple(fields_of(line)))
+                    found.add(tuple(fields_of(line)))
                 elif raw.count(b"\t") > 1 and raw.endswith(b"\n") and not is_receipt:
                     self.is_damaged |= file in alone
-        marks = list(filter(None, map(parse_mark, sorted(rows))))
-        marks.sort(key=lambda mark: mark.count)
-        return marks, obeyed
+        marks = filter(None, map(parse_mark, sorted(rows | obeyed)))
+        return sorted(marks, key=lambda mark: mark.count), obeyed
 
     def is_duty(self, mark: Mark) -> bool:
         """Say whether each machine must do something when it first reads a mark."""
@@ -3083,7 +3041,7 @@ class Marks(View):
         return key in self.erased and key not in self.erased_alone
 
     def is_lasting(self, position: int) -> bool:
-        """Say whether a summary may tell a note: it is no todo, and does not expire."""
+        """Say whether a note belongs in summaries: it is no todo and never expires."""
         return position not in self.own_todos and position not in self.expiry
 
     def build(self, marks: list[Mark], known: dict[str, int]) -> None:
@@ -3124,7 +3082,7 @@ class Marks(View):
                 self.conflicts.setdefault(end, []).extend(set(ends) - {end})
 
     def apply_viewpoint(self, changes: list[Change], unshared: set[int]) -> None:
-        """Take in what holds only in one checkout. This is never cached.
+        """Apply what holds only in one checkout. This is never cached.
 
         That is the changes of the branches it has, and the notes its team log lacks.
         """
@@ -3196,7 +3154,7 @@ class Marks(View):
             self.moved.setdefault(self.positions[mark.key], link)
 
     def keep_copies_of_moved(self, marks: list[Mark]) -> None:
-        """Spare the copies of what had left a project when 0.2.0 erased that.
+        """Keep the copies of notes that had left a project when 0.2.0 erased it.
 
         Its tombstones are those whose counts follow on from its `clear`.
         """
@@ -3218,20 +3176,19 @@ class Marks(View):
             self.corrections.append((position, mark.count, int(mark.id, 16)))
 
     def latest(self, position: int) -> int:
-        """The end of a note's line of corrections. Forks can make that a circle."""
-        for _ in range(len(self.replaced)):
-            if self.replaced.get(position, -1) in (-1, position):
-                break
-            position = self.replaced[position]
-        return position
+        """Return the end of a note's line of corrections, which may be the note."""
+        return self.line_from(position)[-1] if position in self.replaced else position
 
-    def leads_to(self, position: int, later: int) -> bool:
-        """Whether a note is another, or was corrected to it in any number of steps."""
+    def line_from(self, position: int) -> list[int]:
+        """Return a note and then its corrections. Forks can make them a circle."""
+        line = [position]
         for _ in range(len(self.replaced)):
-            if position in (later, -1):
+            successor = self.replaced.get(position, -1)
+            if successor in (-1, position):
                 break
-            position = self.replaced.get(position, -1)
-        return position == later
+            line.append(successor)
+            position = successor
+        return line
 
     def gather_replacements(self, marks: list[Mark]) -> list[Span]:
         """Work out what replaces each note: its newest correction that still holds.
@@ -3277,7 +3234,7 @@ class Marks(View):
         return branch_changes
 
     def has_ended(self, mark: Mark) -> bool:
-        """Say whether a correction was a short-term one that is over, and count that.
+        """Say whether a short-term correction is over and, if so, record that.
 
         It is over when it expires or is erased, unless it was replaced too.
         """
@@ -3294,7 +3251,7 @@ class Marks(View):
         return True
 
     def corrections_of_quotes(self, branch_changes: list[Span]) -> list[Correction]:
-        """A summary may quote what replaced a note, and is stale if that changes."""
+        """Return a correction for each note whose summary may quote a changed one."""
         by_position: dict[int, list[Correction]] = {}
         for correction in self.corrections:
             by_position.setdefault(correction[0], []).append(correction)
@@ -3333,7 +3290,7 @@ class Marks(View):
         return sorted(starts)
 
     def gather_pins(self, rivals: list[Span]) -> None:
-        """A note's pin passes to what replaces it, until that is unpinned."""
+        """Set the pins. A pin passes to a note's correction until that is unpinned."""
         pinned: dict[int, bool] = {}
         for position, is_pinned in self.own_pins.items():
             latest = self.latest(position)
@@ -3341,7 +3298,9 @@ class Marks(View):
             pinned[latest] = is_pinned or bool(is_its_own)
         rules = [at for at, is_pinned in self.own_pins.items() if is_pinned and rivals]
         for old, rival in rivals:  # its writer was told that it is pinned, too
-            if rival not in (-1, old) and any(self.leads_to(at, old) for at in rules):
+            if rival not in (-1, old) and any(
+                old in self.line_from(at) for at in rules
+            ):
                 pinned.setdefault(self.latest(rival), True)
         self.pins = sorted(set(filter(pinned.get, pinned)) - self.replaced.keys())
 
@@ -3395,7 +3354,7 @@ def fit_attribute(name: str, value: str) -> str:
 
 
 def session_key(session: str, use: str = "session") -> str:
-    """A conversation's name in a `pass` mark."""
+    """Return a conversation's name in a `pass` mark."""
     return content_key(use, fit_attribute("session", session))
 
 
@@ -3424,7 +3383,7 @@ class NewNote:
         return payload_of([self.key, escape(self.text)])
 
     def start_of_body(self, writer: str, offset: int) -> str:
-        """If the whole does not fit a record: what does, and where its long line is."""
+        """Return as much of the body as fits a record, and where its long line is."""
         ending = f"{self.attributes_text()}\tlong={writer}:{offset:x}"
         start = cut(escape(self.text), BODY_BYTES - size_of(ending))
         return start.rstrip("\\") + ending
@@ -3446,7 +3405,7 @@ class Note:
 
     @property
     def text(self) -> str:
-        """Without any secret that an older memo let through."""
+        """The note's text, without any secret that an older memo let through."""
         return masked(self.stored)
 
     def is_short_term(self) -> bool:
@@ -3477,7 +3436,7 @@ class Note:
         return self.mark("erase", "note", QUOTED)
 
     def forgetting(self) -> Mark:
-        """A note is forgotten by being its own replacement."""
+        """Return the mark that forgets this note, by making it its own replacement."""
         return self.mark("replace", self.key, self.position)
 
     def is_todo(self) -> bool:
@@ -3503,7 +3462,7 @@ class Note:
         return sum(sizes.values()) <= PIN_BYTES
 
     def successor(self) -> Note | None:
-        """The last of its corrections, if it has any and that is here."""
+        """Return the last of its corrections, if it has any and that is here."""
         latest = self.log.marks.latest(self.position)
         return self.log.note(latest) if latest != self.position else None
 
@@ -3517,7 +3476,7 @@ class Log:
     is_teams = False
 
     def __init__(self, order: Order, is_for_anyone: bool = False) -> None:
-        """With `is_for_anyone`, nothing in it depends on the reader's checkout."""
+        """Read the marks. With `is_for_anyone`, ignore the reader's checkout."""
         self.order = order
         self.files = order.files
         self.store = self.files.store
@@ -3558,7 +3517,7 @@ class Log:
         return note
 
     def hides(self, position: int) -> bool:
-        """Say whether a note is an original that its copy has taken the place of."""
+        """Say whether a note was moved, so that only its copy is shown."""
         return position in self.marks.moved and position in self.marks.replaced
 
     def notes(
@@ -3576,7 +3535,7 @@ class Log:
         return self.note(position, even_moved=True) if position >= 0 else None
 
     def long_text(self, note: Note) -> str:
-        """From where its record points or, failing that, from any file with its key."""
+        """Read a whole text from where its record points, or else find it by key."""
         writer, _, offset = (note.missing_text_at or "").partition(":")
         for file in self.files.of_kind("long"):
             if file.writer == writer and is_hex(offset.zfill(9), 9):
@@ -3635,7 +3594,7 @@ class Log:
         return notes[::-1]
 
     def is_outdated(self, span: Span) -> bool:
-        """Whether it is one note that a wake can do without."""
+        """Say whether a span is one retired note, which a wake can do without."""
         start, end = span
         if end - start > 1 or self.marks.replaced.get(start, -1) < 0:
             return False
@@ -3645,11 +3604,10 @@ class Log:
 
     def is_incomplete(self) -> bool:
         """Say whether notes are known to be damaged or missing."""
-        if self.order.ends_in_damage or self.order.met_damage or self.marks.is_damaged:
-            return True
-        if NOT_ARRIVED in self.order.names or self.files.not_downloaded:
-            return True
-        return bool(self.files.longer_elsewhere())
+        order = self.order
+        is_damaged = order.ends_in_damage or order.met_damage or self.marks.is_damaged
+        is_missing = NOT_ARRIVED in order.names or self.files.not_downloaded
+        return bool(is_damaged or is_missing or self.files.longer_elsewhere())
 
     def warnings(self) -> list[str]:
         """Return what its reader should know of its files."""
@@ -3670,7 +3628,7 @@ class Log:
         self.update_marks()
 
     def bodies(self, notes: Sequence[NewNote]) -> list[str]:
-        """What each record will hold. A text that does not fit goes whole to `long`."""
+        """Return each record's body, and write any text that overflows to `long`."""
         bodies = [note.body() for note in notes]
         long = {at: notes[at] for at, b in enumerate(bodies) if size_of(b) > BODY_BYTES}
         if long:
@@ -3685,10 +3643,8 @@ class Log:
         order = self.order
         first = order.size
         if first + len(notes) > LOG_NOTES:
-            raise MemoError(
-                f"A log holds {LOG_NOTES:,} notes. "
-                "Start another with MEMO_PROJECT=NAME."
-            )
+            cure = "Start another with MEMO_PROJECT=NAME."
+            raise MemoError(f"A log holds {LOG_NOTES:,} notes. {cure}")
         bodies = self.bodies(notes)
         file = self.files.own_file("notes")
         chain = Chain(first - sum(count for count, _, _ in order.loose), order.tip)
@@ -3696,12 +3652,11 @@ class Log:
             chain.adopt(*loose)
         is_unsure = imported and (order.has_orphans or NOT_ARRIVED in order.names)
         flag = UNSURE if is_unsure else NOTE
-        run = 0
         last = file.read(file.size - RECORD, RECORD) if file.size else b""
-        if is_sealed(last) and link_of(last) == chain.link and flag_of(last) == flag:
-            run = run_of(last) + 1
-        for number, (note, body) in enumerate(zip(notes, bodies)):
-            chain.add(note.time, note.key, run + number, flag, body)
+        goes_on = is_sealed(last) and link_of(last) == chain.link
+        so_far = run_of(last) + 1 if goes_on and flag_of(last) == flag else 0
+        for run_length, (note, body) in enumerate(zip(notes, bodies), so_far):
+            chain.add(note.time, note.key, run_length, flag, body)
         self.files.append(file, chain.payloads)
         order.update()
         self.update_marks()
@@ -3735,13 +3690,8 @@ def block_number(start: int, end: int) -> int:
     return (start + end) // LEAF - 1
 
 
-def parent_block(start: int, end: int) -> Span:
-    size = 2 * (end - start)
-    return start - start % size, start - start % size + size
-
-
 def halves(start: int, end: int) -> list[Span]:
-    """What a block opens into: two blocks, or the notes of a smallest one."""
+    """Return what a block opens into: two blocks, or the notes of a smallest one."""
     if end - start == LEAF:
         return [(at, at + 1) for at in range(start, end)]
     middle = (start + end) // 2
@@ -3749,7 +3699,7 @@ def halves(start: int, end: int) -> list[Span]:
 
 
 def tile(start: int, end: int) -> list[Span]:
-    """The fewest blocks and single notes that make up a span."""
+    """Return the fewest blocks and single notes that make up a span."""
     spans = []
     while start < end:
         size = 1 << ((end - start).bit_length() - 1)
@@ -3766,7 +3716,7 @@ def parts_of(start: int, end: int) -> list[Span]:
 
 
 def join_oldest(spans: list[Span]) -> None:
-    """Make two spans one. Single notes go before a whole block does."""
+    """Join the two oldest spans, but join single notes before a whole block."""
     (_, first_end), (start, end) = spans[:2]
     is_block_then_note = first_end >= LEAF and end - start < LEAF
     at = 1 if is_block_then_note and len(spans) > 3 else 0
@@ -3826,7 +3776,7 @@ def refine(
 
 
 def digest(log: Log, start: int, end: int) -> str:
-    """What a summary is tied to: its notes, and each erasure or `forget` in them."""
+    """Return a checksum of a block's notes, erasures and dropped summaries."""
     total = int(log.order.keys_sum(start, end), 16)
     for _, least_size, number in within(log.marks.invalidations, start, end):
         if least_size <= end - start:
@@ -3834,10 +3784,10 @@ def digest(log: Log, start: int, end: int) -> str:
     return f"{total % LINKS:012x}"
 
 
-def drop_summary(log: Log, start: int, end: int, destroy: bool = False) -> Mark:
+def drop_summary(log: Log, start: int, end: int, for_good: bool = False) -> Mark:
     """Return the mark that voids a block's summary and those above it."""
     key = log.order.keys_sum(start, end)
-    return Mark("forget", key, start, DESTROY if destroy else "", end - start)
+    return Mark("forget", key, start, DESTROY if for_good else "", end - start)
 
 
 def marks_to_drop_summaries(log: Log, positions: Iterable[int]) -> list[Mark]:
@@ -3870,7 +3820,7 @@ class Summary:
 
     @property
     def text(self) -> str:
-        """Without any secret that an older memo let through."""
+        """The summary's text, without any secret that an older memo let through."""
         return masked(self.stored)
 
     def is_valid_in(self, log: Log) -> bool:
@@ -3900,7 +3850,7 @@ class Tree(View):
         super().reset()
         self.size = 0
         self.states = bytearray()  # by block number
-        self.pointers = bytearray()  # to each block's summary
+        self.pointers = bytearray()  # to the line of each block's summary
         # The summaries that match no block now. A file on its way may change that.
         self.unmatched: dict[Span, list[int]] = {}
         self.edits = b""  # the invalidations and corrections that were taken in
@@ -3964,12 +3914,11 @@ class Tree(View):
         number = block_number(*summary.block)
         if self.states[number] == EMPTY:
             return
-        rival = (
-            self.summary_at(self.pointer_of(number)) if self.states[number] else None
-        )
+        held = self.pointer_of(number)
+        rival = self.summary_at(held) if self.states[number] else None
         wins = not rival or summary.precedence > rival.precedence
         if rival:  # the loser counts again if a verdict voids the winner
-            loser = self.pointer_of(number) if wins else pointer
+            loser = held if wins else pointer
             self.unmatched.setdefault(summary.block, []).append(loser)
         if wins:
             is_fresh = summary.corrections >= len(self.corrections(*summary.block))
@@ -4039,17 +3988,17 @@ class Tree(View):
         return within(self.log.marks.corrections, start, end)
 
     def blocks_over(self, position: int) -> Iterator[Span]:
-        block = position - position % LEAF, position - position % LEAF + LEAF
-        while block[1] <= self.log.size:
-            yield block
-            block = parent_block(*block)
+        size = LEAF
+        while (start := position - position % size) + size <= self.log.size:
+            yield start, start + size
+            size *= 2
 
     def blocks(self) -> list[Span]:
         leaves = range(0, self.log.size, LEAF)
         return unique(block for leaf in leaves for block in self.blocks_over(leaf))
 
     def corrections_behind(self, start: int, end: int) -> int:
-        """How many a block has had that its summary does not know of."""
+        """Count the notes of a block that have changed since its summary."""
         summary = self.summary(start, end) if self.state(start, end) == STALE else None
         return len(self.outdated_in(summary)) if summary else 0
 
@@ -4085,7 +4034,7 @@ class Tree(View):
         return self.states.count(MISSING, first, stop) == stop - first
 
     def due(self, start: int, end: int) -> Iterator[Span]:
-        """The blocks within one that need a summary: halves first, and newest first."""
+        """Yield the blocks within one that need a summary: halves and newest first."""
         numbers = 2 * start // LEAF, 2 * end // LEAF - 1
         states = self.states
         if end - start < LEAF:
@@ -4097,7 +4046,7 @@ class Tree(View):
                 yield start, end
 
     def token(self, start: int, end: int) -> str:
-        """What ties an id to this log, and to a block as it is now."""
+        """Return a checksum that ties an id to this log, and to a block as it is."""
         corrections = sum_of_ids(self.corrections(start, end))
         notes = digest(self.log, start, end)
         return checksum(f"{self.log.name} {notes} {corrections:x}")
@@ -4123,7 +4072,7 @@ MOST_LATE_IDS = 20  # in one command
 
 
 def late_items(log: Log) -> list[str]:
-    """Return what to say of items whose writer did not know of a project's erasure."""
+    """Report the items whose writer did not know that their project was erased."""
     name = log.name.removeprefix(PROJECT)
     ids = [
         f"{name}:{position}@{key}" if position >= 0 else f"{name}:t{key[:12]}"
@@ -4133,15 +4082,13 @@ def late_items(log: Log) -> list[str]:
     if not ids:
         return []
     words = ["erase", *ids] if len(ids) <= MOST_LATE_IDS else ["project", "erase", name]
-    return [
-        f"When {short_name(log.name)} was erased, {plural(len(ids), 'item')} had not "
-        "been synced yet, and stayed. "
-        f"To see and erase that too: {command_line(*words)}"
-    ]
+    count = plural(len(ids), "item")
+    news = f"When {short_name(log.name)} was erased, {count} had not been synced yet"
+    return [f"{news}, and stayed. To see and erase that too: {command_line(*words)}"]
 
 
 def news_of_late_items(store: Store, logs: Iterable[Log]) -> list[str]:
-    """As `late_items`, but each thing is said only once on a machine."""
+    """Return the `late_items` that this machine has not yet told, and record them."""
     messages = [message for log in logs for message in late_items(log)]
     path = f"{store.state}/told"
     new = [each for each in messages if checksum(each) not in read_if_allowed(path)]
@@ -4151,7 +4098,7 @@ def news_of_late_items(store: Store, logs: Iterable[Log]) -> list[str]:
 
 
 def lacks_lines(file: File | None, spare: File) -> bool:
-    """Whether a spare has a sound line that its file has not."""
+    """Say whether a spare has a sound line that its file lacks."""
     starts = range(0, spare.size, MEBIBYTE)
     chunks = [(start, min(MEBIBYTE, spare.size - start)) for start in starts]
     if file and all(file.read(*chunk) == spare.read(*chunk) for chunk in chunks):
@@ -4240,7 +4187,7 @@ def add_marks(store: Store, name: str, marks: Sequence[Mark]) -> Log:
 
 
 def mark_in_passing(log: Log, marks: Sequence[Mark]) -> bool:
-    """Add marks that can wait, if the lock is free and all is writable. Say if so."""
+    """Add marks if that needs no waiting, and say whether they were added."""
     with Ignoring(OSError, MemoError), log.store.lock(wait=0):
         add_marks(log.store, log.name, marks)
         return True
