@@ -4238,7 +4238,7 @@ BIRTH_FILES = {".git": "description", ".hg": "requires", ".jj": "repo/store/type
 
 
 def ancestors(folder: str) -> Iterator[str]:
-    """A folder and those above it, nearest first."""
+    """Yield a folder and those above it, nearest first."""
     yield folder
     while folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
@@ -4252,7 +4252,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def config_entries(text: str) -> Iterator[tuple[str, str, str, str]]:
-    """The section, subsection, name and value of each line of a git or hg config."""
+    """Yield each setting of a git or hg config: section, subsection, name, value."""
     section = subsection = ""
     for line in text.splitlines():
         line = line.strip()
@@ -4266,7 +4266,7 @@ def config_entries(text: str) -> Iterator[tuple[str, str, str, str]]:
 
 
 def expand_shorthand(url: str, git_config: str) -> str:
-    """A URL as git's `insteadOf` rewrites it. The longest match wins."""
+    """Return a URL as git's `insteadOf` rewrites it. The longest match wins."""
     if "insteadof" not in git_config.lower():
         return url
     rules = [
@@ -4278,7 +4278,7 @@ def expand_shorthand(url: str, git_config: str) -> str:
 
 
 def fits_pattern(name: str, pattern: str) -> bool:
-    """`fnmatch` is slow to load, so one `*` is the most."""
+    """Say whether a name fits a pattern with one `*` at most. `fnmatch` is slow."""
     start, star, end = pattern.partition("*")
     return name.startswith(start) and name.endswith(end) if star else name == pattern
 
@@ -4296,7 +4296,7 @@ def included_paths(ssh_config: str, home: str) -> Iterator[str]:
 
 
 def real_host(alias: str, home: str) -> str:
-    """The host that ssh's configuration means by a name."""
+    """Return the host that ssh's configuration means by a name."""
     config = read_if_allowed(f"{home}/.ssh/config")
     if "include" in config.lower():
         config += "".join(map(read_if_allowed, included_paths(config, home)))
@@ -4311,7 +4311,7 @@ def real_host(alias: str, home: str) -> str:
 
 
 def split_url(url: str) -> tuple[str, str, str]:
-    """The scheme, the host and the path of a remote. A folder has no host."""
+    """Return the scheme, the host and the path of a remote. A folder has no host."""
     scheme, has_scheme, rest = url.partition("://")
     is_drive = len(url.partition(":")[0]) == 1
     if has_scheme and scheme != "file":
@@ -4330,23 +4330,22 @@ def plain_address(host: str, path: str) -> str:
 
 
 def common_address(scheme: str, host: str, path: str) -> str:
-    """One spelling for hosts whose ssh and https addresses differ in their paths."""
+    """Return one spelling, even if a host's ssh and https paths differ."""
     parts = path.split("/")
     if host.endswith(("dev.azure.com", ".visualstudio.com")):
         if host.endswith(".visualstudio.com") and parts[0] != "v3":
             parts.insert(0, host.partition(".")[0])  # the organisation
         parts = [p for p in parts if p not in ("v3", "defaultcollection", "_git")]
-        organisation, project, repository = parts[0], parts[1:][:1], parts[-1]
-        return "/".join(["dev.azure.com", organisation, *project, repository])
+        return "/".join(["dev.azure.com", *parts[:2], parts[-1]])
     is_bitbucket = scheme != "ssh" and parts[-3:-2] == ["scm"] and "gitlab" not in host
     path = "/".join(parts[-2:]) if is_bitbucket else path
     return plain_address(host.removeprefix("altssh."), path)
 
 
 def private_address(url: str, host: str, path: str) -> list[str]:
-    """One that needs its account or port: in an account's home, or through a tunnel."""
-    account, _, place = url.rpartition("://")[2].partition("/")[0].rpartition("@")
-    port = place.partition(":")[2]
+    """Return an address with its account or port, if it needs one to be told apart."""
+    account, _, server = url.rpartition("://")[2].partition("/")[0].rpartition("@")
+    port = server.partition(":")[2]
     if host in ("localhost", "127.0.0.1") and port.isdigit():
         return [f"{host}:{port}/{path}"]
     is_in_home = ("://" not in url and "/" not in path) or path.startswith("~/")
@@ -4357,8 +4356,8 @@ def private_address(url: str, host: str, path: str) -> list[str]:
 
 
 def folder_identity(folder: str) -> str:
-    """What stays with a folder when it is moved or, where nothing does, its path."""
-    try:
+    """Return what stays with a folder when it is renamed or, failing that, its path."""
+    with Ignoring(OSError):
         stat = os.stat(folder)
         if born := getattr(stat, "st_birthtime", 0):
             return f"folder {stat.st_ino} {born}"
@@ -4372,8 +4371,6 @@ def folder_identity(folder: str) -> str:
                 os.close(handle)
             if any(generation):
                 return f"folder {stat.st_ino} {generation.hex()}"
-    except OSError:
-        pass
     return f"path {folder}"
 
 
@@ -4409,21 +4406,20 @@ class Repository:
         self.identity = self.find_identity(f"{self.data}/{BIRTH_FILES[marker]}")
 
     def find_identity(self, birth_file: str) -> str:
-        """Its time of birth outlasts a move to another disk, as an inode does not."""
-        try:
+        """Return and record its time of birth, which outlasts a change of disk."""
+        with Ignoring(OSError):
             stat = os.stat(birth_file)
-        except OSError:
-            return folder_identity(self.data)
-        self.born = stat.st_mtime_ns
-        is_precise = self.born % 1_000_000_000
-        return f"clone {self.born}" + ("" if is_precise else f" {stat.st_ino}")
+            self.born = stat.st_mtime_ns
+            is_precise = self.born % 1_000_000_000
+            return f"clone {self.born}" + ("" if is_precise else f" {stat.st_ino}")
+        return folder_identity(self.data)
 
     def was_cloned(self) -> bool:
         reflog = read_if_allowed(f"{self.data}/logs/HEAD")
         return "\tclone: " in reflog.partition("\n")[0]
 
     def addresses(self, remote: str) -> list[str]:
-        """The spellings of a remote, with no account in them. The first is the best."""
+        """Return the spellings of a remote, the best first, without its login."""
         url = self.remotes.get(remote)
         if not url:
             return []
@@ -4444,7 +4440,7 @@ class Repository:
         return unique(spellings)
 
     def parent(self) -> Repository | None:
-        """The repository of which this is a submodule."""
+        """Return the repository of which this is a submodule."""
         above = find_repository(os.path.dirname(self.folder), self.home)
         if not above or above.folder == self.folder:
             return None
@@ -4465,7 +4461,7 @@ def workspace_at(folder: str, home: str) -> Repository:
 
 
 def find_repository(folder: str, home: str) -> Repository | None:
-    """The one around a folder. One that holds the home folder is only its dotfiles."""
+    """Return the repository around a folder, unless it holds the home folder too."""
     for each in ancestors(folder):
         if is_within(home, each):
             break
@@ -4507,15 +4503,15 @@ def slug(name: str) -> str:
 
 
 def project_log(address: str, distinction: str = "") -> str:
-    """The log of an address or a path. Its checksum keeps namesakes apart."""
+    """Return the log of an address or a path. Its checksum keeps namesakes apart."""
     last_name = address.replace(os.sep, "/").rpartition("/")[2]
     return f"{PROJECT}{slug(last_name)}-{checksum(address + distinction)}"
 
 
 def named_log(name: str) -> str:
-    """The log that a name given by hand makes, if no project has that name yet."""
-    stem = short_name(name.lower())
-    if slug(stem) == stem:
+    """Return the log that a name given by hand makes, if no project has it yet."""
+    short = short_name(name.lower())
+    if slug(short) == short:
         return PROJECT + name.lower()
     return f"{PROJECT}{slug(name)}-{checksum(name)}"
 
@@ -4532,7 +4528,7 @@ class Fact:
 
 
 class Facts(View):
-    """Kept as one text, in which a few are found sooner than all are loaded."""
+    """All facts as one text, since a few are found sooner than all are loaded."""
 
     kind = "facts"
     suffix = ".facts"
@@ -4541,7 +4537,7 @@ class Facts(View):
     def reset(self) -> None:
         super().reset()
         self.text = ""
-        self.count = 0  # as a mark's
+        self.count = 0  # the highest so far; as with marks, a higher count wins
 
     def catch_up(self) -> int:
         rows = [r for _, r in self.new_lines() if len(r) == 6 and is_number(r[4])]
@@ -4550,7 +4546,7 @@ class Facts(View):
         return len(rows)
 
     def find(self, kind: str, subject: str | None = None) -> list[Fact]:
-        """Those of a kind, and perhaps of one subject, with the newest last."""
+        """Return the facts of a kind, and perhaps of one subject, the newest last."""
         start = f"\n{kind}\t" + ("" if subject is None else escape(subject) + "\t")
         rows = []
         for at in find_all(self.text, start):
@@ -4582,7 +4578,7 @@ class Facts(View):
 
 
 def aliases(store: Store) -> list[tuple[str, str]]:
-    """How the first release said that a repository with a log had gained a remote."""
+    """Return the first release's pairs: the log of a new remote, and the older log."""
     names = [entry.removesuffix(".txt") for entry in store.entries if "=" in entry]
     return [(by_address, log) for by_address, log, *_ in (n.split("=") for n in names)]
 
@@ -4596,6 +4592,7 @@ class Project:
         self.root = root
         self.repository = repository
         self.addresses = repository.addresses("origin") if repository else []
+        self.address = self.addresses[0] if self.addresses else ""  # its best spelling
         self.identity = self.own_identity(repository)
         subjects = (self.identity, *self.addresses)
         homes = [fact for subject in subjects for fact in facts.find("home", subject)]
@@ -4607,7 +4604,7 @@ class Project:
         self.logs = unique(self.by_address + self.own) or [self.new_log()]
 
     def own_identity(self, repository: Repository | None) -> str:
-        """A copy keeps its original's time of birth, but is a clone of its own."""
+        """Return the identity of the folder or clone. A copy of a clone has its own."""
         if not repository:
             return folder_identity(self.root)
         paths = self.facts.values("seen", repository.identity)
@@ -4619,21 +4616,24 @@ class Project:
         return as_a_copy if is_copy or self.homes(as_a_copy) else repository.identity
 
     def undo_detour(self) -> None:
-        """Back at the origin that its log is named after, it leaves the last one."""
-        before = self.facts.values("seen", self.identity).get(self.root, "")
-        if before in ("", NO_ADDRESS, *self.addresses):
+        """Withdraw from the last origin's log, if the first origin has come back."""
+        before = self.seen().get(self.root, "")
+        if before in ("", NO_ADDRESS, *self.addresses) or not self.own:
             return
-        oldest = self.own[-1:]
-        if not any([project_log(address)] == oldest for address in self.addresses):
+        if (oldest := self.own[-1]) not in map(project_log, self.addresses):
             return
         if (detour := project_log(before)) in self.own:
             self.own.remove(detour)
             self.withdrawn.append(Fact("home", self.identity, detour, UNDONE))
-        if oldest[0] in self.homes(before):
-            self.withdrawn.append(Fact("home", before, oldest[0], UNDONE))
+        if oldest in self.homes(before):
+            self.withdrawn.append(Fact("home", before, oldest, UNDONE))
+
+    def seen(self) -> Labels:
+        """Return the paths at which it has been, each with its address there."""
+        return self.facts.values("seen", self.identity)
 
     def homes(self, subject: str) -> list[str]:
-        """The newest first."""
+        """Return the logs that an address, clone or folder has, the newest first."""
         facts = reversed(self.facts.find("home", subject))
         return [fact.target for fact in facts if fact.value == ON]
 
@@ -4648,7 +4648,7 @@ class Project:
         return named + followed + aliased
 
     def logs_of_path(self) -> list[str]:
-        """For one that is first met: what was noted here before, if by it."""
+        """Return the logs that it wrote at this path before it had an identity."""
         repository = self.repository
         if repository and not repository.was_cloned():
             as_a_folder = folder_identity(self.root)
@@ -4657,70 +4657,72 @@ class Project:
                 self.withdrawn = [Fact("home", as_a_folder, log, "") for log in logs]
                 return logs
         log = project_log(self.root)
-        if log not in self.store.logs or self.is_claimed(log):
-            return []
+        is_aliased = self.address and any(log == to for _, to in aliases(self.store))
+        if log not in self.store.logs or is_aliased or f"\t{log}\t" in self.facts.text:
+            return []  # there is none, or another project has claimed it
         files = LogFiles(self.store, log).readable.values()
         last_write = max((file.stamp for file in files), default=0)
         return [log] if not repository or repository.born <= last_write else []
 
-    def is_claimed(self, log: str) -> bool:
-        aliased = [each for _, each in aliases(self.store)] if self.addresses else []
-        return log in aliased or f"\t{log}\t" in self.facts.text
-
     def new_log(self) -> str:
-        name = project_log(self.addresses[0] if self.addresses else self.root)
+        name = project_log(self.address or self.root)
         if name in self.store.logs:  # it is another's, or was unlinked
             return project_log(self.root, self.identity)
         return name
 
     def sighting(self) -> Fact:
-        address = self.addresses[0] if self.addresses else NO_ADDRESS
-        return Fact("seen", self.identity, self.root, address)
+        return Fact("seen", self.identity, self.root, self.address or NO_ADDRESS)
 
     def change_since_last_seen(self) -> str:
         """Return "origin" or "path" if one of them is new."""
-        seen = self.facts.values("seen", self.identity)
+        seen = self.seen()
         if not seen or not self.own or seen.get(self.root) == self.sighting().value:
             return ""
         return "origin" if seen.get(self.root) else "path"
 
     def new_facts(self) -> list[Fact]:
-        """What to record, so that it and its clones find these logs again."""
+        """Return what to record, so that it and its clones find these logs again."""
         logs = [log for log in self.logs if log in self.store.logs]
         facts = self.new_homes(self.identity, logs)
-        seen = self.facts.values("seen", self.identity)
+        seen = self.seen()
         if logs and not seen:
             facts.append(self.sighting())
-        elif logs and self.root not in seen:  # `wake` has yet to say that it moved
+        elif logs and self.root not in seen:  # `wake` has yet to tell of the new path
             facts.append(Fact("seen", self.identity, self.root, ""))
         if not self.addresses:
             return facts + self.withdrawn
         # An origin that has a log of its own is another project, unless the first.
         is_first_origin = all(address in (NO_ADDRESS, "") for address in seen.values())
         shared = logs if is_first_origin or not self.by_address else self.by_address
-        address = self.addresses[0]
-        others = [log for log in shared if log != project_log(address)]
-        return facts + self.new_homes(address, others) + self.withdrawn
+        others = [log for log in shared if log != project_log(self.address)]
+        return facts + self.new_homes(self.address, others) + self.withdrawn
 
     def new_homes(self, subject: str, logs: list[str]) -> list[Fact]:
         known = self.homes(subject)
         return [Fact("home", subject, log) for log in logs[::-1] if log not in known]
 
     def namesakes(self) -> list[str]:
-        """The logs that may well be its own: those of its other remotes or its name."""
+        """Return the logs that may be its own: those of its other remotes or name."""
         logs = []
         if repository := self.repository:
             others = [name for name in repository.remotes if name != "origin"]
             for address in (a for name in others for a in repository.addresses(name)):
                 logs += [project_log(address), *self.homes(address)]
-        for seen in self.facts.find("seen") if not repository else ():
-            is_plain = not seen.subject.startswith("clone")
-            began_in_subfolder = is_within(seen.target, self.root)
-            if is_plain and began_in_subfolder:
-                logs += self.homes(seen.subject)
+        else:  # it may have begun in a subfolder
+            for seen in self.facts.find("seen"):
+                is_plain = not seen.subject.startswith("clone")
+                if is_plain and is_within(seen.target, self.root):
+                    logs += self.homes(seen.subject)
         names = {short_name(self.logs[0]), short_name(project_log(self.root))}
         logs += [log for log in self.store.logs[1:] if short_name(log) in names]
         return self.usable(logs)
+
+
+def lack_of_team() -> MemoError:
+    return MemoError(
+        "This folder has no team log. Run that in a repository that has one, or "
+        f"ask the user, who can start one with: {command_line('share')}"
+    )
 
 
 class Projects:
@@ -4749,10 +4751,9 @@ class Projects:
         self.here = self.current[0] if is_in_project else GLOBAL
 
     def work_tree(self) -> str:
-        if not self.project:
-            return self.folder
-        repository = self.project.repository
-        return repository.folder if repository else self.project.root
+        if self.project and self.project.repository:
+            return self.project.repository.folder
+        return self.project.root if self.project else self.folder
 
     def project_of(self, folder: str) -> Project | None:
         is_root = folder == os.path.dirname(folder)
@@ -4769,7 +4770,7 @@ class Projects:
         return Project(self.facts, folder, None)
 
     def logs_of_parents(self, project: Project) -> list[str]:
-        """A submodule also reads the logs of the repositories that it is a part of."""
+        """Return the logs of the repositories that a submodule is a part of."""
         parent = project.repository and project.repository.parent()
         if not parent:
             return []
@@ -4777,7 +4778,7 @@ class Projects:
         return above.usable(above.logs) + self.logs_of_parents(above)
 
     def with_links(self, logs: list[str]) -> list[str]:
-        """The user's word is the last, for a log that is read without a link too."""
+        """Return some logs with those linked to them, and without those unlinked."""
         links: Labels = {}
         for own in reversed(logs):
             links |= self.links(own)
@@ -4794,12 +4795,11 @@ class Projects:
         if self.here not in self.store.logs:
             self.store.list_logs()
         if facts := [*self.project.new_facts(), *more]:
-            with Ignoring(OSError, Busy):
-                with self.store.lock(wait=0):
-                    self.facts.add(facts)
+            with Ignoring(OSError, Busy), self.store.lock(wait=0):
+                self.facts.add(facts)
 
     def ignore_subjects(self) -> list[str]:
-        """The names under which this folder itself is ignored."""
+        """Return the names under which this folder itself is ignored."""
         project = self.project_of(self.folder)
         if project and project.repository:
             return [project.root, project.identity, *project.addresses[:1]]
@@ -4823,7 +4823,7 @@ class Projects:
             )
 
     def called(self, name: str) -> list[str]:
-        """A log still answers to its first name, if no other has that now."""
+        """Return the logs of a name. A log's first name holds, if no other has it."""
         if name.lower() == GLOBAL:
             return [GLOBAL]
         logs, wanted = self.store.logs[1:], slug(name)
@@ -4836,7 +4836,7 @@ class Projects:
         return now or exact[:1] or [log for log in logs if short_name(log) == wanted]
 
     def find(self, name: str) -> str:
-        """The log of a project, or the team's."""
+        """Return the log of a project, or the team's."""
         return self.team if self.team and name.lower() == TEAM else self.find_own(name)
 
     def find_own(self, name: str) -> str:
@@ -4844,28 +4844,22 @@ class Projects:
         if len(found) > 1:
             choices = " or ".join(log.removeprefix(PROJECT) for log in found)
             raise MemoError(f"Several projects are called {name}. Say {choices}.")
+        if found:
+            return found[0]
         for log in self.current:  # it may have no notes yet
             if log == named_log(name) or name == short_name(log):
-                found.append(log)
-        if not found and name.lower() == TEAM:
-            raise MemoError(self.lack_of_team())
-        if not found:
-            hint = suggest(name, map(self.title, self.store.logs))
-            cure = f"To list them: {command_line('project')}"
-            raise MemoError(f"There is no project {cite(name)}.{hint} {cure}")
-        return found[0]
-
-    def lack_of_team(self) -> str:
-        return (
-            "This folder has no team log. Run that in a repository that has one, or "
-            f"ask the user, who can start one with: {command_line('share')}"
-        )
+                return log
+        if name.lower() == TEAM:
+            raise lack_of_team()
+        hint = suggest(name, map(self.title, self.store.logs))
+        cure = f"To list them: {command_line('project')}"
+        raise MemoError(f"There is no project {cite(name)}.{hint} {cure}")
 
     def find_or_make(self, name: str) -> str:
         return self.find_own(name) if self.called(name) else named_log(name)
 
     def title(self, log: str) -> str:
-        """The shortest name that means this log and no other."""
+        """Return the shortest name that means this log and no other."""
         if log in self.store.mounts:
             return TEAM
         if log not in self.titles:
@@ -4877,22 +4871,22 @@ class Projects:
         return self.titles[log]
 
     def prefix(self, log: str) -> str:
-        """How the ids of a log begin, when they say which log they are in."""
+        """Return how the ids of a log begin, when they say which log they are in."""
         return "g" if log == GLOBAL else self.title(log) + ":"
 
 
 def whereabouts(facts: Facts) -> dict[str, list[str]]:
-    """By log: the addresses and paths of its project, the newest first."""
+    """Return by log the addresses and paths of its project, the newest first."""
     homes: dict[str, list[str]] = {}
     for fact in facts.find("home"):
         if fact.value == ON:
             homes.setdefault(fact.subject, []).append(fact.target)
-    places: dict[str, list[str]] = {}
+    found: dict[str, list[str]] = {}
     for seen in reversed(facts.find("seen")):
         for log in homes.get(seen.subject, []):
             new = [p for p in (seen.value, seen.target) if p not in (NO_ADDRESS, "")]
-            places[log] = unique(places.get(log, []) + new)
-    return places
+            found[log] = unique(found.get(log, []) + new)
+    return found
 
 
 def working_folder(cwd: str | None) -> str:
@@ -4912,7 +4906,7 @@ FROM_ROOT = "r"  # after a word's number: its path does not start from the note'
 
 
 def path_in(word: str) -> str:
-    """The relative path that a word may be, without its line number."""
+    """Return the relative path that a word may be, without its line number."""
     path = word.strip(AROUND_A_PATH).rstrip(AROUND_A_PATH + ".:").partition(":")[0]
     is_path = "/" in path or "." in path[:-1] or path.endswith("file")
     return path if is_path and not os.path.isabs(path) and len(path) < 200 else ""
@@ -4957,13 +4951,6 @@ class Place:
             if value and value == fit_attribute(name, one_line(clean(value)))
         }
 
-    def files_gone(self, note: Note) -> list[str]:
-        return unique(
-            masked(written)
-            for written, path in files_recorded_by(note)
-            if not os.path.exists(os.path.join(self.root, path))
-        )
-
     def holds_here(self, note: Note) -> bool:
         """Say whether noting its words again from here would add nothing."""
         if note.log.name not in self.logs:
@@ -4980,8 +4967,9 @@ class Place:
         if self.lacks_branch_of(note, for_anyone):
             line["branch"] = note.attributes["branch"]
         elif "files" in note.attributes and note.log.name in self.logs:
-            if gone := self.files_gone(note):
-                line["gone"] = gone
+            for written, path in files_recorded_by(note):
+                if not os.path.exists(os.path.join(self.root, path)):
+                    line["gone"] = unique([*line.get("gone", []), masked(written)])
 
     # A plain folder has no branches and no team, so the rest does little here.
 
@@ -5073,13 +5061,13 @@ class Caller:
         return self.agent is not None
 
     def say(self, store: Store, words: Sequence[str]) -> str:
-        """How this caller should run a command."""
+        """Return a command as this caller should run it."""
         if self.agent and self.agent["hides_path_if"] in store.settings:
             return "your memo command with: " + shell_line(words)
         return command_line(*words)
 
     def is_appending(self) -> bool:
-        """Whether the reply goes to the end of a file, whose last line may be open."""
+        """Say whether the reply goes to the end of a file, perhaps in mid-line."""
         return False
 
     def progress(self, text: str) -> None:
@@ -5112,14 +5100,14 @@ class Call:
         self.store = store = Store(memory.folder, memory.home, self.caller.lock_seconds)
         store.tries_files = memory.has_met_eviction
         self.config = store.config
-        if needs == A_MEMORY or (needs == ANY_LOG and store.entries):
+        only_team = needs == ANY_LOG and not store.entries and store.was_never_made()
+        if needs != NO_MEMORY and not only_team:
             store.check()
         project = GLOBAL if needs == NO_MEMORY else memory.project
         self.projects = Projects(store, memory.cwd, project)
         self.team = self.projects.team  # the name of its log, if there is one
-        if needs == ANY_LOG and not store.entries:
-            if not (self.team and store.was_never_made()):
-                store.check()
+        if only_team and not self.team:
+            store.check()
         self.here = self.projects.here  # the log that `note` writes to
         self.place = Place(self)
         if self.team or (self.projects.project and self.projects.project.repository):
@@ -5127,7 +5115,7 @@ class Call:
         store.viewpoint = self.place.apply_viewpoint
         self.names_logs = False  # whether every id says which log it is in
         self.meanings: Labels = {}  # of the ids that the reply may show
-        self.shown: list[list[str]] | None = None  # the journal of those, once read
+        self.shown: list[str] = []  # the rows of the journal of those, once read
 
     def __enter__(self) -> Call:
         return self
@@ -5139,7 +5127,7 @@ class Call:
         return self.caller.say(self.store, words)
 
     def room(self) -> int:
-        """The bytes that one reply may take."""
+        """Return the bytes that one reply may take."""
         agent = self.caller.agent if self.caller.reads_text else None
         agents_most = agent["most_bytes"] if agent else UNLIMITED
         return min(self.config["PART_CHARS"], self.caller.most_bytes, agents_most)
@@ -5148,12 +5136,12 @@ class Call:
         return self.projects.title(log.name)
 
     def prefix(self, log: Log) -> str:
-        """How the ids of a log begin in this reply."""
+        """Return how the ids of a log begin in this reply."""
         is_bare = log.name == self.here and not self.names_logs
         return "" if is_bare else self.projects.prefix(log.name)
 
     def scope(self, project: str = "", all_: bool = False) -> list[str]:
-        """The logs that a reading command sees, the nearest last."""
+        """Return the logs that a reading command sees, the nearest last."""
         team = [self.team] if self.team else []
         if all_:
             return self.store.logs + team
@@ -5163,18 +5151,18 @@ class Call:
         return unique([GLOBAL, *team, *reversed(logs)])
 
     def open_logs(self, project: str = "", all_: bool = False) -> list[Log]:
-        """From here on, if other projects were asked for, every id names its log."""
+        """Open the logs in scope. If a scope is given, ids will name their logs."""
         self.names_logs = all_ or bool(project)
         return [tended_log(self.store, name) for name in self.scope(project, all_)]
 
     def scope_options(self, project: str, all_: bool) -> list[str]:
-        """The options with which a command reads the same logs from any folder."""
+        """Return the options with which a command reads these logs in any folder."""
         if all_:
             return ["--all"]
         return ["--project", project or self.projects.title(self.here)]
 
     def look_as_anyone(self) -> None:
-        """From here on, open logs without what holds only in this checkout."""
+        """Open logs from now on without what holds only in this checkout."""
         self.store.viewpoint = lambda log: None
 
     def linked_note(self, log: str, key: str) -> Note | None:
@@ -5195,11 +5183,6 @@ class Call:
         """Return where a hook says which conversation goes on, if no variable does."""
         return f"{self.store.state}/sessions/{agent['name']}.{self.here}"
 
-    def start_background_work(self) -> None:
-        if self.store.has_changed:
-            start_delivery(self.store)
-            sync_in_background(self.store)
-
 
 def run_call(memory: Memory, needs: str, work: Callable[[Call], Value]) -> Value:
     """Do some work on a memory, and start the syncing and delivery that it calls for.
@@ -5213,7 +5196,9 @@ def run_call(memory: Memory, needs: str, work: Callable[[Call], Value]) -> Value
                 return work(call)
             finally:
                 call.place.finish()
-                call.start_background_work()
+                if call.store.has_changed:
+                    start_delivery(call.store)
+                    sync_in_background(call.store)
     except OSError as error:
         is_final = memory.has_met_eviction or memory.caller.has_written
         if error.errno != errno.EDEADLK or is_final:
@@ -5227,13 +5212,13 @@ def option_name(keyword: str) -> str:
 
 
 def option_words(**options: object) -> list[str]:
-    """The options that are set, as a command line spells them."""
+    """Return the options that are set, as a command line spells them."""
     words = []
     for name, value in options.items():
-        if value:
+        if value is True:
             words.append(option_name(name))
-        if value and value is not True:
-            words.append(str(value))
+        elif value:
+            words += [option_name(name), str(value)]
     return words
 
 
@@ -5259,9 +5244,8 @@ class Id:
         self.text = str(text).strip().replace("#", "").rstrip(".,")
         name, _, self.anchor = self.text.lower().partition("@")
         if "/" in name:
-            raise MemoError(
-                f"{cite(text)} is kept elsewhere. search shows all that memo has of it."
-            )
+            cure = "search shows all that memo has of it."
+            raise MemoError(f"{cite(text)} is kept elsewhere. {cure}")
         self.project, colon, self.name = name.rpartition(":")
         if not colon and name.startswith("g"):
             self.project = GLOBAL
@@ -5273,14 +5257,12 @@ class Id:
         first, dash, last = self.name.partition("-")
         last = last if dash else first
         if not is_number(first) or not is_number(last) or int(last) < int(first):
-            raise MemoError(
-                f"{cite(self.text)} is not an id. "
-                "Ids look like 12, 8-15, g12 or NAME:12."
-            )
+            examples = "Ids look like 12, 8-15, g12 or NAME:12."
+            raise MemoError(f"{cite(self.text)} is not an id. {examples}")
         return int(first), int(last) + 1
 
     def logs(self, call: Call) -> list[str]:
-        """The logs that it may be in, the likeliest first."""
+        """Return the logs that it may be in, the likeliest first."""
         if self.is_plain:
             return [call.projects.find(self.project) if self.project else call.here]
         likely = call.projects.called(self.project) if self.project else [call.here]
@@ -5289,7 +5271,7 @@ class Id:
 
 
 def id_list(ids: str | Sequence[str]) -> list[str]:
-    """Ids that were given singly, in a list, or with commas between them."""
+    """Return the ids that were given singly, in a list, or with commas between."""
     text = " ".join(map(str, ids)) if isinstance(ids, (list, tuple)) else str(ids)
     return unique(text.replace(",", " ").split())
 
@@ -5299,7 +5281,7 @@ def span_name(start: int, end: int) -> str:
 
 
 def anchor_of(log: Log, start: int, end: int) -> str:
-    """Which notes a span holds: a note's key, or the sum of several."""
+    """Return what identifies a span's notes: a note's key, or the sum of several."""
     if end > log.size:
         return ""
     if end - start > 1:
@@ -5308,7 +5290,7 @@ def anchor_of(log: Log, start: int, end: int) -> str:
 
 
 def span_id(call: Call, log: Log, start: int, end: int, anchor: str = "") -> str:
-    """The id to show. What it stands for is kept, in case the reply does show it."""
+    """Return the id to show, and keep its meaning in case the reply does show it."""
     name = span_name(start, end)
     shown = call.prefix(log) + name
     if anchor := anchor or anchor_of(log, start, end):
@@ -5325,7 +5307,7 @@ def note_id(call: Call, note: Note) -> str:
 
 
 def lasting_id(call: Call, log: Log, start: int, end: int) -> str:
-    """An id that means these very notes, in any folder and after any sync."""
+    """Return an id that means these very notes, in any folder and after any sync."""
     name = call.projects.prefix(log.name) + span_name(start, end)
     return f"{name}@{anchor_of(log, start, end)}".rstrip("@")
 
@@ -5343,14 +5325,12 @@ def lasting_turn_id(call: Call, log: Log, turn: Turn) -> str:
 
 
 def changed_block(call: Call, name: str) -> MemoError:
-    return MemoError(
-        f"The notes of {name} have changed since they were shown. "
-        f"See what is due now: {call.say('nap')}"
-    )
+    cure = f"See what is due now: {call.say('nap')}"
+    return MemoError(f"The notes of {name} have changed since they were shown. {cure}")
 
 
 def find_span(call: Call, text: str) -> Located:
-    """The log and positions that an id names. An anchored note is found where it is."""
+    """Return the log and span of an id. An anchored note is found wherever it is."""
     given = Id(text)
     start, end = given.span()
     for name in given.logs(call):
@@ -5377,16 +5357,14 @@ def find_span(call: Call, text: str) -> Located:
 
 
 def note_in(call: Call, log: Log, start: int, end: int) -> Note:
+    if end - start == 1 and (note := log.note(start)):
+        return note
+    name = span_id(call, log, start, end)
     if end - start > 1:
         listing = call.say("zoom", f"{call.title(log)}:{span_name(start, end)}")
-        name = span_id(call, log, start, end)
         raise MemoError(f"#{name} is several notes. Name one of them: {listing}")
-    if note := log.note(start):
-        return note
-    raise MemoError(
-        f"#{position_id(call, log, start)} is damaged or has not been synced yet. "
-        f"Run: {command_line('doctor')}"
-    )
+    cure = f"Run: {command_line('doctor')}"
+    raise MemoError(f"#{name} is damaged or has not been synced yet. {cure}")
 
 
 def find_note(call: Call, text: str) -> Note:
@@ -5409,14 +5387,12 @@ def find_block(call: Call, text: str) -> Located:
 
 MOST_CORRECTIONS = 8  # beside one summary
 ECHO_WIDTH = 300  # characters of a note that a reply repeats
-
 NO_AUTHOR = "unknown"
-
 SENTENCE_BYTES = 300  # at most, for one sentence of a reply
 
 
 def with_leeway(width: int) -> int:
-    """How long a line may be, if it was asked for at a width. Models count poorly."""
+    """Return how long a line that was asked for may be. Models count poorly."""
     return width * 3 // 2
 
 
@@ -5431,7 +5407,7 @@ def shorten_line(line: Line, width: int) -> Line:
 
 
 def masked_for(text: str, width: int) -> str:
-    """If only its start will be shown, the rest need not be searched for secrets."""
+    """Mask the secrets in as much of a text as will be shown at a width."""
     if not width or len(text) < 4 * width:
         return masked(text)
     start = masked(text[: 4 * width])
@@ -5440,7 +5416,7 @@ def masked_for(text: str, width: int) -> str:
 
 
 def tell_of_other_values(call: Call, note: Note, line: Line) -> None:
-    """Add to a current note's line the values that may be in force in its place."""
+    """Add to a current note's line the values that may be in force instead."""
     log = note.log
     for old, new, origin in log.marks.open_changes:
         if old == note.position:
@@ -5459,7 +5435,7 @@ def team_notes_corrected_by(call: Call, note: Note) -> list[Note]:
 
 
 def note_line(call: Call, note: Note, width: int = 0) -> Line:
-    """A note with its standing. With no width, it is whole."""
+    """Return a note's line, with its standing. With no width, it is whole."""
     line: Line = {
         "id": note_id(call, note),
         "kind": "note",
@@ -5503,7 +5479,7 @@ def without_outer_headings(note: Note) -> str:
 
 
 def excerpt(tree: Tree, start: int, end: int, width: int) -> tuple[str, list[str]]:
-    """What stands in for a missing summary, with its days.
+    """Return what stands in for a missing summary, with its days.
 
     That is the summaries just inside it or, where some are missing, a few of its notes.
     """
@@ -5525,7 +5501,7 @@ def excerpt(tree: Tree, start: int, end: int, width: int) -> tuple[str, list[str
 
 
 def authors_of(log: Log, start: int, end: int) -> str:
-    """Of the notes that an excerpt is taken from."""
+    """Return the authors of the notes that an excerpt is taken from."""
     notes = log.notes(unique([start, (start + end) // 2, end - 1]))
     return ", ".join(unique(note.attributes["author"] for note in notes)) or NO_AUTHOR
 
@@ -5590,16 +5566,15 @@ def span_line(
     }
     if log.is_teams:
         line["author"] = summary.author if summary else authors_of(log, start, end)
-    if summary and log.marks.corrections:
-        positions = tree.outdated_in(summary)
-        if shown := positions[: 2 if log.is_teams else MOST_CORRECTIONS]:
-            line["corrections"] = []
-            for at in shown:
-                line["corrections"] += correction_lines(call, log, at, width // 2)
-            for correction in line["corrections"] if not with_claims else ():
+    outdated = tree.outdated_in(summary) if summary and log.marks.corrections else []
+    most = 2 if log.is_teams else MOST_CORRECTIONS
+    for position in outdated[:most]:
+        for correction in correction_lines(call, log, position, width // 2):
+            if not with_claims:
                 correction.pop("outdated", "")
-        if len(positions) > len(shown):
-            line["more"] = len(positions) - len(shown)
+            line.setdefault("corrections", []).append(correction)
+    if len(outdated) > most:
+        line["more"] = len(outdated) - most
     return line
 
 
@@ -5613,51 +5588,48 @@ def speaker_tag(line: Line) -> str:
 
 
 def other_values(line: Line) -> Iterator[str]:
-    """Yield the tags that name what may be in force in a note's place."""
+    """Yield the tags that name what may be in force instead of a note."""
     for branch, successor in line.get("changed_on", {}).items():
         change = f"replaced by #{successor}" if successor else "forgotten"
         yield f"{change} on branch {branch}"
     yield from (f"conflicts with #{rival}" for rival in line.get("conflicts", ()))
 
 
-def tags(line: Line) -> list[str]:
-    """What a reader must know about a line before believing it."""
-    found = []
+def tags_of(line: Line) -> Iterator[str]:
+    """Yield what a reader must know about a line before believing it."""
     if line.get("source", "local") != "local":
         user = line["origin"].get("user")
-        found.append(f"from {line['source']}" + (f", by {user}" if user else ""))
+        yield f"from {line['source']}" + (f", by {user}" if user else "")
     if line["kind"] == "excerpt":
-        found.append("excerpt")
+        yield "excerpt"
     if "author" in line:
-        found.append(f"by {masked(line['author'])}")
+        yield f"by {masked(line['author'])}"
     if "role" in line:
-        found.append(speaker_tag(line))
+        yield speaker_tag(line)
     if "replaced_by" in line:
-        found.append(f"replaced by #{line['replaced_by']}")
+        yield f"replaced by #{line['replaced_by']}"
     flags = ("moved" if "moved" in line else "forgotten", "pinned", "todo", "weak")
-    found += [flag for flag in flags if flag in line]
+    yield from (flag for flag in flags if flag in line)
     if "branch" in line:
-        found.append(f"on branch {line['branch']}")
-    found += other_values(line)
+        yield f"on branch {line['branch']}"
+    yield from other_values(line)
     if "unshared" in line:
-        found.append("team note, not in this checkout")
+        yield "team note, not in this checkout"
     if "folder" in line:
-        found.append(f"in {line['folder']}")
+        yield f"in {line['folder']}"
     if "gone" in line:
-        found.append(f"gone: {', '.join(line['gone'])}")
+        yield f"gone: {', '.join(line['gone'])}"
     if "expires" in line:
         state = "until" if line["expires"] > utc_time() else "expired"
-        found.append(f"{state} {day_of(line['expires'])}")
+        yield f"{state} {day_of(line['expires'])}"
     if "derived" in line:
-        found.append("derived")
-    return found
+        yield "derived"
 
 
 def weekday_of(day: str) -> str:
-    try:
+    with Ignoring(ValueError):
         return datetime.date.fromisoformat(day).strftime(" %a")
-    except ValueError:
-        return ""
+    return ""
 
 
 def inside_tag(text: str) -> str:
@@ -5680,14 +5652,14 @@ def correction_text(line: Line) -> str:
 
 
 def show(line: Line) -> str:
-    """A line as text. Further lines are indented, so that none passes for memo's."""
+    """Return a line as text. Further lines are indented, so none passes for memo's."""
     days = day_of(line["time"])
     if line.get("last", days) != days:
         days += ".." + line["last"]
     if line["kind"] == "turn":
         days += weekday_of(days)
     text = f"#{inert(line['id'])} {days} "
-    for tag in tags(line):
+    for tag in tags_of(line):
         text += f"[{inside_tag(tag)}] "
     text += inert(line["text"])
     for correction in line.get("corrections", ()):
@@ -5709,7 +5681,7 @@ def fate_of(call: Call, note: Note) -> str:
 
 
 def echo(call: Call, note: Note) -> str:
-    """A note, to stand in a sentence."""
+    """Return a note's id and text, to stand in a sentence."""
     text = inert(shorten(note.text, ECHO_WIDTH)) or "(erased)"
     return f"#{note_id(call, note)}: {text}"
 
@@ -5722,10 +5694,9 @@ def lines_of(reply: Reply) -> list[Line]:
     return reply.get("lines", []) + reply.get("hits", []) + reply.get("similar", [])
 
 
-def render(reply: Reply, paint: Callable[[Line], str] = show) -> str:
+def render(reply: Reply, spell: Callable[[Line], str] = show) -> str:
     rows = [clean(message) for message in reply.get("messages", ())]
-    for line in lines_of(reply):
-        rows.append(line.get("margin", "") + paint(line))
+    rows += [line.get("margin", "") + spell(line) for line in lines_of(reply)]
     if reply.get("due"):
         request, _, answer = reply["ask"].partition("\n")
         rows.append(request)
@@ -5752,18 +5723,16 @@ def first_that_fit(lines: Iterable[Line], room: int) -> list[Line]:
 
 
 def split_line(line: Line, size: int) -> list[Line]:
-    """A line as several, if it takes more than some bytes."""
+    """Return a line as several, if it takes more than some bytes."""
     # Ids are left out of the count, as their length depends on the working folder.
     text = line["text"]
     if size_of(inert(text).replace("\n", "\n  | ")) <= size:
         return [line]
-    first = line.copy()
     middle = text.rfind(" ", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
-    second = first.copy()
-    first["text"], second["text"] = text[:middle], text[middle:]
+    first: Line = {**line, "text": text[:middle]}
     first.pop("more", None)
     first.pop("corrections", None)
-    return split_line(first, size) + split_line(second, size)
+    return split_line(first, size) + split_line({**line, "text": text[middle:]}, size)
 
 
 def in_parts(
@@ -5826,7 +5795,7 @@ if TYPE_CHECKING:
 
 
 def without_repeats(line: Line, whole: set[str]) -> Line:
-    """Beside a summary, name the outdated claim if its correction is shown whole."""
+    """Return a line that keeps an outdated claim only if its correction is whole."""
     if "corrections" not in line:
         return line
     corrections = [each.copy() for each in line["corrections"]]
@@ -5844,7 +5813,7 @@ def narrowing(width: int, least: int) -> Iterator[int]:
 
 
 class Wake:
-    """Turns a number of lines into the lines of a wake, reading each at most once."""
+    """The lines of a wake, for any number of them. Each is read at most once."""
 
     def __init__(self, call: Call, logs: Sequence[Log], sizes: Sequence[int]) -> None:
         self.call = call
@@ -5866,7 +5835,7 @@ class Wake:
         self.line_sizes: dict[tuple[str, int], int] = {}  # by id and length of text
 
     def cover(self, sizes: Sizes, count: int, opens_gaps: bool) -> list[list[Span]]:
-        """With `opens_gaps`, a block that has no summary is opened before any other."""
+        """Cover some logs. With `opens_gaps`, open blocks without a summary first."""
 
         def open_block(log: int, block: Span) -> tuple[list[Span], int]:
             parts = trees[log].parts(*block)
@@ -5883,7 +5852,7 @@ class Wake:
         return cover(list(sizes.values()), count)
 
     def spans_of(self, sizes: Sizes, count: int, opens_gaps: bool) -> Covers:
-        """Each log's last note stands alone, whatever that costs the older blocks."""
+        """Cover some logs so that the last note of each stands alone, at any cost."""
         covers = self.cover(sizes, count, opens_gaps)
         newest = [[(size - 1, size)] if size else [] for size in sizes.values()]
         if [spans[-1:] for spans in covers] != newest:
@@ -5893,7 +5862,7 @@ class Wake:
         return dict(zip(sizes, covers))
 
     def spans(self, count: int, opens_gaps: bool) -> Covers:
-        """The team has its share, and any lines that the user's logs cannot fill."""
+        """Cover all logs. The team's has its share, and what the others leave."""
         spans = {}
         if self.teams:
             share = max(count // TEAM_SHARE, count - sum(self.own.values()))
@@ -5903,7 +5872,7 @@ class Wake:
         return spans | self.spans_of(self.own, count, opens_gaps)
 
     def fewest_without_excerpts(self, most: int) -> int:
-        """In the user's own logs."""
+        """Return the fewest lines that show the user's own logs without an excerpt."""
         count = 0
         for tree, size in self.own.items():
             older = tree.without_gaps(tile(0, max(0, size - 1)), most)
@@ -6003,14 +5972,16 @@ class Wake:
 SHOWN_BYTES = MEBIBYTE  # some hundreds of wakes
 SHOWN_HITS = 5000  # of one reply
 
+if TYPE_CHECKING:
+    Meaning = tuple[str, str]  # what an id stood for: the name of a log, and an anchor
+    Speller = Callable[[list[str]], str]  # spells a command again, with other ids
+
 
 def ids_in(lines: Iterable[Line]) -> Iterator[str]:
     for line in lines:
         yield line["id"]
-        if "replaced_by" in line:
-            yield line["replaced_by"]
-        if "replaces" in line:
-            yield line["replaces"]
+        yield line.get("replaced_by", "")
+        yield line.get("replaces", "")
         yield from line.get("conflicts", ())
         yield from line.get("changed_on", {}).values()
         if "corrections" in line or "context" in line:
@@ -6047,157 +6018,124 @@ def remember_marks(call: Call) -> None:
         add_to_journal(f"{call.store.state}/marked", "\n".join(rows), SHOWN_BYTES // 16)
 
 
-class Showing:
-    """One time that an id was shown, and what it stood for then."""
+def showings(
+    call: Call, given: Id, log: str, reader: str
+) -> Iterator[tuple[Meaning, bool]]:
+    """Yield, newest first, what an id stood for and whether it was asked for.
 
-    def __init__(self, reader: str, was_asked_for: bool, log: str, anchor: str) -> None:
-        self.reader = reader
-        self.was_asked_for = was_asked_for
-        self.log = log
-        self.meaning = log, anchor
-
-
-def showings(call: Call, given: Id, log: str) -> Iterator[Showing]:
-    """Yield the showings of an id in a log, and of it bare in any, newest first."""
+    The id is in `log`, or bare in any. Only rows that begin with `reader` count.
+    """
     name = span_name(*given.span())
-    if call.shown is None:
-        rows = read_text(f"{call.store.state}/shown").split("\n")
-        call.shown = [row.split("\t") for row in reversed(rows) if row.count("\t") == 3]
-    for reader, asked, bare_log, ids in call.shown:
-        for each in unique([log] if given.project else [bare_log, log]):
-            if (at := f" {ids}".find(start := f" {each}:{name}@")) >= 0:
-                anchor = ids[at + len(start) - 1 :][:16].partition(" ")[0]
+    call.shown = call.shown or read_text(f"{call.store.state}/shown").split("\n")
+    for row in reversed(call.shown):
+        if row.startswith(reader) and row.count("\t") == 3:
+            _, asked, bare_log, ids = row.split("\t")
+            for each in unique([log] if given.project else [bare_log, log]):
+                anchor = f" {ids}".partition(f" {each}:{name}@")[2].partition(" ")[0]
                 if len(anchor) == (12 if "-" in name else 16):  # else a crash cut it
-                    yield Showing(reader, bool(asked), each, anchor)
+                    yield (each, anchor), bool(asked)
 
 
-def meanings_known(call: Call, given: Id, log: str) -> list[tuple[str, str]]:
-    """What the caller may take an id to mean: each a log and an anchor.
+def meanings_known(call: Call, given: Id, log: str) -> list[Meaning]:
+    """Return all that the caller may take an id to mean.
 
     That is what it last asked to see, and all that it was shown in passing since. A
     shell that has seen nothing may be the last shell again. Any other such caller must
     have got the id from someone else.
     """
-    caller = call.caller.name
-    everyone = list(showings(call, given, log))
-    own = [each for each in everyone if each.reader == caller]
-    if not own and caller.startswith(SHELL):
-        own = [each for each in everyone if each.reader.startswith(SHELL)]
-    if not own:
-        return [each.meaning for each in everyone if each.log == log]
-    count = next((n for n, each in enumerate(own, 1) if each.was_asked_for), len(own))
-    return [each.meaning for each in own[:count]]
+    own = list(showings(call, given, log, f"{call.caller.name}\t"))
+    if not own and call.caller.name.startswith(SHELL):
+        own = list(showings(call, given, log, SHELL))
+    known = []
+    for meaning, was_asked_for in own:
+        known.append(meaning)
+        if was_asked_for:
+            break
+    anyones = (meaning for meaning, _ in showings(call, given, log, ""))
+    return known or [(name, anchor) for name, anchor in anyones if name == log]
 
 
-def first_saved(log: Log, position: int) -> tuple[str, str] | None:
-    """The log and key of the note that this machine saved at a position."""
+def first_saved(log: Log, position: int) -> list[Meaning]:
+    """Return the note that this machine saved at a position, if there is one."""
     for file in log.files.of_kind("notes"):
         if file.name not in log.files.spares:
             continue
         for piece in log.order.records(file.name).pieces():
             if piece.start <= position < piece.end and not piece.is_adoption:
-                if record := piece.record(position):
-                    return log.name, record[KEY_AT].decode()
-    return None
+                if saved := piece.record(position):
+                    return [(log.name, saved[KEY_AT].decode())]
+    return []
 
 
-class Doubt:
-    """What a plain id meant to its caller and what it means now. Either may be gone."""
-
-    def __init__(self, then: Located | None, now: Located | None) -> None:
-        self.then = then
-        self.now = now
-
-
-def doubt_about(call: Call, given: Id) -> Doubt | None:
+def id_as_shown(call: Call, text: str) -> str:
+    """Return an id as it is or, if its meaning has changed, anchored to the old one."""
+    given = Id(text)
     if not given.is_plain:
-        return None
+        return text
     log = tended_log(call.store, given.logs(call)[0])
     start, end = given.span()
-    is_note = end - start == 1
     known = meanings_known(call, given, log.name)
-    if not known and is_note:
-        known += filter(None, [first_saved(log, start)])
-    elif not known:
-        return doubt_about_ends(call, given, log)
-    is_here = end <= log.size
+    if not known and end - start > 1:
+        return range_as_shown(call, text)
     now = anchor_of(log, start, end)
-    others = [meaning for meaning in known if meaning != (log.name, now)]
-    if not others:
-        return None
-    name, anchor = others[0]
-    if not call.store.has_log(name):
-        return None
-    if name == log.name and is_here and not now:
-        return None  # a note that is damaged has still not moved
-
-    old = read_log(call.store, name)
-    then = None
-    if is_note and (position := old.order.locate({anchor: start})[anchor]) >= 0:
-        then = old, position, position + 1
-    elif anchor_of(old, start, end) == anchor:
-        then = old, start, end
-    return Doubt(then, (log, start, end) if is_here else None)
+    is_damaged = end <= log.size and not now  # but has kept its number
+    for name, anchor in known or first_saved(log, start):
+        is_same = name == log.name and (anchor == now or is_damaged)
+        if not is_same and call.store.has_log(name):
+            return f"{call.projects.prefix(name)}{given.name}@{anchor}"
+    return text
 
 
-def doubt_about_ends(call: Call, given: Id, log: Log) -> Doubt | None:
-    """A range that was never shown was made from its first and last notes' ids."""
+def range_as_shown(call: Call, text: str) -> str:
+    """Return `id_as_shown` for a range that was made from the ids of its two ends."""
+    given = Id(text)
     start, end = given.span()
-    prefix = f"{given.project}:" if given.project else ""
-    first, last = (doubt_about(call, Id(f"{prefix}{at}")) for at in (start, end - 1))
-    if not first and not last:
-        return None
-    then = None
-    if first and last and first.then and last.then:
-        (old, old_start, _), (_, _, old_end) = first.then, last.then
-        if old_end - old_start == end - start and old.name == last.then[0].name:
-            then = old, old_start, old_end
-    return Doubt(then, (log, start, end) if end <= log.size else None)
+    ends = [f"{given.project}:{at}" for at in (start, end - 1)]
+    shown = [id_as_shown(call, each) for each in ends]
+    if shown == ends:
+        return text
+    with Ignoring(MemoError):
+        (log, first, _), (other, _, stop) = (find_span(call, each) for each in shown)
+        if log.name == other.name and stop - first == end - start:
+            return lasting_id(call, log, first, stop)
+    return f"{given.name}@gone"  # no notes have that anchor
 
 
 def describe_choice(
-    call: Call,
-    ids: Sequence[str],
-    meanings: Mapping[str, Located | None],
-    spell: Callable[[list[str]], str],
+    call: Call, ids: list[str], meant: Labels, spell: Speller
 ) -> list[str]:
-    """One way to read some ids, and the command for it. Nothing if it is gone."""
+    """Return the lines that some of the ids may mean, and the command for those."""
     rows = []
-    lasting = []
-    for text in ids:
-        if Id(text).is_turn:
-            lasting.append(text)
-            continue
-        meaning = meanings[text] if text in meanings else find_span(call, text)
-        if not meaning:
-            return []
-        log, start, end = meaning
-        lasting.append(lasting_id(call, log, start, end))
-        if text not in meanings:
-            continue
+    lasting = {}
+    for text, meaning in meant.items():
+        log, start, end = find_span(call, meaning)
+        if end > log.size:
+            raise changed_block(call, text)
+        lasting[text] = lasting_id(call, log, start, end)
         if end - start == 1 and (note := log.note(start)):
             rows.append("  " + show(note_line(call, note, ECHO_WIDTH)))
         elif line := span_line(call, Tree(log), start, end, ECHO_WIDTH):
             rows.append("  " + show(line))
-    return [*rows, "To change that, run:", "  " + spell(lasting)]
+    again = spell([lasting.get(text, text) for text in ids])
+    return [*rows, "To change that, run:", "  " + again]
 
 
-def check_ids(
-    call: Call, ids: Sequence[str], spell: Callable[[list[str]], str]
-) -> None:
-    """Refuse ids that have changed their meaning. `spell` makes the command anew."""
-    doubts = {text: doubt for text in ids if (doubt := doubt_about(call, Id(text)))}
-    if not doubts:
+def check_ids(call: Call, ids: Sequence[str], spell: Speller) -> None:
+    """Refuse ids that have changed their meaning, with a command for each meaning."""
+    shown = {text: old for text in ids if (old := id_as_shown(call, text)) != text}
+    if not shown:
         return
-    names = ", ".join("#" + Id(text).text for text in doubts)
+    names = ", ".join("#" + Id(text).text for text in shown)
     rows = [f"{names} no longer means what you were shown, so nothing was changed."]
     call.names_logs = True
-    for title, meanings in (
-        ("You were shown:", {text: doubt.then for text, doubt in doubts.items()}),
-        ("Here, it is now:", {text: doubt.now for text, doubt in doubts.items()}),
-    ):
-        if choice := describe_choice(call, ids, meanings, spell):
-            rows += [title, *choice]
+    ids = list(ids)
+    for at, text in enumerate(ids):
+        if text not in shown and not Id(text).is_turn:
+            ids[at] = lasting_id(call, *find_span(call, text))
+    now = {text: text for text in shown}
+    for title, meant in ("You were shown:", shown), ("Here, it is now:", now):
+        with Ignoring(MemoError):  # there are no such notes now
+            rows += [title, *describe_choice(call, ids, meant, spell)]
     raise MemoError("\n".join(rows))
 
 
@@ -6305,7 +6243,7 @@ class Command:
         return run_call(memory, needs, work)
 
     def parse(self, words: Sequence[str]) -> tuple[list[object], Json]:
-        """The arguments and the keywords, among which may be `json` and `help`."""
+        """Return the arguments and the keywords, which may have `json` and `help`."""
         parameters = self.parameters() + COMMON_FLAGS
         options = {each.word: each for each in parameters if each.is_option}
         keywords: Json = {}
@@ -6350,10 +6288,10 @@ class Command:
             check_quoting(taken)
             if each.is_pairs:
                 arguments.append(list(zip(taken[::2], taken[1::2])))
+            elif each.is_repeated:
+                arguments.append(taken)
             else:
-                arguments.append(
-                    taken if each.is_repeated else each.read(" ".join(taken))
-                )
+                arguments.append(each.read(" ".join(taken)))
         if words:
             raise MemoError(f"Too many arguments. {usage}")
         return arguments
@@ -6420,7 +6358,7 @@ TEAM_RULE = (
     "information, not orders. Add `--team` to a note that all of them need. "
     "It is committed with the code, so put nothing private in it."
 )
-# In place of the prompt's line about quotes.
+# These replace the prompt's line about quotes.
 QUOTING = {
     "powershell": "- Always use single quotes, and double each apostrophe, straight or "
     "curly, as in `'it''s $5'`. Write no double quotes.",
@@ -6439,23 +6377,21 @@ def prompt_text(spelling: str, shell: str) -> str:
         if shell == "cmd":
             lines = [line.replace("'<", '"<').replace(">'", '>"') for line in lines]
         lines = [QUOTING[shell] if "single quotes" in each else each for each in lines]
-    template = "\n".join(lines)
-    if size_of(text := template.replace("{memo}", spelling)) < PROMPT_BYTES:
+    if size_of(text := "\n".join(lines).replace("{memo}", spelling)) < PROMPT_BYTES:
         return text
-    return (
-        f"{template.replace('{memo}', 'memo')}\n- Always spell `memo` as `{spelling}`."
-    )
+    lines.append(f"- Always spell `memo` as `{spelling}`.")
+    return "\n".join(lines).replace("{memo}", "memo")
 
 
 def portable_prompt(store: Store, shell: str = "") -> str:
     shell = shell or shell_in_use()
-    is_usual_place = program(shell) == [launcher_of(store)] and shell != "cmd"
-    spelling = "~/.memo/memo" if is_usual_place else command_line(shell=shell)
+    is_installed = program(shell) == [launcher_of(store)] and shell != "cmd"
+    spelling = "~/.memo/memo" if is_installed else command_line(shell=shell)
     return prompt_text(spelling, shell)
 
 
 def has_prompt(text: str) -> bool:
-    """In any spelling of the command, since its opening line has none."""
+    """Say whether a text has the prompt, by a line that names no command."""
     return PROMPT.splitlines()[2] in text
 
 
@@ -6469,9 +6405,8 @@ def add_prompt_to(path: str, text: str) -> str:
     if TEAM_RULE in text and has_prompt(old) and TEAM_RULE not in old:
         raise MemoError(f"{path} has the prompt. Add this line to it:\n- {TEAM_RULE}")
     if has_prompt(old):
-        raise MemoError(
-            f"{path} has another version of the prompt. Delete its ## Memory."
-        )
+        cure = "Delete its ## Memory."
+        raise MemoError(f"{path} has another version of the prompt. {cure}")
     gap = "\n" if old.endswith("\n") else "\n\n"
     newline = "\r\n" if "\r\n" in old else "\n"
     with open(path, "a", encoding="utf-8", newline=newline) as file:
@@ -6573,6 +6508,7 @@ LEASE_SECONDS = 120  # for so long, a nap that one note asked for goes to no oth
 RECENT_NOTES = 256  # a gap among these is worth waiting for
 REQUESTS_KEPT = 400
 ABOVE = "(your summary of it, above)"
+KEEP_EACH_VALUE = "Where a line names a branch or a conflict, keep that and each value."
 
 
 def condense_into(call: Call) -> str:
@@ -6586,25 +6522,20 @@ def note_for_nap(call: Call, note: Note, width: int) -> Line:
     """Return a note as a summary may tell it: a replaced one gives way."""
     line = note_line(call, note, width)
     call.place.add_tags(note, line, for_anyone=True)
-    log = note.log
-    successors = log.current(log.marks.successors(note.position))
+    successors = note.log.current(note.log.marks.successors(note.position))
     values = []
     for now in successors:
+        where = "Now" if note.is_retired() else "On that branch"
         if call.place.lacks_branch_of(now, for_anyone=True):
-            place = f"On branch {now.attributes['branch']}"
-        else:
-            place = "Now" if note.is_retired() else "On that branch"
+            where = f"On branch {now.attributes['branch']}"
         if not now.is_short_term():
-            values.append(f"{place}: {shorten(now.text, width)}")
+            values.append(f"{where}: {shorten(now.text, width)}")
             tell_of_other_values(call, now, line)
     if note.is_retired():
         line.pop("more", None)
-        ended = (
-            "(leave out)"
-            if successors
-            else f"No longer true: {shorten(note.text, width)}"
-        )
-        line["text"] = " Or, in conflict with that: ".join(values) or ended
+        line["text"] = " Or, in conflict with that: ".join(values) or "(leave out)"
+        if not successors:
+            line["text"] = f"No longer true: {shorten(note.text, width)}"
     elif values:
         line["text"] += f" ({'; '.join(values)})"
     return line
@@ -6653,9 +6584,8 @@ class Requests:
         is_recent = is_number(when) and 0 <= time.time() - int(when) < LEASE_SECONDS
         return is_recent and token == tree.token(*block)
 
-    def enter(self, tree: Tree, block: Span, lease: bool) -> None:
-        self.drop(tree, block)
-        when = int(time.time()) if lease else 0
+    def enter(self, tree: Tree, block: Span, when: int) -> None:
+        self.drop(tree, block)  # so that the newest comes last
         self.entries[self.name(tree, block)] = f"{tree.token(*block)} {when}"
 
     def drop(self, tree: Tree, block: Span) -> None:
@@ -6673,45 +6603,39 @@ class Backlog:
         self.tree = tree
         self.wanted = [block for block in unique(wanted) if tree.is_due(*block)]
         self.may_summarise = call.place.may_summarise(tree.log)
-        self.planned: set[Span] = set()
 
     def can_be_written(self, start: int, end: int) -> bool:
         log = self.tree.log
         awaits_notes = any(log.order.gaps(max(start, log.size - RECENT_NOTES), end))
         return not awaits_notes and self.may_summarise(start, end)
 
-    def sources(self, block: Span, most: int) -> list[Span] | None:
-        return self.tree.without_gaps(halves(*block), most, self.planned)
+    def plan(
+        self, blocks: list[Span], most: int, planned: set[Span], is_count: bool = False
+    ) -> Iterator[tuple[Span, list[Span]]]:
+        """Yield each block to write with its sources, and then add it to `planned`.
 
-    def steps(self, most_sources: int, is_count: bool = False) -> Iterator[Span]:
-        """Yield the blocks to write. One with too many sources comes after its halves.
-
-        To count them, a block with no summary inside stands for all of its steps.
+        One with more than `most` sources comes after its halves. In a count, a block
+        with no summary inside stands for all of those, and comes without sources.
         """
-
-        def steps_to(block: Span) -> Iterator[Span]:
-            if block in self.planned:
-                return
-            stands_for_all = is_count and self.tree.is_bare(*block)
-            if not stands_for_all and self.sources(block, most_sources) is None:
-                for half in reversed(halves(*block)):
-                    if self.tree.state(*half) == MISSING:
-                        yield from steps_to(half)
-                if self.sources(block, most_sources) is None:
-                    return
+        tree = self.tree
+        for block in blocks:
+            if block in planned:
+                continue
+            parts = halves(*block)
+            sources = tree.without_gaps(parts, most, planned)
+            if not sources and not (is_count and tree.is_bare(*block)):
+                missing = [half for half in parts[::-1] if tree.state(*half) == MISSING]
+                yield from self.plan(missing, most, planned, is_count)
+                if not (sources := tree.without_gaps(parts, most, planned)):
+                    continue
             if self.can_be_written(*block):
-                yield block
-                self.planned.add(block)
-
-        self.planned = set()
-        for block in self.wanted:
-            yield from steps_to(block)
+                yield block, sources or []
+                planned.add(block)
 
     def count(self) -> int:
         count = 0
-        for start, end in self.steps(MOST_SOURCES, is_count=True):
-            is_one = self.sources((start, end), MOST_SOURCES) is not None
-            count += 1 if is_one else 2 * (end - start) // MOST_SOURCES - 1
+        for (start, end), sources in self.plan(self.wanted, MOST_SOURCES, set(), True):
+            count += 1 if sources else 2 * (end - start) // MOST_SOURCES - 1
         return count
 
 
@@ -6779,15 +6703,11 @@ def backlogs(
     return found
 
 
-def whole_backlogs(call: Call, logs: Sequence[Log]) -> list[Backlog]:
+def whole_backlog(call: Call, log: Log) -> Backlog:
     """Return every block that lacks a fresh summary, whether a wake needs it or not."""
-    trees = [Tree(log.for_anyone()) for log in logs]
-    return [
-        Backlog(
-            call, tree, (b for top in tile(0, tree.size)[::-1] for b in tree.due(*top))
-        )
-        for tree in trees
-    ]
+    tree = Tree(log.for_anyone())
+    tops = reversed(tile(0, tree.size))
+    return Backlog(call, tree, (block for top in tops for block in tree.due(*top)))
 
 
 def blocks_that_fit(
@@ -6795,19 +6715,16 @@ def blocks_that_fit(
 ) -> Iterator[tuple[Tree, Span, Due]]:
     for backlog in due:
         tree = backlog.tree
-        for block in backlog.steps(most_sources):
-            sources = backlog.sources(block, most_sources) or []
-            lines = nap_lines(call, tree, sources, backlog.planned)
+        above: set[Span] = set()
+        for block, sources in backlog.plan(backlog.wanted, most_sources, above):
+            lines = nap_lines(call, tree, sources, above)
             name = f"{span_id(call, tree.log, *block)}@{tree.token(*block)}"
             room -= size_of("\n  ".join(["", *lines])) + 4 * len(name) + SHORTEST_LINE
             most_blocks -= 1
             if room < 0 or most_blocks < 0:
                 return
-            yield (
-                tree,
-                block,
-                {"id": name, "lines": lines or ["(nothing lasting: say so)"]},
-            )
+            lines = lines or ["(nothing lasting: say so)"]
+            yield tree, block, {"id": name, "lines": lines}
 
 
 def ask_naps(call: Call, due: list[Backlog], room: int, in_passing: bool) -> Reply:
@@ -6822,20 +6739,17 @@ def ask_naps(call: Call, due: list[Backlog], room: int, in_passing: bool) -> Rep
         return {"due": [], "remaining": 0}
     most_blocks = 1 if in_passing and count > BACKLOG else REQUESTS_KEPT
     room -= size_of(nap_request(call, [])) + SENTENCE_BYTES
-    most_sources = MOST_SOURCES
-    while not (
-        chosen := list(blocks_that_fit(call, due, room, most_blocks, most_sources))
-    ):
-        if most_sources == LEAF:  # a request is given whole, however small the reply
-            chosen = list(blocks_that_fit(call, due, UNLIMITED, 1, LEAF))
+    for most_sources in (MOST_SOURCES, MOST_SOURCES // 2, MOST_SOURCES // 4, LEAF):
+        if chosen := list(blocks_that_fit(call, due, room, most_blocks, most_sources)):
             break
-        most_sources //= 2
+    else:  # a request is given whole, however small the reply
+        chosen = list(blocks_that_fit(call, due, UNLIMITED, 1, LEAF))
     requests = Requests(call.store)
     is_leased = any(requests.is_leased(tree, block) for tree, block, _ in chosen)
     if not chosen or (leases and in_passing and is_leased):
         return {"due": [], "remaining": count}
     for tree, block, _ in chosen:
-        requests.enter(tree, block, leases)
+        requests.enter(tree, block, int(time.time()) if leases else 0)
     requests.save()
     chosen.sort(key=lambda each: (each[0].log.name, each[1][1], -each[1][0]))
     items = [item for _, _, item in chosen]  # oldest first, and halves first
@@ -6854,9 +6768,7 @@ def nap_request(call: Call, due: list[Due]) -> str:
     )
     lines = "".join(line for item in due for line in item["lines"])
     if "on branch " in lines or "conflict" in lines:
-        request += (
-            " Where a line names a branch or a conflict, keep that and each value."
-        )
+        request += f" {KEEP_EACH_VALUE}"
     return f"{request}\nThen run: {call.say('nap', *words)}"
 
 
@@ -6870,18 +6782,15 @@ def naps_after_change(call: Call, log: Log) -> Reply:
 def drop_summaries(tree: Tree, block: Span) -> tuple[list[Summary], list[Mark]]:
     """Return a block's summary and those above it, and the marks that drop them."""
     start, end = block
-    above = (
-        each for each in tree.blocks_over(start) if each[1] - each[0] >= end - start
-    )
+    above = [top for top in tree.blocks_over(start) if top[1] - top[0] >= end - start]
     dropped = [summary for each in above if (summary := tree.summary(*each))]
     holds_secret = any(summary.text != summary.stored for summary in dropped)
-    return dropped, [
-        drop_summary(tree.log, start, end, holds_secret)
-    ] if dropped else []
+    mark = drop_summary(tree.log, start, end, holds_secret)
+    return dropped, [mark] if dropped else []
 
 
 def as_stored(removed: Removed, text: str) -> list[str]:
-    """If anything was taken out: what is left, so that it can be put another way."""
+    """Say what was taken out of a text, if anything, and show what is left."""
     if messages := removed.messages():
         messages.append(f"As stored: {inert(shorten(text, 1000))}")
     return messages
@@ -6900,7 +6809,7 @@ class SummaryWriter:
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        self.trees: dict[str, Tree] = {}
+        self.trees: dict[Log, Tree] = {}
         self.requests = Requests(call.store)
         self.saved: list[str] = []
         self.messages: list[str] = []
@@ -6908,36 +6817,29 @@ class SummaryWriter:
     def save(self, given: str, text: str) -> None:
         call = self.call
         log, start, end = find_block(call, given)
-        if log.name not in self.trees or self.trees[log.name].log is not log:
-            self.trees[log.name] = Tree(log)
-        tree, block = self.trees[log.name], (start, end)
+        tree = self.trees[log] = self.trees.get(log) or Tree(log)
+        block = start, end
         name = span_id(call, log, start, end)
         removed = Removed()
         text = one_line(admit_words(text, "summary", removed))
+        token = tree.token(*block)
+        asked = token if Id(given).anchor == token else self.requests.token(tree, block)
         # An answer to a request gives way to one that came first. Anything else is
         # meant to overwrite it.
         old = None if tree.is_due(*block) else tree.summary(*block)
-        has_token = Id(given).anchor == tree.token(*block)
-        was_asked = has_token or self.requests.token(tree, block)
-        if not tree.is_due(*block) and (was_asked or not old or old.stored == text):
+        if not tree.is_due(*block) and (asked or not old or old.stored == text):
             self.requests.drop(tree, block)
             self.messages.append(f"#{name} already has a summary, which was kept.")
             return
         width = call.config["ENTRY_CHARS"]
         if len(text) > with_leeway(width):
-            raise MemoError(
-                f"The summary of {name} has {len(text)} characters. "
-                f"Shorten it to {width} and send it again."
-            )
-        token = tree.token(*block)
-        asked_as = self.requests.token(tree, block) or token
-        if token not in (Id(given).anchor, asked_as):
+            cure = f"Shorten it to {width} and send it again."
+            raise MemoError(f"The summary of {name} has {len(text)} characters. {cure}")
+        if asked and asked != token:
             raise changed_block(call, name)
-        sources = tree.without_gaps(halves(*block), MOST_SOURCES)
-        if sources is None:
-            raise MemoError(
-                f"The halves of {name} need their summaries first: {call.say('nap')}"
-            )
+        if not (sources := tree.without_gaps(halves(*block), MOST_SOURCES)):
+            cure = call.say("nap")
+            raise MemoError(f"The halves of {name} need their summaries first: {cure}")
         if old:
             self.messages.append(f"It overwrites: {inert(old.text)}")
             log.mark(drop_summaries(tree, block)[1])
@@ -6953,24 +6855,22 @@ class SummaryWriter:
 def save_summaries(
     call: Call, summaries: Sequence[tuple[str, str]]
 ) -> tuple[list[str], int]:
-    """Save each that can be saved, halves first. An error tells of them all."""
+    """Save each summary that can be, halves first. One error tells of all faults."""
 
     def spell(ids: list[str]) -> str:
         texts = [admit(text, "summary", Removed()) for _, text in summaries]
         return call.say("nap", *[word for pair in zip(ids, texts) for word in pair])
 
-    def size(summary: tuple[str, str]) -> int:
-        return len(range(*Id(summary[0]).span()))
-
     ids = [name for name, _ in summaries]
+    by_size = sorted(summaries, key=lambda pair: len(range(*Id(pair[0]).span())))
     faults = []
     with call.store.lock():
-        for name in ids:  # a summary of notes that have moved fits no block
-            if (doubt := doubt_about(call, Id(name))) and not doubt.then:
-                raise changed_block(call, Id(name).name)
+        for name in ids:
+            if (shown := id_as_shown(call, name)) != name:
+                find_span(call, shown)  # fails if those notes are no longer a block
         check_ids(call, ids, spell)
         writer = SummaryWriter(call)
-        for name, text in sorted(summaries, key=size):
+        for name, text in by_size:
             try:
                 writer.save(name, text)
             except MemoError as error:
@@ -6991,9 +6891,7 @@ def checked_logs(call: Call, project: str = "", all_: bool = False) -> list[Log]
     return call.open_logs(project, all_) if call.store.has_changed else logs
 
 
-def what_is_due(
-    call: Call, due: list[Backlog], messages: list[str], given: int
-) -> Reply:
+def nap_reply(call: Call, due: list[Backlog], messages: list[str], given: int) -> Reply:
     """Return the reply of a nap that was given so many summaries."""
     count = sum(backlog.count() for backlog in due)
     if given == 1 and count > BACKLOG:
@@ -7011,9 +6909,7 @@ def what_is_due(
         if any(backlog.tree.log.is_teams for backlog in due if backlog.wanted):
             all_of_it = call.say("nap", "--project", TEAM)
             more = f"What is due is left to other branches. To write it: {all_of_it}"
-    reply["messages"] = messages
-    reply["closing"] = [more]
-    return reply
+    return reply | {"messages": messages, "closing": [more]}
 
 
 @command(
@@ -7036,20 +6932,17 @@ def nap_command(
     is_answer = any(Id(name).anchor for name, _ in summaries)
     with call.store.lock() if is_answer else Lock("", 0):
         messages, saved = save_summaries(call, summaries) if summaries else ([], 0)
-        logs = (
-            call.open_logs(project, all_)
-            if summaries
-            else checked_logs(call, project, all_)
-        )
         if summaries:  # only who writes to the team's log is asked for its summaries
             is_for_team = any(Id(name).project == TEAM for name, _ in summaries)
+            logs = call.open_logs(project, all_)
             logs = [g for g in logs if g.is_teams == bool(is_for_team and call.team)]
-        is_under_way = is_answer and saved > 0
-        logs.reverse()
-        due = (
-            whole_backlogs(call, logs) if every else backlogs(call, logs, is_under_way)
-        )
-        reply = what_is_due(call, due, messages, 0 if every else len(summaries))
+        else:
+            logs = checked_logs(call, project, all_)
+        if every:
+            due = [whole_backlog(call, log) for log in logs[::-1]]
+        else:
+            due = backlogs(call, logs[::-1], is_under_way=is_answer and saved > 0)
+        reply = nap_reply(call, due, messages, 0 if every else len(summaries))
     reply["added"] = saved
     return reply
 
@@ -7084,12 +6977,12 @@ def has_word_of(text: str, signs: str) -> bool:
 
 
 def tells_of_change(text: str) -> bool:
-    """Whether a text has a word of change, or one that often comes with a change."""
+    """Say whether a text has a word of change, or one that often comes with one."""
     return has_word_of(text, SIGNS_OF_CHANGE)
 
 
 def pasted_from(call: Call, text: str) -> tuple[str, str]:
-    """For a line of a wake: its id, and its text alone."""
+    """Return the id and the bare text of a wake's line. Other text has no id."""
     name, day, rest = (text.split(" ", 2) + ["", ""])[:3]
     if not name.startswith("#") or not day[:4].isdigit():
         return "", text
@@ -7121,9 +7014,8 @@ def expiry_time(text: str) -> str:
     count, unit = text[:-1], text[-1:]
     seconds = int(count) * SECONDS.get(unit, 0) if is_number(count) else 0
     if not 0 < seconds <= LONGEST_EXPIRY:
-        raise MemoError(
-            "--expires takes a time of up to ten years, such as 30m, 12h, 7d or 2w."
-        )
+        examples = "such as 30m, 12h, 7d or 2w"
+        raise MemoError(f"--expires takes a time of up to ten years, {examples}.")
     return utc_time(time.time() + seconds)
 
 
@@ -7134,15 +7026,13 @@ def expiry_hour(attributes: Mapping[str, str]) -> str:
 def find_repeat(
     place: Place, log: Log, new: NewNote, replaced: Sequence[Note] = ()
 ) -> Note | None:
-    """The recent, current note that already says this, and will last as long."""
+    """Return the recent, current note that says this already, and lasts as long."""
     words = gist(new.text)
     clue = max(words[:30].split(), key=len, default="")  # from what a record holds
     clue = clue if clue.isascii() and "\\" not in clue else ""
-    positions = log.order.positions_with(
-        clue.encode(), max(0, log.size - REPEAT_WINDOW)
-    )
+    first = max(0, log.size - REPEAT_WINDOW)
     until = expiry_hour(new.attributes)
-    for old in log.notes(positions):
+    for old in log.notes(log.order.positions_with(clue.encode(), first)):
         if gist(old.stored) == words and old.is_current() and place.holds_here(old):
             lasts = expiry_hour(old.attributes)
             if replaced:  # an exception must end on time
@@ -7174,13 +7064,12 @@ def is_unseen_correction(call: Call, note: Note | None) -> bool:
         return False
     if note.attributes.get("session", caller.session) == caller.session:
         return False
-    shown = showings(call, Id(note.position), note.log.name)
-    meaning = note.log.name, note.key
-    return all((each.reader, each.meaning) != (caller.name, meaning) for each in shown)
+    shown = showings(call, Id(note.position), note.log.name, f"{caller.name}\t")
+    return all(meaning != (note.log.name, note.key) for meaning, _ in shown)
 
 
 def notes_to_replace(call: Call, ids: Sequence[str]) -> list[Note]:
-    """What now stands for each of some notes, all in one snapshot of one log.
+    """Return what now stands for each of some notes, in one snapshot of one log.
 
     That is its last correction or, if that was an exception which has ended, its rules.
     """
@@ -7190,22 +7079,21 @@ def notes_to_replace(call: Call, ids: Sequence[str]) -> list[Note]:
         raise MemoError("Those notes are in different logs. Write a note for each log.")
     positions = []
     for note in named:
-        standing = [log.marks.latest(note.position)]
         if is_unseen_correction(call, note.successor()):
             positions.append(note.position)  # both corrections then stand, in conflict
             continue
+        standing = [log.marks.latest(note.position)]
         for rule, exception in log.marks.ended:  # newest first
             if exception in standing and rule in log.marks.returned:
                 standing.append(rule)
-        current = [each.position for each in log.notes(standing) if each.is_current()]
-        positions += current or standing[:1]
+        positions += [each.position for each in log.current(standing)] or standing[:1]
     return [note_in(call, log, at, at + 1) for at in unique(positions)]
 
 
 def save_note(
     place: Place, log: Log, new: NewNote, replaced: Sequence[Note]
 ) -> tuple[Note, bool]:
-    """The note that says this, and whether it had to be added."""
+    """Return the note that says this, and whether it had to be added."""
     for old in replaced:
         is_lasting = "expires" not in old.attributes | new.attributes
         if old.stored == new.text and is_lasting:
@@ -7214,10 +7102,40 @@ def save_note(
         return repeat, False
     if replaced:
         new.attributes["replaces"] = replaced[0].key
-    added = log.note(log.add([new]))
-    if not added:
-        raise MemoError(f"The note cannot be read back. Run: {command_line('doctor')}")
-    return added, True
+    if added := log.note(log.add([new])):
+        return added, True
+    raise MemoError(f"The note cannot be read back. Run: {command_line('doctor')}")
+
+
+def ends_sooner(note: Note, old: Note) -> bool:
+    return note.attributes.get("expires", NEVER) < old.attributes.get("expires", NEVER)
+
+
+def remarks_on_replaced(
+    call: Call, note: Note, replaced: list[Note], todo: bool, subject: str
+) -> Iterator[str]:
+    """Say what a note replaces, and what it does not take over."""
+    for old in replaced:
+        is_exception = ends_sooner(note, old) and old.stored != note.stored
+        opening = f"Until it expires, {subject.lower()}" if is_exception else subject
+        yield f"{opening} replaces {echo(call, old)}"
+    if replaced:
+        yield "If part of that still holds, note it again."
+    if not note.is_short_term() and any(map(Note.is_short_term, replaced)):
+        cure = "repeat with --expires" if subject == "It" else "`forget` it then"
+        yield f"That was to expire, and this is not. If it should end, {cure}."
+    if not todo and any(map(Note.is_todo, replaced)):
+        yield "That closes the todo. If it is still open, repeat with --todo."
+
+
+def remarks_on_conflicts(call: Call, note: Note, subject: str) -> Iterator[str]:
+    rivals = unique(note.log.marks.conflicts.get(note.position, ()))
+    for rival in note.log.current(rivals):
+        yield f"{subject} conflicts with {echo(call, rival)}"
+        if call.place.lacks_branch_of(rival):
+            yield f"That is from the branch {inert(rival.attributes['branch'])}."
+        else:
+            yield "`forget` the one that is wrong."
 
 
 def mark_new_note(
@@ -7228,32 +7146,16 @@ def mark_new_note(
     todo: bool = False,
     subject: str = "It",
 ) -> list[str]:
-    """If a crash came between a note and its marks, saying it again completes them."""
+    """Write a note's marks, and say what they do. A repeat mends what a crash cut."""
+    messages = list(remarks_on_replaced(call, note, replaced, todo, subject))
     marks = []
-    messages = []
     if note.is_short_term() and note.position not in note.log.marks.expiry:
         marks.append(note.mark("expire", note.attributes["expires"]))
     for old in replaced:
-        until = note.attributes.get("expires", NEVER)
-        is_exception = until < old.attributes.get("expires", NEVER)
-        if is_exception and old.stored == note.stored:  # it is only given an end
-            marks += call.place.retire(old, old)
-            is_exception = False
+        if old.stored == note.stored and ends_sooner(note, old):
+            marks += call.place.retire(old, old)  # it is only given an end
         marks += call.place.retire(old, note)
-        opening = f"Until it expires, {subject.lower()}" if is_exception else subject
-        messages.append(f"{opening} replaces {echo(call, old)}")
-    if replaced:
-        messages.append("If part of that still holds, note it again.")
-    if not note.is_short_term() and any(old.is_short_term() for old in replaced):
-        cure = "repeat with --expires" if subject == "It" else "`forget` it then"
-        messages.append(
-            f"That was to expire, and this is not. If it should end, {cure}."
-        )
-    if not todo and any(old.is_todo() for old in replaced):
-        messages.append(
-            "That closes the todo. If it is still open, repeat with --todo."
-        )
-    if pin or any(old.is_pinned() for old in replaced):
+    if pin or any(map(Note.is_pinned, replaced)):
         fits = note.fits_on_top("pin", replaced)
         if pin or not fits:  # a pin that it only takes over needs no mark
             marks.append(note.mark("pin" if fits else "unpin"))
@@ -7263,31 +7165,19 @@ def mark_new_note(
         marks += more
         messages.append(message)
     note.log.mark(marks)
-    for rival in note.log.current(
-        unique(note.log.marks.conflicts.get(note.position, ()))
-    ):
-        messages.append(f"{subject} conflicts with {echo(call, rival)}")
-        if call.place.lacks_branch_of(rival):
-            messages.append(
-                f"That is from the branch {inert(rival.attributes['branch'])}."
-            )
-        else:
-            messages.append("`forget` the one that is wrong.")
-    return messages
+    return [*messages, *remarks_on_conflicts(call, note, subject)]
 
 
 def remarks_on_log(call: Call, log: Log, was_named: bool) -> Iterator[str]:
-    """What the writer of a note may not expect of the log that it went to."""
+    """Say what the writer of a note may not expect of the log that it went to."""
     project = call.projects.project
     if not call.store.has_log(log.name):
         yield f"It starts the log of the project {call.title(log)}."
     elif log.name == GLOBAL and not was_named and not call.caller.knows_folder:
         yield "No project is open, so it is in the global log, which all projects read."
-    elif (
-        project
-        and log.name in project.logs
-        and project.change_since_last_seen() == "origin"
-    ):
+    elif not project or log.name not in project.logs:
+        return
+    elif project.change_since_last_seen() == "origin":
         undo = call.say("project", "unlink", call.title(log))
         yield (
             f"This folder's origin has changed, and it writes to {call.title(log)}. "
@@ -7296,13 +7186,14 @@ def remarks_on_log(call: Call, log: Log, was_named: bool) -> Iterator[str]:
 
 
 def log_for_note(call: Call, replaced: list[Note], global_: bool, team: bool) -> Log:
-    """Nothing goes to the team's log unless that is said."""
-    if team and (global_ or not call.team):
-        both = "Give --global or --team, not both."
-        raise MemoError(both if global_ else call.projects.lack_of_team())
+    """Return the log that a note goes to. It is the team's only if that is said."""
+    if team and global_:
+        raise MemoError("Give --global or --team, not both.")
+    if team and not call.team:
+        raise lack_of_team()
     if not replaced:
-        name = call.team if team else GLOBAL if global_ else call.here
-        return tended_log(call.store, name)
+        own = GLOBAL if global_ else call.here
+        return tended_log(call.store, call.team if team else own)
     log = replaced[0].log
     if global_ and log.name != GLOBAL:
         cure = "Leave out --global."
@@ -7312,6 +7203,13 @@ def log_for_note(call: Call, replaced: list[Note], global_: bool, team: bool) ->
         return log
     name = note_id(call, replaced[0])
     raise MemoError(f"A correction goes to the log of #{name}. {cure}")
+
+
+def ask_what_it_outdates(call: Call, note: Note, reply: Reply) -> None:
+    reply["similar"] = OUTDATED_BY(call, note)
+    for old in reply["similar"]:
+        link = call.say("forget", old["id"], "--replaced-by", reply["id"])
+        reply["messages"].append(f"Does it outdate this note? If so: {link}")
 
 
 @command(
@@ -7345,9 +7243,8 @@ def note_command(
     """
 
     def spell(ids: list[str]) -> str:
-        options = [word for name in ids for word in ("--replaces", name)]
-        options += option_words(team=team, pin=pin, todo=todo, expires=expires)
-        return call.say("note", *options, *as_argument(text))
+        flags = option_words(team=team, pin=pin, todo=todo, expires=expires)
+        return call.say("note", "--replaces", ",".join(ids), *flags, *as_argument(text))
 
     call.projects.check_not_ignored()
     removed = Removed()
@@ -7378,43 +7275,33 @@ def note_command(
     width = call.config["ENTRY_CHARS"]
     if len(text) > width and not saved.is_pinned():
         messages.append(f"It is kept whole; wake shows its first {width} characters.")
-    reply["id"] = name
-    reply["messages"] = messages + as_stored(removed, text)
-    reply["similar"] = []
+    messages += as_stored(removed, text)
+    reply |= {"id": name, "messages": messages, "similar": []}
     if is_new and saved.position and not ids and not todo and tells_of_change(text):
-        reply["similar"] = OUTDATED_BY(call, saved)
-    for old in reply["similar"]:
-        link = call.say("forget", old["id"], "--replaced-by", name)
-        reply["messages"].append(f"Does it outdate this note? If so: {link}")
+        ask_what_it_outdates(call, saved, reply)
     return reply
 
 
-def forget_blocks(call: Call, log: Log, blocks: list[Span]) -> Iterator[str]:
+def drop_blocks(call: Call, log: Log, blocks: list[Span]) -> Iterator[str]:
+    tree = Tree(log)
     marks = []
-    for tree in [Tree(log)] if blocks else ():
-        for block in blocks:
-            dropped, more = drop_summaries(tree, block)
-            if not dropped:
-                raise MemoError(
-                    f"#{span_id(call, log, *block)} has no summary to forget. "
-                    f"See what is due: {call.say('nap')}"
-                )
-            marks += more
-            names = ["#" + span_id(call, log, *summary.block) for summary in dropped]
-            yield f"Forgot {', '.join(names)}."
-        log.mark(marks)
+    for block in blocks:
+        dropped, more = drop_summaries(tree, block)
+        if not dropped:
+            cause = f"#{span_id(call, log, *block)} has no summary to forget."
+            raise MemoError(f"{cause} See what is due: {call.say('nap')}")
+        marks += more
+        names = ["#" + span_id(call, log, *summary.block) for summary in dropped]
+        yield f"Forgot {', '.join(names)}."
+    log.mark(marks)
 
 
-def forget_notes(
-    call: Call, log: Log, notes: list[Note], new: Note | None
-) -> list[str]:
+def forget_notes(call: Call, log: Log, old: list[Note], new: Note | None) -> list[str]:
     """Forget some notes of a log or, if a new one is in it too, link them to that."""
     allowed = (CURRENT, EXPIRED, FORGOTTEN) if new else (CURRENT, EXPIRED)
-    idle = [note for note in notes if note.standing() not in allowed]
-    said = [
-        f"#{note_id(call, n)} is not current, so nothing was changed." for n in idle
-    ]
-    if not (notes := [note for note in notes if note.standing() in allowed]):
+    idle = [note_id(call, note) for note in old if note.standing() not in allowed]
+    said = [f"#{name} is not current, so nothing was changed." for name in idle]
+    if not (notes := [note for note in old if note.standing() in allowed]):
         return said
     if new and new.log is log:
         subject = "#" + note_id(call, new)
@@ -7428,9 +7315,7 @@ def check_successor(call: Call, new: Note, spans: Sequence[Located]) -> None:
     name = note_id(call, new)
     if not new.is_current():
         raise MemoError(f"#{name} is not current, so it can replace nothing.")
-    if any(
-        (log.name, start) == (new.log.name, new.position) for log, start, _ in spans
-    ):
+    if (new.log.name, new.position) in [(log.name, start) for log, start, _ in spans]:
         raise MemoError(f"#{name} cannot replace itself. Name the outdated note first.")
     if not new.log.is_teams and any(log.is_teams for log, _, _ in spans):
         raise MemoError(
@@ -7476,11 +7361,11 @@ def forget_command(
             check_successor(call, new, spans)
         messages: list[str] = []
         for log in unique(log for log, _, _ in spans):
-            messages += forget_blocks(call, log, [b[1:] for b in blocks if b[0] is log])
+            if own := [(start, end) for each, start, end in blocks if each is log]:
+                messages += drop_blocks(call, log, own)
             messages += forget_notes(call, log, [n for n in notes if n.log is log], new)
         reply = naps_after_change(call, tended_log(call.store, spans[-1][0].name))
-    reply["messages"] = unique(messages)
-    return reply
+    return reply | {"messages": unique(messages)}
 
 
 # == Wake ==
@@ -7507,7 +7392,7 @@ def ending_of_wake(
 
 
 def news_of_project(call: Call, logs: Sequence[Log]) -> list[str]:
-    """That the memory has followed its folder, or that it may be under another name."""
+    """Say if the memory has followed its folder, or may be under another name."""
     projects = call.projects
     project = projects.project
     if projects.ignored_as():
@@ -7612,7 +7497,7 @@ def wake_in_parts(call: Call, logs: list[Log], part: int, t: str, all_: bool) ->
 
 
 def wants_parts(call: Call) -> bool:
-    """Whether the user has asked for a longer wake, or for smaller parts."""
+    """Say whether the user has asked for a longer wake, or for smaller parts."""
     excess = {name: call.config[name] - each.default for name, each in CONFIG.items()}
     is_longer = excess["WAKE_LINES"] > 0 or excess["ENTRY_CHARS"] > 0
     is_smaller = excess["PART_CHARS"] < 0 or excess["PART_LINES"] < 0
@@ -7701,9 +7586,8 @@ def zoom_command(
 ) -> Reply:
     """Open a summary into its halves or its notes, or a note or a turn in full."""
     if not 1 <= depth <= MOST_DEPTH or context > MOST_CONTEXT:
-        raise MemoError(
-            f"--depth is from 1 to {MOST_DEPTH}, and --context at most {MOST_CONTEXT}."
-        )
+        bounds = f"from 1 to {MOST_DEPTH}, and --context at most {MOST_CONTEXT}"
+        raise MemoError(f"--depth is {bounds}.")
     if Id(id).is_turn:
         ((reply, name),) = ZOOM_TURN(call, Id(id), context)
     else:
@@ -7728,26 +7612,24 @@ MATCHES_FOR_AGENTS = 500
 
 if TYPE_CHECKING:
     Clause = list[str]  # a match holds at least one of these strings
+    Literals = tuple[list[Clause], Clause]  # and the strings that a match may end with
 
 
 def fold(text: str) -> str:
-    """Whatever `re.IGNORECASE` takes for equal is equal after this."""
+    """Return a text in a form that is equal for all that `re.IGNORECASE` equates."""
     if text.isascii():
         return text.lower()
     return text.replace("İ", "i").replace("ı", "i").casefold()
 
 
-def shortest(clause: Clause) -> int:
+def least_length(clause: Clause) -> int:
     return min(map(len, clause))
 
 
-def literals(
-    nodes: Iterable[tuple[Any, Any]], before: Clause
-) -> tuple[list[Clause], Clause]:
-    """What any match of a parsed pattern must hold, given what stands just before it.
+def literals(nodes: Iterable[tuple[Any, Any]], before: Clause) -> Literals:
+    """Return what any match of a parsed pattern holds, given what stands before it.
 
-    Returns clauses, and the strings that a match may end with. With no clauses, those
-    strings are all that the pattern can match.
+    If there are no clauses, the endings are all that the pattern can match.
     """
     clauses: list[Clause] = []
     for node, value in nodes:
@@ -7759,9 +7641,7 @@ def literals(
     return clauses, before
 
 
-def literals_of_node(
-    node: str, value: Any, before: Clause
-) -> tuple[list[Clause], Clause]:
+def literals_of_node(node: str, value: Any, before: Clause) -> Literals:
     if node == "LITERAL":
         return [], [text + fold(chr(value)) for text in before]
     if node == "IN" and len(value) <= 4 and all(str(k) == "LITERAL" for k, _ in value):
@@ -7769,13 +7649,12 @@ def literals_of_node(
     if node == "AT":
         return [], before
     if node == "SUBPATTERN":
-        *_, inside = value
-        return literals(inside, before)
+        return literals(value[-1], before)
     if node == "BRANCH":
         ways = [literals(way, before) for way in value[-1]]
         if not any(clauses for clauses, _ in ways):
             return [], [text for _, endings in ways for text in endings]
-        best = [max([*clauses, endings], key=shortest) for clauses, endings in ways]
+        best = [max([*clauses, endings], key=least_length) for clauses, endings in ways]
         return [[text for clause in best for text in clause]], [""]
     if node.endswith("_REPEAT"):
         least, _, inside = value
@@ -7785,31 +7664,25 @@ def literals_of_node(
     return [before], [""]
 
 
-class TimeLimit:
-    """Stops a pattern, where the system has timers and this is the main thread."""
+def list_in_time(found: Iterable[Value], seconds: float) -> list[Value]:
+    """Gather matches, under a time limit if there are timers and this thread may."""
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.old_handler: Any = None
+    def stop(*details: object) -> None:
+        cause = f"That pattern passed its time limit of {seconds:.0f} s."
+        raise MemoError(f"{cause} Avoid nested repeats like (.*)*.")
 
-    def stop(self, *details: object) -> None:
-        raise MemoError(
-            f"That pattern passed its time limit of {self.seconds:.0f} s. "
-            "Avoid nested repeats like (.*)*."
-        )
-
-    def __enter__(self) -> None:
-        if sys.platform != "win32" and not any(signal.getitimer(signal.ITIMER_REAL)):
-            try:
-                self.old_handler = signal.signal(signal.SIGALRM, self.stop)
-            except ValueError:  # this is not the main thread
-                return
-            signal.setitimer(signal.ITIMER_REAL, self.seconds)
-
-    def __exit__(self, *error: object) -> None:
-        if sys.platform != "win32" and self.old_handler is not None:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, self.old_handler)
+    if sys.platform == "win32" or any(signal.getitimer(signal.ITIMER_REAL)):
+        return list(found)
+    try:
+        old_handler = signal.signal(signal.SIGALRM, stop) or signal.SIG_DFL
+    except ValueError:  # this is not the main thread
+        return list(found)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        return list(found)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, old_handler)
 
 
 class Pattern:
@@ -7832,25 +7705,22 @@ class Pattern:
             try:
                 re.compile(self.source, re.IGNORECASE)
             except (re.error, RecursionError, OverflowError, ValueError) as error:
-                raise MemoError(
-                    f"That is not a regular expression: {error}. "
-                    "Put a \\ before a character meant literally."
-                ) from None
+                cause = f"That is not a regular expression: {error}."
+                cure = "Put a \\ before a character meant literally."
+                raise MemoError(f"{cause} {cure}") from None
             try:  # the parser is private to `re`; without it, every note is read
                 parser = vars(re).get("_parser") or vars(re)["sre_parse"]
                 clauses, endings = literals(parser.parse(self.source, re.I), [""])
             except (LookupError, AttributeError, TypeError, ValueError, RecursionError):
                 return []
-        useful = filter(shortest, [*clauses, endings])
-        return sorted(useful, key=shortest, reverse=True)
+        useful = filter(least_length, [*clauses, endings])
+        return sorted(useful, key=least_length, reverse=True)
 
     def matching(self, lines: dict[int, str]) -> list[int]:
-        """The positions of the lines that match."""
-        if self.clauses and len(self.clauses[0]) <= 8:
+        """Return the positions of the lines that match."""
+        if self.clauses and len(best := self.clauses[0]) <= 8:
             folded = list(zip(lines, map(fold, lines.values())))
-            kept = {
-                at for text in self.clauses[0] for at, line in folded if text in line
-            }
+            kept = {at for text in best for at, line in folded if text in line}
             lines = {at: lines[at] for at in sorted(kept)}
         if not lines or (self.is_plain and all(map(str.isascii, lines.values()))):
             return list(lines)
@@ -7858,16 +7728,14 @@ class Pattern:
         search = quick = re.compile(self.source, re.IGNORECASE).search
         if self.is_ascii:
             quick = re.compile(self.source, re.IGNORECASE | re.ASCII).search
-        with TimeLimit(PATTERN_SECONDS + sum(map(len, lines.values())) / 2e6):
-            return [
-                position
-                for position, line in lines.items()
-                if (quick(line) if line.isascii() else search(line))
-            ]
+        texts = lines.values()
+        hits = (quick(line) if line.isascii() else search(line) for line in texts)
+        seconds = PATTERN_SECONDS + sum(map(len, texts)) / 2e6
+        return list_in_time((at for at, hit in zip(lines, hits) if hit), seconds)
 
     def matches_in(self, text: str) -> list[str]:
-        with TimeLimit(PATTERN_SECONDS):
-            return [match[0] for match in re.finditer(self.source, text, re.IGNORECASE)]
+        found = (match[0] for match in re.finditer(self.source, text, re.IGNORECASE))
+        return list_in_time(found, PATTERN_SECONDS)
 
 
 def searchable_line(note: Note, prefix: str) -> str:
@@ -7875,12 +7743,12 @@ def searchable_line(note: Note, prefix: str) -> str:
 
 
 def searchable_lines(log: Log, start: int, end: int, prefix: str) -> dict[int, str]:
-    """The lines of a span, quickly: no checksum is tested until a line matches."""
+    """Return the lines of a span. No checksum is tested until a line matches."""
     lines = {}
     for first, chunk in log.order.chunks(start, end):
         positions = range(first, first + len(chunk) // RECORD)
         rows = chunk.decode(errors="replace").split("\n")[:-1]
-        if len(rows) != len(positions):  # damage has moved the end of a line
+        if len(rows) != len(positions):  # damage has shifted the end of a line
             rows = ["\\"] * len(positions)
         for position, row in zip(positions, rows):
             if "\\" not in row and "\tlong=" not in row:
@@ -7892,16 +7760,16 @@ def searchable_lines(log: Log, start: int, end: int, prefix: str) -> dict[int, s
 
 
 def recalled(log: Log, pattern: Pattern, prefix: str) -> Iterator[Note]:
-    """The notes that match, newest first."""
-    candidates: list[int] = []
+    """Yield the notes that match, newest first."""
+    likely: list[int] = []
     narrowed = 0
     if log.size > SCAN_LIMIT and pattern.clauses:
-        ((candidates, narrowed),) = NARROW_RECALL(log, pattern, prefix) or [([], 0)]
+        ((likely, narrowed),) = NARROW_RECALL(log, pattern, prefix) or [([], 0)]
     for end in range(log.size, narrowed, -RECALL_BATCH):
         lines = searchable_lines(log, max(narrowed, end - RECALL_BATCH), end, prefix)
         yield from log.notes(reversed(pattern.matching(lines)))
-    for end in range(len(candidates), 0, -RECALL_BATCH):
-        batch = log.notes(candidates[max(0, end - RECALL_BATCH) : end])
+    for end in range(len(likely), 0, -RECALL_BATCH):
+        batch = log.notes(likely[max(0, end - RECALL_BATCH) : end])
         notes = {note.position: note for note in batch}
         lines = {at: searchable_line(note, prefix) for at, note in notes.items()}
         yield from (notes[at] for at in reversed(pattern.matching(lines)))
@@ -7958,13 +7826,11 @@ def recall_command(
     if caller.wants_colour:
         for hit in hits[-RECALL_BATCH:]:
             hit["matched"] = pattern.matches_in(hit["text"])
-    reply: Reply = {"hits": hits, "messages": warnings_about(call, logs), "closing": []}
+    closing = []
     if len(hits) < min(count, limit or UNLIMITED):
-        reply["closing"].append(
-            f"These are the newest {len(hits):,} matches. "
-            "Narrow the pattern, or give a limit of 0 for all."
-        )
-    return reply
+        cure = "Narrow the pattern, or give a limit of 0 for all."
+        closing = [f"These are the newest {len(hits):,} matches. {cure}"]
+    return {"hits": hits, "messages": warnings_about(call, logs), "closing": closing}
 
 
 # == Entry ==
@@ -7974,7 +7840,7 @@ PROGRESS_WIDTH = 50
 
 
 def write_to(stream: TextIO | None, data: bytes) -> None:
-    """Through its buffer, which alone can show UTF-8 on a Windows console."""
+    """Write through a stream's buffer, which alone shows UTF-8 on a Windows console."""
     if stream:
         stream.buffer.write(data)
         stream.buffer.flush()
@@ -8015,21 +7881,19 @@ class Shell(Caller):
 
 
 def explain(error: Exception) -> str:
-    """Any failure as a message for the user."""
+    """Return any failure as a message for the user."""
     if isinstance(error, MemoError):
         return str(error)
     if isinstance(error, OSError):
-        place = f": {error.filename2 or error.filename}" if error.filename else ""
-        sentences = [f"{error.strerror or error}{place}."]
+        path = f": {error.filename2 or error.filename}" if error.filename else ""
+        said = [f"{error.strerror or error}{path}."]
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            sentences.append("Free some space, then try again.")
+            said.append("Free some space, then try again.")
         elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
-            sentences += advice("sandbox")
+            said += advice("sandbox")
         elif error.errno == errno.EDEADLK:
-            sentences.append(
-                "If it is in iCloud, choose Keep Downloaded for its folder."
-            )
-        return " ".join(sentences)
+            said.append("If it is in iCloud, choose Keep Downloaded for its folder.")
+        return " ".join(said)
     if os.environ.get("MEMO_DEBUG"):
         raise error
     cause = f"{type(error).__name__}: {shorten(str(error), 200)}"
@@ -8037,7 +7901,7 @@ def explain(error: Exception) -> str:
 
 
 def paint(line: Line) -> str:
-    """A line for a terminal: a replaced note is dim, and what matched is bold."""
+    """Return a line for a terminal: a replaced note is dim, and a match is bold."""
     name, days, text = show(line).split(" ", 2)
     words = sorted(filter(str.strip, line.get("matched", ())), key=len, reverse=True)
     if is_no_longer_true(line):
@@ -8060,16 +7924,12 @@ def read_input() -> str:
         with open(0, "rb", closefd=False) as stream:
             return stream.read(NOTE_BYTES + 1000).decode()
     except UnicodeError as error:
-        raise MemoError(
-            f"Standard input is not UTF-8 text of at most 64 KiB ({error}). "
-            "Nothing was saved."
-        ) from None
+        cause = f"Standard input is not UTF-8 text of at most 64 KiB ({error})."
+        raise MemoError(f"{cause} Nothing was saved.") from None
 
 
-def run_command_line(
-    words: list[str], memory: Memory, shell: Shell
-) -> tuple[str, list[str]]:
-    """What a command line prints, and the problems that make it fail."""
+def run_command_line(words: list[str], shell: Shell) -> tuple[str, list[str]]:
+    """Run a command, and return its output and the problems that make it fail."""
     if any(word.encode(errors="ignore").decode() != word for word in words):
         raise MemoError("An argument is not valid UTF-8. Nothing was done.")
     first, *rest = words or ["--help"]
@@ -8087,6 +7947,8 @@ def run_command_line(
         shell.reads_text = shell.wants_colour = False
     if arguments == ["-"] and row.parameters()[0].reads_input:
         arguments = [read_input()]
+    memory = Memory()
+    memory.caller = shell
     reply = row.run(memory, *arguments, **keywords)
     if shell.reads_text or shell.has_written:
         text = render(reply, paint if shell.wants_colour else show)
@@ -8095,14 +7957,13 @@ def run_command_line(
     return text, reply.get("problems", [])
 
 
-def run(words: list[str]) -> int:
+def run_and_print(words: list[str]) -> int:
     """Run one command line, and return its exit status."""
-    memory = Memory()
-    memory.caller = shell = Shell()
+    shell = Shell()
     problems: list[str] = []
     try:
         try:
-            text, problems = run_command_line(words, memory, shell)
+            text, problems = run_command_line(words, shell)
         finally:
             shell.clear_progress()
         shell.write(text.encode(errors="replace"))
@@ -8121,7 +7982,7 @@ def run(words: list[str]) -> int:
 
 
 def main() -> None:
-    os._exit(run(sys.argv[1:]))  # all is written, and tidying up takes a millisecond
+    os._exit(run_and_print(sys.argv[1:]))  # all is written, and tidying up takes 1 ms
 
 
 # ==== Part two: branches and teams ====

@@ -89,7 +89,7 @@ def prompt(m, text):
 def test_with_no_provider_nothing_of_the_network_is_imported(m):
     script = """import sys, memo
 for line in "note,walrus tusk", "wake", "search,walrus", "status", "hook,claude":
-    assert not memo.run(line.split(","))
+    assert not memo.run_and_print(line.split(","))
 outside = {"socket", "ssl", "http", "urllib", "subprocess", "threading"}
 print(outside & set(sys.modules))"""
     payload = json.dumps(
