@@ -7999,8 +7999,6 @@ GONE = "gone"  # neither has, and it was done in this clone
 UNKNOWN = "unknown"  # neither has, and this clone shows no trace of it
 
 BRANCH_REFS = ("refs/heads", "refs/remotes/origin")
-
-
 SHORT_COMMIT = 12  # hex digits
 # In an origin, one of these stands between the commit and the birth of the branch.
 MADE_THERE = "+"  # the commit is the branch's own work
@@ -8044,6 +8042,18 @@ class GitFailed(Exception):
     """git gave no answer, so nothing is known that could be cached."""
 
 
+def worked_out_once(method: Callable[..., Value]) -> Callable[..., Value]:
+    """Make a method work out each answer once. `functools` is slow to import."""
+
+    def remembered(self: object, *arguments: str) -> Value:
+        answers: dict[object, Value] = vars(self).setdefault("remembered", {})
+        if (method, arguments) not in answers:
+            answers[method, arguments] = method(self, *arguments)
+        return answers[method, arguments]
+
+    return remembered
+
+
 def is_commit(text: str) -> bool:
     return len(text) in (SHORT_COMMIT, 40, 64) and is_hex(text, len(text))
 
@@ -8053,49 +8063,50 @@ class Git:
 
     def __init__(self, store: Store, repository: Repository) -> None:
         self.store = store
-        self.repository = repository
+        self.folder = repository.folder
         self.data = repository.data
         self.has_reftable = os.path.isdir(f"{self.data}/reftable")
         self.cache_path = f"{store.cache}/git-{checksum(self.data)}"
-        self.answers: dict[tuple[object, ...], Any] | None = None
         self.has_new_answers = False
-        self.packed_refs: str | None = None
-        self.branch_reflogs: str | None = None
         self.seconds_left = GIT_BUDGET
 
     def ask(self, *words: str, given: str = "", data: str = "") -> str:
         """Return git's answer. `data` is the git folder of the worktree in question."""
+        if self.seconds_left <= 0:
+            raise GitFailed
+        options = [f"--git-dir={data or self.data}", "--literal-pathspecs", *words]
         began = time.monotonic()
-        answer = None
-        if (seconds := self.seconds_left) > 0:
-            words = (f"--git-dir={data or self.data}", "--literal-pathspecs", *words)
-            answer = ask_git(self.repository.folder, *words, given=given, wait=seconds)
+        answer = ask_git(self.folder, *options, given=given, wait=self.seconds_left)
         self.seconds_left -= time.monotonic() - began
         if answer is None:
             raise GitFailed
         return answer
 
+    ask_once = worked_out_once(ask)
+
+    @worked_out_once
+    def answers(self) -> dict[object, Any]:
+        return load_cache(self.cache_path) or {}
+
     def cached(self, work_out: Callable[[], Value], *key: object) -> Value:
         """Return an answer that depends on nothing but a key."""
-        if self.answers is None:
-            self.answers = load_cache(self.cache_path) or {}
-        if key not in self.answers:
-            self.answers[key] = work_out()
+        answers: dict[object, Value] = self.answers()
+        if key not in answers:
+            answers[key] = work_out()
             self.has_new_answers = True
-        answer: Value = self.answers[key]
-        return answer
+        return answers[key]
 
     def ask_of_commits(self, *words: str) -> str:
         """Ask something that names only commits, and whose answer so never changes."""
         return self.cached(lambda: self.ask(*words), *words)
 
     def save_answers(self) -> None:
-        if self.answers and self.has_new_answers:
-            newest = list(self.answers.items())[-GIT_ANSWERS_KEPT:]
+        if self.has_new_answers:
+            newest = list(self.answers().items())[-GIT_ANSWERS_KEPT:]
             save_cache(self.cache_path, dict(newest))
 
     def stamp(self, data: str) -> str:
-        """Return something that changes whenever a worktree's HEAD moves."""
+        """Return something that changes whenever a worktree's HEAD does."""
         if self.has_reftable:
             lists = (f"{each}/reftable/tables.list" for each in (self.data, data))
             return checksum(data + "".join(map(read_if_allowed, lists)))
@@ -8106,6 +8117,10 @@ class Git:
         key = self.stamp(data), *words
         return self.cached(lambda: self.ask(*words, data=data), *key)
 
+    @worked_out_once
+    def packed_refs(self) -> str:
+        return read_if_allowed(f"{self.data}/packed-refs")
+
     def ref(self, name: str) -> str:
         """Return the commit of a ref or, of a symbolic one, `ref: ` and its target."""
         if self.has_reftable:
@@ -8115,15 +8130,13 @@ class Git:
             return f"\n{listed}".partition(f"\n{name} ")[2].partition("\n")[0]
         if loose := read_if_allowed(f"{self.data}/{name}").strip():
             return loose
-        if self.packed_refs is None:
-            self.packed_refs = read_if_allowed(f"{self.data}/packed-refs")
-        end = self.packed_refs.find(f" {name}\n")
-        return self.packed_refs[max(0, end - 64) : max(0, end)].rpartition("\n")[2]
+        end = self.packed_refs().find(f" {name}\n")
+        return self.packed_refs()[max(0, end - 64) : max(0, end)].rpartition("\n")[2]
 
-    def tips(self, branch: str) -> list[str]:
-        """Return the commits of a branch, here and at the origin."""
-        commits = [self.ref(f"{refs}/{branch}") for refs in BRANCH_REFS]
-        return unique(filter(is_commit, commits))
+    def tips(self, *branches: str) -> list[str]:
+        """Return the commits of some branches, here and at the origin."""
+        refs = [f"{folder}/{branch}" for branch in branches for folder in BRANCH_REFS]
+        return unique(filter(is_commit, map(self.ref, refs)))
 
     def worktrees(self) -> list[str]:
         """Return the git folder of each worktree, the first one's first."""
@@ -8155,31 +8168,20 @@ class Git:
             name += rebased.partition("refs/heads/")[2]
         return name.strip() or self.detached_name(data)
 
-    def head_in(self, data: str) -> str:
-        """Return the commit that a worktree is at, if it has one yet."""
-        if self.has_reftable:
-            question = ["rev-list", "-n1", "--ignore-missing", "HEAD", "--"]
-            return self.ask_reftable(data, *question).strip()
-        head = read_if_allowed(f"{data}/HEAD").strip()
-        head = self.ref(head.removeprefix("ref: ")) if " " in head else head
-        return head if is_commit(head) else ""
-
     def reflog(self, data: str, ref: str = "HEAD") -> Reflog:
         if self.has_reftable:
             words = ["log", "-g", "--ignore-missing", "--format=- %H -%x09%gs"]
             rows = self.ask(*words, ref, "--", data=data).splitlines()[::-1]
         else:
             rows = read_if_allowed(f"{data}/logs/{ref}").splitlines()
-        steps = [(row.split(" ", 2)[1:2], row.partition("\t")[2]) for row in rows]
-        commits = [("".join(words), how) for words, how in steps]
-        return [step for step in commits if is_commit(step[0]) and step[0].strip("0")]
+        steps = [("".join(row.split(" ")[1:2]), row.partition("\t")[2]) for row in rows]
+        return [step for step in steps if is_commit(step[0]) and step[0].strip("0")]
 
     def later_names(self, names: set[str]) -> set[str]:
         """Return what some branches were renamed to, as their own reflogs tell."""
-        words = ["log", "-g", "--branches", "--format=%gD %gs"]
-        self.branch_reflogs = self.branch_reflogs or self.ask(*words)
         found = set()
-        for row in self.branch_reflogs.splitlines():
+        rows = self.ask_once("log", "-g", "--branches", "--format=%gD %gs")
+        for row in rows.splitlines():
             ref, _, how = row.partition(" ")
             if names.intersection(former_name(how)):
                 found.add(ref.removeprefix("refs/heads/").rpartition("@{")[0])
@@ -8205,7 +8207,7 @@ class Git:
     def patches(self, pairs: Iterable[str], paths: list[str]) -> dict[str, Patch]:
         """Return by commit the lines that it adds to some files, or takes from them.
 
-        Each pair is a commit, and perhaps one to compare with in place of its parent.
+        Each pair is a commit, and perhaps one to compare with instead of its parent.
         """
         options = "-r -p -U0 --full-index --no-ext-diff --no-textconv".split()
         given = "".join(pair + "\n" for pair in pairs)
@@ -8226,19 +8228,15 @@ class Git:
 
     def lacked_by(self, target: str, tip: str) -> list[str]:
         """Return a branch's commits that a target lacks, even as patches."""
+        return self.cached(lambda: self.find_lacked(target, tip), "lacked", target, tip)
 
-        def work_out() -> list[str]:
-            options = ["--first-parent", "--reverse", "--boundary", f"{target}..{tip}"]
-            listed = self.ask("rev-list", *options, "--").split()
-            left = [commit for commit in listed if not commit.startswith("-")]
-            if listed == left or len(left) > MOST_COMMITS:
-                return left  # they have no history in common, or too little
-            return self.without_patches_of(target, left)
-
-        return self.cached(work_out, "lacked", target, tip)
-
-    def without_patches_of(self, target: str, commits: list[str]) -> list[str]:
-        """Drop the first commits while a target has them, singly or squashed."""
+    def find_lacked(self, target: str, tip: str) -> list[str]:
+        """Drop a branch's first commits while a target has them, singly or squashed."""
+        options = ["--first-parent", "--reverse", "--boundary", f"{target}..{tip}"]
+        listed = self.ask("rev-list", *options, "--").split()
+        commits = [commit for commit in listed if not commit.startswith("-")]
+        if listed == commits or len(commits) > MOST_COMMITS:
+            return commits  # they have no history in common, or too little
         base = self.ask("merge-base", target, commits[-1]).strip()
         names = self.ask("diff-tree", "-r", "--name-only", "-z", base, commits[-1])
         if base == target or not (paths := names.split("\0")[:-1][:MOST_PATHS]):
@@ -8340,15 +8338,20 @@ class Branches:
         self.git = Git(store, repository)
         self.own_data = repository.own_data
         self.is_lost = False  # whether git has failed to say where HEAD is
-        self.fates: dict[str, str] = {}  # by origin
-        self.known_lives: list[Life] | None = None
-        self.known_mains: list[str] | None = None
 
     def current(self) -> str:
         return self.git.branch_in(self.own_data) if self.own_data else ""
 
     def head(self) -> str:
-        return self.git.head_in(self.own_data) if self.own_data else ""
+        """Return the commit that this worktree is at, if it has one yet."""
+        if not self.own_data:
+            return ""
+        if self.git.has_reftable:
+            question = ["rev-list", "-n1", "--ignore-missing", "HEAD", "--"]
+            return self.git.ask_reftable(self.own_data, *question).strip()
+        head = read_if_allowed(f"{self.own_data}/HEAD").strip()
+        head = self.git.ref(head.removeprefix("ref: ")) if " " in head else head
+        return head if is_commit(head) else ""
 
     def histories(self) -> list[tuple[Reflog, str, str]]:
         """Return each further worktree's reflog, branch and detached name.
@@ -8379,27 +8382,25 @@ class Branches:
                 self.histories()
         self.git.save_answers()
 
+    @worked_out_once
     def lives(self) -> list[Life]:
         """Return the lives of the first worktree, and then of the others."""
         git = self.git
-        if self.known_lives is None:
-            names = git.branch_in(git.data), git.detached_name(git.data)
-            histories = [(git.reflog(git.data), *names), *self.histories()]
-            self.known_lives = [life for each in histories for life in lives_in(*each)]
-        return self.known_lives
+        names = git.branch_in(git.data), git.detached_name(git.data)
+        histories = [(git.reflog(git.data), *names), *self.histories()]
+        return [life for each in histories for life in lives_in(*each)]
 
+    @worked_out_once
     def main_names(self) -> list[str]:
         """Return the usual names and the origin's default, or else the first branch."""
-        if self.known_mains is None:
-            default = self.git.ref(f"{BRANCH_REFS[1]}/HEAD").partition("/origin/")[2]
-            names = unique(filter(None, [default, *MAIN_BRANCHES]))
-            if not any(map(self.git.tips, names)):
-                names.append(self.lives()[0].names[-1])
-            self.known_mains = names
-        return self.known_mains
+        default = self.git.ref(f"{BRANCH_REFS[1]}/HEAD").partition("/origin/")[2]
+        names = unique(filter(None, [default, *MAIN_BRANCHES]))
+        if not any(map(self.git.tips, names)):
+            names.append(self.lives()[0].names[-1])
+        return names
 
     def main_tips(self) -> list[str]:
-        return unique(tip for name in self.main_names() for tip in self.git.tips(name))
+        return self.git.tips(*self.main_names())
 
     def attributes(self) -> dict[str, str]:
         """Return the branch and the commit for a note that is written now."""
@@ -8423,22 +8424,18 @@ class Branches:
             return {}
         return {"branch": branch, "commit": head and head[:SHORT_COMMIT] + life}
 
+    @worked_out_once
     def fate(self, origin: str) -> str:
         """Return what has become of the work that was under way at an origin."""
-        if origin not in self.fates:
-            self.fates[origin] = OPEN  # if git fails, nothing is known
-            with Ignoring(GitFailed):
-                self.fates[origin] = self.cached_fate(origin)
-        return self.fates[origin]
-
-    def cached_fate(self, origin: str) -> str:
         git, branch = self.git, branch_of(origin)
-        if branch in self.main_names():
-            return MERGED
-        state = [self.current(), self.head(), *self.main_tips()]
-        state += [tip for name in (branch, *WAITING_ROOMS) for tip in git.tips(name)]
-        state += map(git.stamp, git.worktrees())
-        return git.cached(lambda: self.find_fate(origin), origin, checksum(str(state)))
+        with Ignoring(GitFailed):
+            if branch in self.main_names():
+                return MERGED
+            tips = self.main_tips(), git.tips(branch), git.tips(*WAITING_ROOMS)
+            state = self.current(), self.head(), tips, *map(git.stamp, git.worktrees())
+            key = origin, checksum(str(state))
+            return git.cached(lambda: self.find_fate(origin), *key)
+        return OPEN  # git has failed, so nothing is known
 
     def has_work_of_others(self) -> bool:
         """Say whether the checkout may have another branch's work that main lacks."""
@@ -8455,16 +8452,14 @@ class Branches:
         work = Work(self.git, origin, self.lives())
         if self.current() in work.live_names:
             return HERE
-        mains = self.main_tips()
-        if any(map(work.is_in, mains)):
+        if any(map(work.is_in, self.main_tips())):
             return MERGED
         if self.has_work_of_others() and work.is_in(self.head()):
             return HERE
-        is_checked_out = map(self.git.branch_in, self.git.worktrees())
-        if work.tips or work.live_names.intersection(is_checked_out):
+        checked_out = map(self.git.branch_in, self.git.worktrees())
+        if work.tips or work.live_names.intersection(checked_out):
             return OPEN
-        waiting = (tip for name in WAITING_ROOMS for tip in self.git.tips(name))
-        if any(map(work.is_in, waiting)):
+        if any(map(work.is_in, self.git.tips(*WAITING_ROOMS))):
             return OPEN
         return GONE if work.was_made_here else UNKNOWN
 
@@ -8474,15 +8469,15 @@ class Work:
 
     def __init__(self, git: Git, origin: str, lives: list[Life]) -> None:
         self.git = git
-        self.branch, _, place = origin.partition(" ")
-        self.commit, birth = place[:SHORT_COMMIT], place[SHORT_COMMIT + 1 :]
-        self.began_there = MADE_THERE in place
+        self.branch, _, point = origin.partition(" ")
+        self.commit, birth = point[:SHORT_COMMIT], point[SHORT_COMMIT + 1 :]
+        self.had_begun = MADE_THERE in point  # whether that commit is its own
         named = [life for life in lives if self.branch in life.names]
         possible = [life for life in named if life.has_been_at(self.commit)]
         self.lives = [life for life in possible if life.birth == birth] or possible
         if not self.commit:  # as 0.2.0 wrote it
             self.lives = named[-1:]
-        self.was_made_here = any(life.made or not place for life in self.lives)
+        self.was_made_here = any(life.made or not point for life in self.lives)
         self.last_seen = [commit for life in named[-1:] for commit in life.commits[-1:]]
         names = {life.names[-1] for life in self.lives} or {self.branch}
         if self.lives and not any(self.is_ongoing(life, lives) for life in self.lives):
@@ -8490,7 +8485,7 @@ class Work:
         if not any(map(git.tips, names)) and DETACHED not in self.branch:
             names |= git.later_names(names)
         self.live_names = names
-        self.tips = unique(tip for name in sorted(names) for tip in git.tips(name))
+        self.tips = git.tips(*sorted(names))
 
     def is_ongoing(self, life: Life, lives: list[Life]) -> bool:
         """Say whether the last branch that had a life's name goes on with it."""
@@ -8500,9 +8495,8 @@ class Work:
     def is_in(self, target: str) -> bool:
         """Say whether a commit has this work, in each branch that it may be of."""
         made = [life.work_since(self.commit) for life in self.lives]
-        made = [commits for commits in made if commits]
-        if made:
-            return all(self.has_commits(target, commits) for commits in made)
+        if any(made):
+            return all(self.has_commits(target, commits) for commits in made if commits)
         commit = self.git.whole_id(self.commit)
         if self.commit and not commit:
             return False
@@ -8524,16 +8518,13 @@ class Work:
     def has_branch(self, target: str, commit: str) -> bool:
         """Say whether a target has all of a branch that no reflog here tells of."""
         git = self.git
-        tips = self.tips or self.last_seen or ([commit] if self.began_there else [])
+        tips = self.tips or self.last_seen or ([commit] if self.had_begun else [])
         for tip in tips:
-            if commit and not git.is_ancestor(commit, tip):
-                continue
-            if git.lacked_by(target, tip):
+            is_since_note = not commit or git.is_ancestor(commit, tip)
+            if not is_since_note or git.lacked_by(target, tip):
                 continue
             # A branch with no work of its own is at a commit that it only set out from.
-            if self.began_there or not (
-                tip == commit or git.is_on_line_of(tip, target)
-            ):
+            if self.had_begun or (tip != commit and not git.is_on_line_of(tip, target)):
                 return True
         return False
 
@@ -8555,7 +8546,7 @@ class Work:
 
 
 # == Entries ==
-# A team's log is the folder .memo of a repository, and git alone moves it about. Only
+# A team's log is the folder .memo of a repository, and git alone carries it about. Only
 # files that never change merge everywhere, so each note, mark or summary is a file: its
 # text, and then a line of fields. These are other people's files, and are checked.
 
@@ -8577,8 +8568,8 @@ TEAM_MARKS = {
 QUOTE = "\n> "  # in such a file, before the words of the note that it is about
 QUOTE_WIDTH = 300
 ZEROS = str.maketrans("123456789", "0" * 9)
+TIME_SHAPES = [f"0000-00-00T00:00:00{zone}" for zone in ("Z", "+00:00", "-00:00")]
 SUMMARY_FIELDS = ("start", "size", "digest", "corrections", "sum", "first", "last")
-
 
 if TYPE_CHECKING:
     Listing = dict[str, tuple[int, int]]  # by path: a file's time and size
@@ -8601,15 +8592,13 @@ class Entry:
         return int(text) if is_number(text) else 0
 
     def key(self) -> str:
-        """Of a note. It changes if the text is edited, and so voids its summaries."""
+        """Return a note's key. An edit changes it, and so voids its summaries."""
         return self.id + checksum(self.text)[:4]
 
 
 def is_stored_time(text: str) -> bool:
-    """Only in the shapes that every Python reads alike."""
-    shape = text.translate(ZEROS)
-    zone = shape.removeprefix("0000-00-00T00:00:00")
-    has_shape = zone != shape and zone in ("Z", "+00:00", "-00:00")
+    """Say whether a text is a time, in a shape that every Python reads alike."""
+    has_shape = text.translate(ZEROS) in TIME_SHAPES
     return has_shape and (bool(instant(text)) or text.startswith("1970-01-01"))
 
 
@@ -8618,15 +8607,13 @@ def id_in_name(name: str) -> str:
 
 
 def read_entry(path: str) -> tuple[str, dict[str, str]]:
-    """A file's text and fields. No fields, if it is not as memo writes them."""
+    """Return a file's text and, if it is as memo writes them, its fields."""
     try:
         handle = os.open(path, READ | NO_LINK)
     except OSError:  # git may have taken it away just now
         return "", {}
-    try:
-        data = os.read(handle, 2 * NOTE_BYTES)
-    finally:
-        os.close(handle)
+    with open(handle, "rb", buffering=0) as file:
+        data = file.read(2 * NOTE_BYTES)
     text, _, last = clean(data.decode(errors="replace")).strip().rpartition("\n")
     pairs = [pair.partition("=") for pair in last.split("\t")]
     fields = {name: one_line(value) for name, _, value in pairs}
@@ -8639,7 +8626,7 @@ def read_entry(path: str) -> tuple[str, dict[str, str]]:
 
 
 def drop_leaps(entries: list[Entry], name: str) -> None:
-    """A number far beyond all others counts as none, so that a next one always fits."""
+    """Clear each number that is far beyond all others, so that a next one fits."""
     reached = 0
     for number in sorted({entry.count(name) for entry in entries}):
         reached = number if number <= reached + TEAM_FILES else reached
@@ -8649,32 +8636,32 @@ def drop_leaps(entries: list[Entry], name: str) -> None:
 
 
 def team_order(notes: dict[str, Entry]) -> tuple[list[Entry], list[Entry]]:
-    """The notes in order, and those that no other comes after.
+    """Return the notes in order, and those that no other comes after.
 
     A note names what its writer saw last, and comes after that. As after any fork, the
     side that reaches furthest keeps its positions. Unlike a sync, git may take a note
     away for good, so the nearest one stands in for it and no gap is left.
     """
     numbers = {id: note.count("number") for id, note in notes.items()}
-    ranked = sorted(notes, key=lambda id: (numbers[id], id))
+    by_number = sorted(notes, key=lambda id: (numbers[id], id))
     earlier: dict[str, list[str]] = {}
     nearest: list[str] = []
-    for last, id in zip(ranked[:1] + ranked, ranked):
+    for last, id in zip(by_number[:1] + by_number, by_number):
         nearest = [last] if numbers[last] < numbers[id] else nearest
         named = notes[id].get("after").split(",")
         here = [each for each in named if numbers.get(each, UNLIMITED) < numbers[id]]
         earlier[id] = here if here[:1] == named[:1] else nearest + here
     followed = {each for ids in earlier.values() for each in ids}
-    ends = [id for id in ranked[-1:] + ranked[:-1] if id not in followed]
-    placed: dict[str, Entry] = {}
+    ends = [id for id in by_number[-1:] + by_number[:-1] if id not in followed]
+    ordered: dict[str, Entry] = {}
     waiting = ends[::-1]
     while waiting:
         if first := earlier.pop(waiting[-1], None):
             waiting += reversed(first)
         else:
             id = waiting.pop()
-            placed.setdefault(id, notes[id])
-    return list(placed.values()), [notes[id] for id in ends]
+            ordered.setdefault(id, notes[id])
+    return list(ordered.values()), [notes[id] for id in ends]
 
 
 # == Mirror ==
@@ -8703,15 +8690,15 @@ class Mirror:
         drop_leaps(entries, "number")
         drop_leaps(entries, "count")
         notes = {entry.id: entry for entry in entries if entry.kind == "note"}
-        for entry in entries:  # a tombstone holds its note's place
+        for entry in entries:  # a tombstone holds its note's position
             if entry.kind == "erase" and is_hex(id := entry.get("of"), ENTRY_ID):
-                place = {name: entry.get(name) for name in ("time", "number", "after")}
-                notes[id] = Entry("", "", {"note": id, **place})
+                kept = {name: entry.get(name) for name in ("time", "number", "after")}
+                notes[id] = Entry("", "", {"note": id, **kept})
         self.notes, self.ends = team_order(notes)
         self.positions = {note.id: at for at, note in enumerate(self.notes)}
 
     def notes_files(self) -> dict[str, bytes]:
-        """`order` has a checksum of the notes up to each, as a merge can swap two."""
+        """Lay out the notes. `order` has running checksums, as a merge can swap two."""
         chain = Chain(0, 0)
         long = bytearray()
         order = bytearray(4)
@@ -8728,7 +8715,7 @@ class Mirror:
         return {"notes": records, "long": bytes(long), "order": bytes(order)}
 
     def mark_of(self, entry: Entry) -> Mark | None:
-        """None if it is about a note that this checkout lacks."""
+        """Return an entry's mark, or None if this checkout lacks its note."""
         if entry.kind == "forget":
             start, size = entry.count("start"), entry.count("size")
             value = DESTROY if entry.get("destroy") else ""
@@ -8749,21 +8736,19 @@ class Mirror:
             return Mark("erase", key, position, value, QUOTED)
         return Mark(entry.kind, key, position)
 
-    def mark_rows(self) -> Iterator[list[str]]:
+    def files(self) -> dict[str, bytes]:
+        """Return the files, named by their contents so that no view confuses two."""
+        marks, summaries = [], []
         for entry in self.entries:
-            is_mark = entry.kind in TEAM_MARKS
             is_expiry = entry.kind == "note" and entry.get("expires")
-            if (is_mark or is_expiry) and (mark := self.mark_of(entry)):
+            if entry.kind == "summary":
+                summaries.append(payload_of(summary_row(entry)))
+            elif (entry.kind != "note" or is_expiry) and (mark := self.mark_of(entry)):
                 mark.count = entry.count("count")
                 mark.id = entry.id
-                yield mark.fields()
-
-    def files(self) -> dict[str, bytes]:
-        """Each is named after what it holds, so no view takes it for another."""
+                marks.append(payload_of(mark.fields()))
         files = self.notes_files()
-        files["marks"] = sealed_lines(map(payload_of, self.mark_rows()))
-        summaries = (entry for entry in self.entries if entry.kind == "summary")
-        files["tree"] = sealed_lines(map(payload_of, map(summary_row, summaries)))
+        files |= {"marks": sealed_lines(marks), "tree": sealed_lines(summaries)}
         return {mirror_name(kind, data): data for kind, data in files.items() if data}
 
 
@@ -8798,18 +8783,10 @@ class TeamFiles(LogFiles):
     """The mirror of a team's folder, which is brought up to date when it is opened."""
 
     def __init__(self, store: Store, name: str, folder: str) -> None:
-        self.store = store
-        self.name = name
+        super().__init__(store, name)  # which finds no file of it in the memory
         self.folder = folder
-        self.cache = f"{store.cache}/{name}"
-        self.spares = {}
-        self.changed_by_others = []
-        self.not_downloaded = []
         self.excess = ""  # what to say if there is too much to read
         self.refresh()
-
-    def longer_elsewhere(self) -> list[str]:
-        return []
 
     def listing(self) -> Listing:
         """Return the time and the size of each plain file. No link is followed."""
@@ -8849,7 +8826,7 @@ class TeamFiles(LogFiles):
         self.readable = {n: MirrorFile(n, data) for n, data in saved["files"].items()}
 
     def entries(self, listing: Listing | None = None) -> list[Entry]:
-        """Only the files that are new are read."""
+        """Return the sound entries, reading only the files that have changed."""
         known = load_cache(self.cache + ".entries") or {}
         read = {}
         for path, stamp in (listing or self.listing()).items():
@@ -8857,10 +8834,8 @@ class TeamFiles(LogFiles):
             read[path] = known[path] if is_known else (stamp, *read_entry(path))
         if read != known:
             save_cache(self.cache + ".entries", read)
-        entries = read.items()
-        return [
-            Entry(path, text, fields) for path, (_, text, fields) in entries if fields
-        ]
+        rows = read.items()
+        return [Entry(path, text, fields) for path, (_, text, fields) in rows if fields]
 
     def sweep_caches(self, erasures: set[str]) -> None:
         """Delete the caches of work trees that are gone.
@@ -8868,18 +8843,16 @@ class TeamFiles(LogFiles):
         After an erasure that is new to this machine, delete those of every work tree.
         """
         cache = self.store.cache
-        known = load_cache(f"{cache}/teams") or {}
-        obeyed = known.get("erasures", set())
-        folders = known.get("folders", {}) if erasures <= obeyed else {}
-        folders = {n: path for n, path in folders.items() if os.path.isdir(path)}
-        if erasures <= obeyed:
-            folders[self.name] = self.folder
+        known = load_cache(f"{cache}/teams") or {"erasures": set(), "folders": {}}
+        own = {self.name: self.folder}
+        kept = known["folders"] | own if erasures <= known["erasures"] else {}
+        kept = {log: folder for log, folder in kept.items() if os.path.isdir(folder)}
         for name in list_folder(cache):
             log = name.lstrip(".").partition(".")[0]
-            if log.startswith(f"{TEAM}-") and log not in folders:
+            if log.startswith(f"{TEAM}-") and log not in kept:
                 try_to_remove(f"{cache}/{name}")
-        folders[self.name] = self.folder
-        if (now := {"erasures": obeyed | erasures, "folders": folders}) != known:
+        now = {"erasures": known["erasures"] | erasures, "folders": kept | own}
+        if now != known:
             save_cache(f"{cache}/teams", now)
 
 
@@ -8891,6 +8864,8 @@ class TeamOrder(Order):
 
 # == Team ==
 # A Log that is read from a mirror, and written as entries.
+
+LEAST_ON_TOP = 100  # bytes that a pin counts as, so that their number is bounded too
 
 
 def drop_caches(store: Store, start: str) -> None:
@@ -8907,11 +8882,8 @@ def voids_for_quotes(log: Log) -> list[Mark]:
     return [drop_summary(log, at, at + LEAF, True) for at in log.marks.quoting_erased]
 
 
-LEAST_ON_TOP = 100  # bytes that a pin counts as, so that their number is bounded too
-
-
 def git_author(folder: str) -> str:
-    """The name that the user's commits bear."""
+    """Return the name that the user's commits bear."""
     name = os.environ.get("GIT_AUTHOR_NAME") or ask_git(folder, "config", "user.name")
     return cut(one_line(masked(clean(name or ""))), ATTRIBUTES["author"]) or NO_AUTHOR
 
@@ -8921,7 +8893,7 @@ def precedence_on_top(note: Note) -> tuple[bool, bool, int]:
 
 
 class TeamLog(Log):
-    """It is read from its mirror, and written to its folder."""
+    """A team's log, which is read from its mirror and written to its folder."""
 
     is_teams = True
 
@@ -8942,8 +8914,8 @@ class TeamLog(Log):
         return [note for note in wanted if note in kept]
 
     def size_on_top(self, note: Note) -> int:
-        tags = [note.attributes.get(name, "") for name in ("author", "folder")]
-        return max(LEAST_ON_TOP, pin_size(inert(" ".join([note.text, *tags]))))
+        shown = [note.attributes.get(name, "") for name in ("author", "folder")]
+        return max(LEAST_ON_TOP, pin_size(inert(" ".join([note.text, *shown]))))
 
     def sizes_on_top(self, kind: str) -> dict[int, int]:
         """Count pins and todos together, since they share their room."""
@@ -9023,10 +8995,10 @@ class TeamLog(Log):
         self.put(mark.kind, mark.id, text, fields)
 
     def put_summary(self, row: list[str]) -> None:
-        """A nap saves many, so each joins the mirror without its being built again."""
+        """Write a summary, and add it to the mirror without building that again."""
         *fields, text = row
         named = dict(zip(SUMMARY_FIELDS, fields))
-        named["erasures"] = str(self.erasures() or "")
+        named["erasures"] = str(len(self.marks.duties) or "")
         path = self.put("summary", new_key()[:ENTRY_ID], unescape(text), named)
         data = seal(payload_of(summary_row(Entry(path, *read_entry(path)))), 0)
         name = mirror_name("tree", data)
@@ -9051,15 +9023,12 @@ class TeamLog(Log):
             super().mark(voids_for_quotes(self))
             self.remove_erased_text()
 
-    def erasures(self) -> int:
-        """A summary whose writer knew of them all cannot hold what they erased."""
-        return len(self.marks.duties)
-
     def entries_with_erased_text(self) -> Iterator[Entry]:
-        """Yield those that may hold some. A merge can bring one back."""
+        """Yield the entries that may hold erased text. A merge can bring one back."""
         erased = {key[:ENTRY_ID] for key in self.marks.erased}
-        for entry in self.team_files.entries() if self.erasures() else []:
-            if entry.kind == "summary" and entry.count("erasures") < self.erasures():
+        erasures = len(self.marks.duties)  # a summary that knew of them all holds none
+        for entry in self.team_files.entries() if erasures else []:
+            if entry.kind == "summary" and entry.count("erasures") < erasures:
                 summary = parse_summary(summary_row(entry))
                 if not summary or not summary.is_valid_in(self):
                     yield entry
@@ -9069,7 +9038,7 @@ class TeamLog(Log):
                 yield entry
 
     def remove_erased_text(self) -> None:
-        """Delete the files that hold it. A mark only loses its quotation.
+        """Delete the files that hold erased text. A mark only loses its quotation.
 
         Whoever does that gets the same file, so that branches still merge.
         """
@@ -9094,8 +9063,11 @@ def follow_team(store: Store, logs: Sequence[Log]) -> None:
         everywhere = (read_log(store, name) for name in store.logs)
         for log in everywhere if is_news else logs:
             marks = []
-            for note in log.notes(shared_positions(log, keys), even_moved=True):
-                key = keys[Link(log.marks.moved[note.position]).key]
+            links = ((at, Link(text)) for at, text in log.marks.moved.items())
+            ids = {at: link.key for at, link in links if link.is_teams}
+            shared = [at for at in ids if ids[at] in keys]
+            for note in log.notes(shared, even_moved=True):
+                key = keys[ids[note.position]]
                 is_retired = team.marks.positions[key] in team.marks.replaced
                 if team.marks.is_destroyed(key):
                     marks.append(note.tombstone())
@@ -9107,14 +9079,8 @@ def follow_team(store: Store, logs: Sequence[Log]) -> None:
             save_cache(followed, team.marks.erased)
 
 
-def shared_positions(log: Log, ids: Container[str]) -> list[int]:
-    """Return the positions of the notes that have moved to a team, under some ids."""
-    links = ((position, Link(text)) for position, text in log.marks.moved.items())
-    return [position for position, link in links if link.is_teams and link.key in ids]
-
-
 def ignored_by_git(root: str) -> list[str]:
-    """What to say if a new file of a team's log would not be committed."""
+    """Return what to say if a new file of a team's log would not be committed."""
     new_file = f"{TEAM_FOLDER}/{local_time()[:7]}/01-note-{'0' * ENTRY_ID}.txt"
     if ask_git(root, "check-ignore", "--no-index", new_file):
         cure = f"git check-ignore -v {new_file}"
@@ -9150,7 +9116,7 @@ MOST_TO_SETTLE = 6  # in one question
 
 
 def notes_of_change(log: Log, change: Change) -> list[Note]:
-    """Return the notes that a branch wrote in another's place, the last one last."""
+    """Return the notes by which a branch replaced another, the last one last."""
     old, position, origin = change
     notes: dict[int, Note] = {}
     while position not in (-1, old, *notes) and (note := log.note(position)):
@@ -9167,7 +9133,7 @@ def face_of(log: Log, change: Change) -> int:
 
 
 class TeamShare:
-    """Which of a team's summaries to ask for on a branch, so that no two carry one.
+    """The team's summaries to ask for on a branch, so that no two branches have one.
 
     Those are of blocks that the main branch has, and whose last note is by this author.
     The blocks of one who has stopped writing fall to the author of the newest note.
@@ -9214,17 +9180,9 @@ class Checkout(Place):
         # and the branch of each of the team's summaries that were written here.
         self.origins = f"{self.store.state}/origins-{checksum(clone)}"
         self.team_summaries = f"{self.store.state}/team-summaries"
-        self.team_ids: set[str] | None = None
 
     def branch_attributes(self) -> Labels:
         return self.branches.attributes() if self.branches else {}
-
-    def origin(self, log: Log) -> str:
-        """Return the origin of a change that is made to a log now, unless on main."""
-        if not self.branches or log.name not in self.logs:
-            return ""
-        origin = origin_of(self.attributes_for(""))
-        return f"unknown{DETACHED} " if self.branches.is_lost else origin
 
     def fate(self, log: Log, origin: str) -> str:
         if self.branches and log.name in self.logs:
@@ -9241,9 +9199,14 @@ class Checkout(Place):
         return origin in read_if_allowed(self.origins).split("\n")
 
     def retire(self, old: Note, new: Note) -> list[Mark]:
-        """On a branch, the marks hold for the others only once that is settled."""
+        """Return marks that, if made on a branch, hold elsewhere only once settled."""
         marks = super().retire(old, new)
-        if not (origin := self.origin(old.log)):
+        if not self.branches or old.log.name not in self.logs:
+            return marks
+        origin = origin_of(self.attributes_for(""))
+        if self.branches.is_lost:
+            origin = f"unknown{DETACHED} "
+        if not origin:  # as on main
             return marks
         if not self.was_changed_here(origin):
             add_to_journal(self.origins, origin, MEBIBYTE)
@@ -9251,11 +9214,9 @@ class Checkout(Place):
 
     def apply_viewpoint(self, log: Log) -> None:
         marks = log.marks
-        if marks.open_changes or marks.moved:
-            changes = marks.open_changes
-            held = [
-                each for each in changes if self.fate(log, each[2]) in (HERE, MERGED)
-            ]
+        changes = marks.open_changes
+        held = [each for each in changes if self.fate(log, each[2]) in (HERE, MERGED)]
+        if changes or marks.moved:
             marks.apply_viewpoint(held, set(self.unshared_in(marks)))
 
     def unshared_in(self, marks: Marks) -> Iterator[int]:
@@ -9268,18 +9229,18 @@ class Checkout(Place):
                 if self.ids_in_team_log().isdisjoint(Link(text).key for text in texts):
                     yield position
 
+    @worked_out_once
     def ids_in_team_log(self) -> set[str]:
         """Return the ids of the notes that this checkout has, or knows to be erased."""
-        if self.team_ids is None:
-            folder = f"{self.root}/{TEAM_FOLDER}"
-            self.team_ids = set()
-            for month in list_folder(folder) if self.call.team else ():
-                for name in list_folder(f"{folder}/{month}"):
-                    self.team_ids.add(id_in_name(name))
-                    if "-erase-" in name:
-                        _, fields = read_entry(f"{folder}/{month}/{name}")
-                        self.team_ids.add(fields.get("of", ""))
-        return self.team_ids
+        folder = f"{self.root}/{TEAM_FOLDER}"
+        ids = set()
+        for month in list_folder(folder) if self.call.team else ():
+            for name in list_folder(f"{folder}/{month}"):
+                ids.add(id_in_name(name))
+                if "-erase-" in name:
+                    _, fields = read_entry(f"{folder}/{month}/{name}")
+                    ids.add(fields.get("of", ""))
+        return ids
 
     def verdicts_of_git(self, log: Log) -> Iterator[Mark]:
         """Yield a verdict for each note and change whose branch has been merged."""
@@ -9317,11 +9278,11 @@ class Checkout(Place):
                     ids = unique([*ids, lasting_id(call, log, face, face + 1)])
         if ids:
             changes = [f"{' '.join(unique(n))} on {name}" for name, n in shown.items()]
-            keep, undo = (call.say("settle", verb, *ids) for verb in ("keep", "undo"))
             yield (
                 "Changed on a branch that is gone, and git shows no merge: "
                 f"{'; '.join(changes)}. Check each. "
-                f"Give those that hold to `{keep}`, and the others to `{undo}`."
+                f"Give those that hold to `{call.say('settle', 'keep', *ids)}`, "
+                f"and the others to `{call.say('settle', 'undo', *ids)}`."
             )
 
     def news(self, logs: Sequence[Log]) -> list[str]:
@@ -9415,13 +9376,6 @@ def copies_of_erased(call: Call, logs: Iterable[Log]) -> Iterator[str]:
 # is a verdict. memo records one when git shows a merge, and else the agent gives one.
 
 
-def changes_named_by(note: Note) -> list[Change]:
-    """Return the open changes that go by a note or, with none, those made to it."""
-    changes = note.log.marks.open_changes
-    own = [change for change in changes if face_of(note.log, change) == note.position]
-    return own or [change for change in changes if change[0] == note.position]
-
-
 def keep_change(log: Log, change: Change, old: Note) -> list[Mark]:
     """Return the verdicts that keep a change, and what its branch then made of it."""
     _, _, origin = change
@@ -9438,10 +9392,8 @@ def undo_change(log: Log, change: Change, old: Note) -> list[Mark]:
     for last in notes_of_change(log, change)[-1:]:
         if not last.is_retired():
             marks += [last.mark("settle"), last.forgetting()]
-    is_changed_once = (
-        sum(each[0] == old.position for each in log.marks.open_changes) == 1
-    )
-    if is_changed_once and not old.is_retired():
+    changes = [each for each in log.marks.open_changes if each[0] == old.position]
+    if len(changes) == 1 and not old.is_retired():
         marks.append(old.mark("restore"))  # which is all that 0.2.0 can read of this
     return marks
 
@@ -9459,10 +9411,7 @@ def settle_command(call: Call, verdict: str, id: str | Sequence[str]) -> Reply:
     messages: list[str] = []
     with call.store.lock():
         check_ids(call, ids, lambda ids: call.say("settle", verdict, *ids))
-        for text in ids:  # before any is changed
-            find_note(call, text)
-        for text in ids:
-            note = find_note(call, text)
+        for note in [find_note(call, text) for text in ids]:  # before any is changed
             messages += settle_note(call, note, is_kept=verdict == "keep")
         reply = naps_after_change(call, note.log)
     reply["messages"] = messages
@@ -9472,7 +9421,10 @@ def settle_command(call: Call, verdict: str, id: str | Sequence[str]) -> Reply:
 def settle_note(call: Call, note: Note, is_kept: bool) -> Iterator[str]:
     """Record one verdict, and yield what holds now. The caller holds the lock."""
     log = note.log
-    changes = changes_named_by(note)
+    # The changes that go by the note or, with none, those that were made to it.
+    unsettled = log.marks.open_changes
+    changes = [each for each in unsettled if face_of(log, each) == note.position]
+    changes = changes or [each for each in unsettled if each[0] == note.position]
     for change in changes:
         old = note_in(call, log, change[0], change[0] + 1)
         log.mark((keep_change if is_kept else undo_change)(log, change, old))
@@ -9503,7 +9455,6 @@ TURN_LABELS = ("key", "time", "agent", "session", "turn", "role", "speaker")
 LABEL_BYTES = 200
 DISTINCTIVE = 40  # characters; a shorter text is often said again
 FEW_LOOK_UPS = 64  # for more keys, a set repays its making
-
 NEIGHBOUR_WIDTH = 1000  # characters of each turn around the one that was asked for
 
 
@@ -9517,7 +9468,7 @@ class Turn:
 
     @property
     def text(self) -> str:
-        """Without any secret that an older memo let through."""
+        """Its text, without any secret that an older memo let through."""
         return masked(self.stored)
 
     def values(self) -> list[str]:
@@ -9527,27 +9478,24 @@ class Turn:
     def labels(self) -> dict[str, str]:
         return dict(zip(TURN_LABELS, self.values()))
 
-    def fields(self) -> list[str]:
-        return list(map(escape, self.values()))
-
     def fingerprint(self, text: str) -> str:
-        """What it shares with its copies in forks of its conversation."""
+        """Return the key that it shares with its copies in forked conversations."""
         name = self.turn if len(text) < DISTINCTIVE else ""
         return content_key("turn", self.role, name, text)
 
     def opening_key(self) -> str:
-        """What a conversation that it opens shares with its forks."""
+        """Return the key that a conversation which it opens shares with its forks."""
         return content_key("opening", self.time, self.stored)
 
     def is_masked_copy_of(self, other: Turn) -> bool:
-        """Whether it is the same turn, in which an older memo saw other secrets."""
-        is_same_place = self.turn and (self.turn, self.role) == (other.turn, other.role)
+        """Say whether it is the same turn, in which an older memo saw other secrets."""
+        is_same_turn = self.turn and (self.turn, self.role) == (other.turn, other.role)
         kept = self.stored.split(REDACTED)
-        return bool(is_same_place) and all(part in other.stored for part in kept)
+        return bool(is_same_turn) and all(part in other.stored for part in kept)
 
 
 def is_plain_id(text: str) -> bool:
-    """Whether a label is one that need not be searched for secrets."""
+    """Say whether a label is one that need not be searched for secrets."""
     bare = text.replace("-", "").replace("_", "")
     if not (text.isascii() and bare.isalnum()):
         return False
@@ -9556,7 +9504,7 @@ def is_plain_id(text: str) -> bool:
 
 
 def label(row: Mapping[str, Any], name: str, size: int = LABEL_BYTES) -> str:
-    """A short field that came from outside."""
+    """Return a short field of a row from outside, checked and without secrets."""
     if (value := row.get(name)) is None:
         return ""
     if isinstance(value, str) and len(value) <= size and is_plain_id(value):
@@ -9569,7 +9517,7 @@ def label(row: Mapping[str, Any], name: str, size: int = LABEL_BYTES) -> str:
 def make_turn(
     row: Mapping[str, Any], when: str, removed: Removed, strip: bool = False
 ) -> Turn:
-    """A turn that may be stored. With no time, it is of now."""
+    """Return a turn that may be stored. With no time, it gets the present one."""
     if not isinstance(row.get("text"), str):
         raise MemoError('A turn needs a "text".')
     text = admit(row["text"], "turn", removed, TURN_BYTES)
@@ -9660,7 +9608,7 @@ class Turns(View):
         return any(True for _ in find_cells(self.keys, bytes.fromhex(key)))
 
     def get(self, number: int) -> Turn | None:
-        """The turn with a number, unless it is erased or damaged."""
+        """Return the turn with a number, unless it is erased or damaged."""
         fields = self.fields_at(int.from_bytes(self.pointers[cell(number)], "big"))
         if len(fields) != len(TURN_LABELS) + 1:
             return None
@@ -9686,7 +9634,7 @@ class Turns(View):
 
 
 def barred_keys(log: Log) -> set[str]:
-    """What is not to be captured or derived from again, here or in any project."""
+    """Return the keys of what must not be captured or derived from again in a log."""
     return log.marks.barred | read_log(log.store, GLOBAL).marks.barred
 
 
@@ -9703,7 +9651,7 @@ class TurnWriter:
         self.times_said: dict[str, int] = {}  # by key
 
     def make(self, row: Mapping[str, Any], when: str) -> Turn:
-        """With no name and no time, only their count tells the same words apart."""
+        """Make a turn. With no name and no time, a count tells repeated words apart."""
         turn = make_turn(row, when, self.removed)
         if not when and not turn.turn:
             times = self.times_said[turn.key] = self.times_said.get(turn.key, 0) + 1
@@ -9724,11 +9672,12 @@ class TurnWriter:
             with self.store.lock():
                 known.follow(tended_log(self.store, name))
                 new = self.sift(known, turns)
-                known.log.write("turns", [turn.fields() for turn in new])
+                rows = [list(map(escape, turn.values())) for turn in new]
+                known.log.write("turns", rows)
         self.added[name] = self.added.get(name, 0) + len(new)
 
     def sift(self, known: Turns, turns: Sequence[Turn]) -> list[Turn]:
-        """The turns that are new, and were not erased here or in another fork."""
+        """Return the turns that are new, and were not erased here or in a fork."""
         erased = known.log.marks.erased
         barred = barred_keys(known.log)
         new = {}
@@ -9743,11 +9692,9 @@ class TurnWriter:
             elif turn.stored.strip():
                 new[turn.key] = turn
         for session in read_before.intersection(turn.session for turn in new.values()):
-            old = [
-                turn for turn in known.of_session(session) if REDACTED in turn.stored
-            ]
+            olds = [old for old in known.of_session(session) if REDACTED in old.stored]
             for turn in [turn for turn in new.values() if turn.session == session]:
-                if any(each.is_masked_copy_of(turn) for each in old):
+                if any(old.is_masked_copy_of(turn) for old in olds):
                     del new[turn.key]
         return list(new.values())
 
@@ -9755,12 +9702,9 @@ class TurnWriter:
         return sum(self.added.values())
 
     def messages(self) -> list[str]:
-        """What was left out."""
-        messages = self.removed.messages()
-        if self.erased:
-            turns = plural(self.erased, "turn")
-            messages.insert(0, f"Left out {turns} that had been erased.")
-        return messages
+        """Return what to say of all that was left out."""
+        erased = f"Left out {plural(self.erased, 'turn')} that had been erased."
+        return ([erased] if self.erased else []) + self.removed.messages()
 
 
 def find_turn(call: Call, given: Id, or_erased: bool = False) -> tuple[Turns, Turn]:
@@ -9775,18 +9719,10 @@ def find_turn(call: Call, given: Id, or_erased: bool = False) -> tuple[Turns, Tu
 
 
 def turn_line(call: Call, log: Log, turn: Turn, width: int = 0) -> Line:
-    line: Line = {
-        "id": turn_id(call.prefix(log), turn.key),
-        "kind": "turn",
-        "time": turn.time,
-        "text": masked_for(turn.stored, width),
-        "key": turn.key,
-        "session": turn.session,
-        "turn": turn.turn,
-        "role": turn.role,
-        "speaker": turn.speaker,
-        "agent": turn.agent,
-    }
+    labels: Any = turn.labels()  # each of which is a key of a Line
+    line: Line = {"id": turn_id(call.prefix(log), turn.key), "kind": "turn"}
+    line |= labels
+    line["text"] = masked_for(turn.stored, width)
     return shorten_line(line, width) if width else line
 
 
@@ -9845,16 +9781,14 @@ def projects_of_history(store: Store, folder: str) -> Projects:
 # This machine has blanked a log's erased text, and has deleted its caches.
 AFTER_ERASURE: Seam[[Log], None] = Seam()
 
-
 FEW_ERASED_KEYS = 20  # with more, reading each line beats searching for each key
-
 
 if TYPE_CHECKING:
     NoteName = tuple[str, str]  # a log and a key, or `team` and an id
 
 
 def remains_of(log: Log, kind: str, line: bytes, is_sound: bool) -> bytes | None:
-    """What stays of a line that holds erased text. None if it holds none."""
+    """Return what stays of a line with erased text, or None if it holds none."""
     if kind == "tree":  # any summary that is void may have been made from it
         summary = parse_summary(fields_of(line)) if is_sound else None
         is_valid = summary and summary.is_valid_in(log)
@@ -9871,7 +9805,7 @@ def remains_of(log: Log, kind: str, line: bytes, is_sound: bool) -> bytes | None
 
 
 def blank(log: Log, kind: str, line: bytes) -> bytes:
-    """A line without its erased text, the same length as before."""
+    """Return a line without its erased text, the same length as before."""
     if kind == "notes" and len(line) > RECORD and not len(line) % RECORD:
         starts = range(0, len(line), RECORD)  # damage has joined several records
         return b"".join(blank(log, kind, line[at : at + RECORD]) for at in starts)
@@ -9888,7 +9822,7 @@ def blank(log: Log, kind: str, line: bytes) -> bytes:
 
 
 def blanked_chunks(log: Log, file: LogFile) -> Iterator[tuple[bytes, bytes]]:
-    """A file in chunks of whole lines, each as it is and as it should be."""
+    """Yield a file in chunks of whole lines, each as it is and as it should be."""
     kind = "tree" if ".tree." in file.name else file.kind  # `damaged` files say theirs
     erased = log.marks.erased
     clues = [half.encode() for key in erased for half in (key[:8], key[8:])]
@@ -9996,18 +9930,18 @@ def own_items(log: Log) -> Iterator[Mark]:
 
 def linked_notes(logs: Iterable[Log], notes: Iterable[NoteName]) -> set[NoteName]:
     """Return some notes, and all that a series of moves leads to or from them."""
-    neighbours: dict[NoteName, list[NoteName]] = {}
+    linked: dict[NoteName, list[NoteName]] = {}
     for log in logs:
         for key, texts in log.marks.links.items():
             for link in map(Link, texts):
                 if link.is_private or link.is_teams:
                     here, there = (log.name, key), (link.log, link.key)
-                    neighbours.setdefault(here, []).append(there)
-                    neighbours.setdefault(there, []).append(here)
+                    linked.setdefault(here, []).append(there)
+                    linked.setdefault(there, []).append(here)
     found = set(notes)
     waiting = list(found)
     while waiting:
-        new = set(neighbours.get(waiting.pop(), ())) - found
+        new = set(linked.get(waiting.pop(), ())) - found
         found |= new
         waiting += new
     return found
@@ -10020,8 +9954,10 @@ def complete_erasures(log: Log) -> None:
     if any(mark.kind in ("wipe", "clear") for mark in duties):
         known = log.marks.erased.union(log.marks.late)
         marks += [mark for mark in own_items(log) if mark.key not in known]
-    if log.marks.barred:
-        marks += map(Note.tombstone, derived_from_erased(log))
+    for note in derived_notes(log) if log.marks.barred else ():
+        source = session_key(note.attributes.get("session", ""), "erased from")
+        if source in log.marks.barred:
+            marks.append(note.tombstone())
     log.mark(marks)
     log.mark(voids_for_quotes(log))
 
@@ -10040,10 +9976,9 @@ def follow_links(log: Log) -> list[str]:
             if name != TEAM and not is_done:
                 marks.setdefault(name, []).append(Mark("erase", key, 0, "note", QUOTED))
     retired = [key for key in links if log.marks.positions[key] in log.marks.overtaken]
-    for link in (Link(text) for key in retired for text in unique(links[key])):
-        if link.is_private and not read_log(store, link.log).marks.has_decided(
-            link.key
-        ):
+    copies = [Link(text) for key in retired for text in unique(links[key])]
+    for link in (each for each in copies if each.is_private):
+        if not read_log(store, link.log).marks.has_decided(link.key):
             forgetting = Mark("replace", link.key, 0, link.key)
             marks.setdefault(link.log, []).append(forgetting)
     for name, new in marks.items():
@@ -10052,16 +9987,9 @@ def follow_links(log: Log) -> list[str]:
 
 
 def derived_notes(log: Log) -> Iterator[Note]:
-    """Those that a model wrote from a conversation."""
+    """Yield the notes that a model wrote from a conversation."""
     notes = log.notes(log.order.positions_with(b"\tderived="), even_moved=True)
     return (note for note in notes if "derived" in note.attributes)
-
-
-def derived_from_erased(log: Log) -> Iterator[Note]:
-    for note in derived_notes(log):
-        source = session_key(note.attributes.get("session", ""), "erased from")
-        if source in log.marks.barred:
-            yield note
 
 
 def purge_changed(log: Log) -> None:
@@ -10099,7 +10027,6 @@ OBEY_ERASURES.add(obey_tombstones)
 # `erase` writes tombstones, which every reader obeys at once. Upkeep then blanks the
 # text, on each machine. `pass` marks keep it from being captured or derived again.
 
-
 PREVIEW_LINES = 20
 HISTORY_KEEPS_IT = (
     "The team's text leaves this work tree. Commit that after `git add .memo`. "
@@ -10118,10 +10045,10 @@ BEFORE_ERASURE: Seam[[Call, Log, list[Erasable]], str] = Seam()
 class Erasable:
     """A note or a turn that is to be erased. It may be damaged, or erased already."""
 
-    def __init__(self, log: Log, item: Note | Turn) -> None:
+    def __init__(self, log: Log, item: Note | Turn, keeps_copies: bool = False) -> None:
         self.log = log
         self.item = item
-        self.keeps_copies = False
+        self.keeps_copies = keeps_copies
 
     def line(self, call: Call) -> Line:
         if isinstance(self.item, Note):
@@ -10141,9 +10068,9 @@ class Erasable:
 
 
 def damaged_note(log: Log, position: int) -> Note | None:
-    """What can be read of a damaged record: its key, perhaps."""
-    for _, record in log.order.chunks(position, position + 1):
-        key = record[KEY_AT]
+    """Return a note for a damaged record, if its key can still be read."""
+    for _, chunk in log.order.chunks(position, position + 1):
+        key = chunk[KEY_AT]
         if len(key) == 16 and not key.strip(HEX):
             head = (b" " * KEY_AT.start + key).ljust(BODY_AT.start)
             return Note(log, position, (head + b"(damaged)").ljust(RECORD), False)
@@ -10151,12 +10078,10 @@ def damaged_note(log: Log, position: int) -> Note | None:
 
 
 def notes_named(call: Call, text: str) -> list[Note]:
-    """The note of an id, or those of a range that are here. One may be damaged."""
+    """Return the note of an id, or those of a range that are here, even damaged."""
     log, start, end = find_span(call, text)
     positions = range(start, min(end, log.size))
-    found = [
-        log.note(position) or damaged_note(log, position) for position in positions
-    ]
+    found = [log.note(at) or damaged_note(log, at) for at in positions]
     return list(filter(None, found)) or [note_in(call, log, start, start + 1)]
 
 
@@ -10166,10 +10091,7 @@ def find_erasables(call: Call, text: str, conversation: bool) -> list[Erasable]:
         talk = turns.conversation(turn.session) if conversation else []
         return [Erasable(turns.log, each) for each in talk or [turn]]
     if conversation:
-        raise MemoError(
-            "--conversation takes the id of one of its turns, which `search` or "
-            "`timeline` shows."
-        )
+        raise MemoError("--conversation takes a turn's id, which `search` shows.")
     notes = notes_named(call, text)
     log = notes[0].log
     if len(notes) == 1:
@@ -10179,11 +10101,10 @@ def find_erasables(call: Call, text: str, conversation: bool) -> list[Erasable]:
     return [Erasable(log, note) for note in notes if note.key not in moved]
 
 
-def fingerprints(items: Iterable[Note | Turn]) -> set[str]:
-    turns = [item for item in items if isinstance(item, Turn) and item.stored]
-    return {
-        turn.fingerprint(text) for turn in turns for text in (turn.stored, turn.text)
-    }
+def fingerprints(targets: Iterable[Erasable]) -> set[str]:
+    turns = [each.item for each in targets if isinstance(each.item, Turn)]
+    texts = [(turn, text) for turn in turns for text in (turn.stored, turn.text)]
+    return {turn.fingerprint(text) for turn, text in texts if text}
 
 
 def by_log(targets: Iterable[Erasable]) -> dict[str, list[Erasable]]:
@@ -10193,11 +10114,11 @@ def by_log(targets: Iterable[Erasable]) -> dict[str, list[Erasable]]:
     return groups
 
 
-def made_from(targets: list[Erasable]) -> Iterator[Erasable]:
+def copies_and_derived(targets: list[Erasable]) -> Iterator[Erasable]:
     """Yield the copies of some turns in forks, and the notes derived from those."""
     for group in by_log(targets).values():
         log = group[0].log
-        if not (prints := fingerprints(each.item for each in group)):
+        if not (prints := fingerprints(group)):
             continue
         sessions = set()
         times = {instant(each.item.time) for each in group}  # which a fork keeps
@@ -10210,23 +10131,19 @@ def made_from(targets: list[Erasable]) -> Iterator[Erasable]:
                 yield Erasable(log, note)
 
 
-def with_copies(
-    call: Call, targets: list[Erasable]
-) -> tuple[list[Erasable], list[str]]:
+def with_copies(call: Call, items: list[Erasable]) -> tuple[list[Erasable], list[str]]:
     """Return some items and all that moves have linked to them, each once.
 
     Also return what to say of a copy that is out of reach.
     """
-    found = {each.name(): each for each in targets}
+    found = {each.name(): each for each in items}
     logs = {name: tended_log(call.store, name) for name in call.store.logs}
-    team = team_log(call) if call.team else None
-    followed = [name for name, each in found.items() if not each.keeps_copies]
+    if call.team:
+        logs[TEAM] = team_log(call)
+    followed = {name for name, each in found.items() if not each.keeps_copies}
     messages = []
-    for name, key in sorted(linked_notes(logs.values(), followed) - set(followed)):
-        if name == TEAM:
-            note = team.note_with_key(key) if team else None
-        else:
-            note = logs[name].note_with_key(key) if name in logs else None
+    for name, key in sorted(linked_notes(logs.values(), followed) - followed):
+        note = logs[name].note_with_key(key) if name in logs else None
         if note and note.stored:
             found[name, key] = Erasable(note.log, note)
         elif name == TEAM and not note:
@@ -10241,7 +10158,7 @@ def same_words(call: Call, targets: list[Erasable]) -> Iterator[str]:
     """
     texts = {each.item.stored for each in targets} - {""}
     keys = {each.item.key for each in targets}
-    prints = fingerprints(each.item for each in targets)
+    prints = fingerprints(targets)
     ids = []
     for name in unique([*by_log(targets), *call.scope()]):
         log = tended_log(call.store, name)
@@ -10256,68 +10173,67 @@ def same_words(call: Call, targets: list[Erasable]) -> Iterator[str]:
         yield f"The same words stay in {plural(len(ids), 'other item')}. See: {cure}"
 
 
-def keys_to_bar(call: Call, log: Log, items: list[Note | Turn]) -> set[str]:
-    """The keys that keep some texts from being captured, or derived, again."""
+def bar_from_capture(call: Call, name: str, targets: list[Erasable]) -> None:
+    """Keep the texts of some items of one log from being captured or derived again."""
+    items = [each.item for each in targets]
     spoken = {item.session for item in items if isinstance(item, Turn)} - {""}
-    noted = {
-        item.attributes.get("session", "") for item in items if isinstance(item, Note)
-    }
-    sessions = spoken | noted - {""}
-    keys = fingerprints(items) | set(map(session_key, sessions))
+    notes = [item for item in items if isinstance(item, Note)]
+    sessions = spoken | {note.attributes.get("session", "") for note in notes} - {""}
+    keys = fingerprints(targets) | set(map(session_key, sessions))
     keys.update(session_key(session, "erased from") for session in spoken)
-    if sessions:
-        for turns in (
-            Turns(read_log(call.store, name)) for name in {log.name, call.here}
-        ):
-            for session in sessions:
-                said = [
-                    turn for turn in turns.conversation(session) if turn.role != "tool"
-                ]
-                # The first may have been erased.
-                keys.update(turn.opening_key() for turn in said[:2])
-    return keys
+    for each in {name, call.here} if sessions else ():
+        for talk in map(Turns(read_log(call.store, each)).conversation, sessions):
+            said = [turn for turn in talk if turn.role != "tool"]
+            # The first may have been erased.
+            keys.update(turn.opening_key() for turn in said[:2])
+    with call.store.lock():
+        for each in unique([GLOBAL, name]):  # a fork may be captured in any project
+            log = tended_log(call.store, each)
+            new = sorted(keys - log.marks.barred)
+            log.mark([Mark("pass", key, value="turn") for key in new])
 
 
-def bar(log: Log, keys: set[str]) -> list[Mark]:
-    return [Mark("pass", key, value="turn") for key in sorted(keys - log.marks.barred)]
-
-
-def destroy(call: Call, targets: list[Erasable], all_files: bool) -> list[str]:
+def erase_items(call: Call, targets: list[Erasable], all_files: bool) -> list[str]:
     """Erase some items, log by log. Return what the user should know."""
-    store = call.store
     groups = by_log(targets)
     messages = []
     for group in groups.values():  # first, as erasing one log's leads to another's
         messages += BEFORE_ERASURE(call, group[0].log, group)
-    with store.lock():
+    with call.store.lock():
         for name, group in groups.items():
-            erased = tended_log(store, name).marks
-            left = (each for each in group if not erased.is_destroyed(each.item.key))
-            log = add_marks(store, name, [each.tombstone() for each in left])
+            marks = tended_log(call.store, name).marks
+            left = (each for each in group if not marks.is_destroyed(each.item.key))
+            log = add_marks(call.store, name, [each.tombstone() for each in left])
             if isinstance(log, TeamLog):
                 log.remove_erased_text()
             elif all_files:
                 for file in log.files.readable.values():
                     purge(log, file)
-    if any(each.log.is_teams for each in targets):
-        messages.append(HISTORY_KEEPS_IT)
     return messages
 
 
-def after_erasing(store: Store, again_for_all_files: str) -> list[str]:
+def erase_or_ask(
+    call: Call, targets: list[Erasable], words: list[str], yes: bool, all_files: bool
+) -> list[str]:
+    """Erase some items, or ask for `words` with --yes. Return the closing remarks."""
+    closing = erase_items(call, targets, all_files) if yes else []
+    if any(each.log.is_teams for each in targets):
+        closing.append(HISTORY_KEEPS_IT)
+    if not yes:
+        options = option_words(yes=True, all_files=all_files)
+        return [*closing, f"{NOT_YET} {command_line(*words, *options)}"]
+    if targets and all(each.log.is_teams for each in targets):
+        return closing
     elsewhere = "a sync service's old versions, backups, exports or agents' transcripts"
-    if store.remote():
-        return [
-            "The next sync takes it out of the remote and its history. "
-            f"To do that now: {command_line('sync')}",
-            f"memo cannot reach other repositories, {elsewhere}.",
-        ]
-    closing = [f"memo cannot reach git history, {elsewhere}."]
-    if again_for_all_files:
-        closing += [
-            "Other machines blank their files when they next run memo after a sync.",
-            f"For one that is gone for good: {again_for_all_files}",
-        ]
+    if call.store.remote():
+        later = "The next sync takes it out of the remote and its history."
+        closing.append(f"{later} To do that now: {command_line('sync')}")
+        return [*closing, f"memo cannot reach other repositories, {elsewhere}."]
+    closing.append(f"memo cannot reach git history, {elsewhere}.")
+    if not all_files:
+        again = command_line(*words, "--yes", "--all-files")
+        later = "Other machines blank their files when they next run memo after a sync."
+        closing += [later, f"For one that is gone for good: {again}"]
     return closing
 
 
@@ -10352,38 +10268,21 @@ def erase_command(
     --conversation takes all the turns of each turn's conversation. Each machine blanks
     its own files, and --all-files also blanks those of machines that are gone for good.
     """
-
-    def spell(ids: list[str], yes: bool = yes, all_files: bool = all_files) -> str:
-        options = option_words(conversation=conversation, yes=yes, all_files=all_files)
-        return command_line("erase", *ids, *options)
-
     ids = id_list(ids)
-    check_ids(call, ids, spell)
+    options = option_words(conversation=conversation, yes=yes, all_files=all_files)
+    check_ids(call, ids, lambda ids: command_line("erase", *ids, *options))
     firm_ids = [firm_id(call, text) for text in ids]
-    targets = [
-        each for text in ids for each in find_erasables(call, text, conversation)
-    ]
-    targets, out_of_reach = with_copies(call, [*targets, *made_from(targets)])
+    words = ["erase", *firm_ids, *option_words(conversation=conversation)]
+    named = [each for text in ids for each in find_erasables(call, text, conversation)]
+    targets, out_of_reach = with_copies(call, [*named, *copies_and_derived(named)])
     reply = preview(call, targets)
     reply["closing"] += [*out_of_reach, *same_words(call, targets)]
-    if not yes:
-        if any(each.log.is_teams for each in targets):
-            reply["closing"].append(HISTORY_KEEPS_IT)
-        reply["closing"].append(f"{NOT_YET} {spell(firm_ids, yes=True)}")
-        return reply
-    for name, group in by_log(
-        each for each in targets if not each.log.is_teams
-    ).items():
-        barred = keys_to_bar(call, group[0].log, [each.item for each in group])
-        with call.store.lock():
-            for each in unique([GLOBAL, name]):  # a fork may be captured in any project
-                log = tended_log(call.store, each)
-                log.mark(bar(log, barred))
-    reply["closing"] += destroy(call, targets, all_files)
-    reply["messages"] = ["Erased, with the summaries made from it:"]
-    if not all(each.log.is_teams for each in targets):
-        again = "" if all_files else spell(firm_ids, all_files=True)
-        reply["closing"] += after_erasing(call.store, again)
+    if yes:
+        for name, group in by_log(targets).items():
+            if name != call.team:
+                bar_from_capture(call, name, group)
+        reply["messages"] = ["Erased, with the summaries made from it:"]
+    reply["closing"] += erase_or_ask(call, targets, words, yes, all_files)
     return reply
 
 
@@ -10392,7 +10291,7 @@ def erase_command(
 
 
 def note_to_change(call: Call, verb: str, text: str) -> Note:
-    """The note that a command is to change. The caller holds the lock."""
+    """Return the note that a command is to change. The caller holds the lock."""
     check_ids(call, [text], lambda ids: call.say(verb, *ids))
     return find_note(call, text)
 
@@ -10411,9 +10310,8 @@ def set_pin(call: Call, verb: str, text: str) -> Reply:
             latest = position_id(call, note.log, note.log.marks.latest(note.position))
             raise MemoError(f"#{name} was replaced by #{latest}. Name that one.")
         if not wanted and note.is_todo() and not note.is_pinned():
-            raise MemoError(
-                f"#{name} is a todo. To close it: {call.say('forget', name)}"
-            )
+            cure = call.say("forget", name)
+            raise MemoError(f"#{name} is a todo. To close it: {cure}")
         if wanted and standing != CURRENT:
             raise MemoError(f"#{name} has expired or was erased.")
         if wanted and not note.fits_on_top("pin"):
@@ -10479,7 +10377,7 @@ def restore_command(call: Call, id: str) -> Reply:
 # == Curate ==
 # Putting notes and projects in order. All of it is appended, and so holds through sync.
 
-PLACES_SHOWN = 4  # of one project
+WHEREABOUTS_SHOWN = 4  # addresses and paths of one project
 ABOUT_TEAM = """\
 This folder is the team's memory of the project, for people and their coding agents.
 Each file is one note, or says what became of one. `memo wake` shows them all, and
@@ -10488,23 +10386,17 @@ Each file is one note, or says what became of one. `memo wake` shows them all, a
 
 
 def notes_to_move(call: Call, text: str) -> list[Note]:
-    """Of a range, the notes that are current. A single one must be."""
+    """Return the current notes of a range, or a single note, which must be current."""
     notes = notes_named(call, text)
     current = [note for note in notes if note.is_current() and note.time]
     if len(notes) == 1 and not current:
         (note,) = notes
-        cause = (
-            "was replaced or has expired"
-            if note.stored
-            else f"was {fate_of(call, note)}"
-        )
-        raise MemoError(f"#{note_id(call, note)} {cause}. Nothing was moved.")
+        fate = "replaced or has expired" if note.stored else fate_of(call, note)
+        raise MemoError(f"#{note_id(call, note)} was {fate}. Nothing was moved.")
     for note in current:
         if note.missing_text_at is not None:
-            name = note_id(call, note)
-            raise MemoError(
-                f"The rest of #{name} has not been synced yet. Nothing was moved."
-            )
+            fault = f"The rest of #{note_id(call, note)} has not been synced yet."
+            raise MemoError(f"{fault} Nothing was moved.")
     return current
 
 
@@ -10523,23 +10415,15 @@ def copy_of(call: Call, note: Note, log: Log) -> NewNote:
     return NewNote(note.time, key, note.text, attributes)
 
 
-def check_not_on_a_branch(call: Call, notes: list[Note]) -> None:
+def check_not_on_a_branch(call: Call, note: Note) -> None:
     """Refuse to share a note again whose team copy some branch is yet to bring."""
-    for note in notes:
-        id = Link(note.log.marks.moved[note.position]).key
-        words = [
-            "--branches",
-            "--remotes",
-            "--not",
-            "HEAD",
-            "--",
-            f"{TEAM_FOLDER}/*{id}.txt",
-        ]
-        if branch := ask_git(call.place.root, "log", "-1", "--format=%S", *words):
-            raise MemoError(
-                f"Branch {cite(branch.strip())} has #{note_id(call, note)} for the "
-                "team. If it will never be merged, delete it first. Nothing was moved."
-            )
+    path = f"{TEAM_FOLDER}/*{Link(note.log.marks.moved[note.position]).key}.txt"
+    unmerged = ["--branches", "--remotes", "--not", "HEAD", "--", path]
+    if branch := ask_git(call.place.root, "log", "-1", "--format=%S", *unmerged):
+        raise MemoError(
+            f"Branch {cite(branch.strip())} has #{note_id(call, note)} for the team. "
+            "If it will never be merged, delete it first. Nothing was moved."
+        )
 
 
 def move_notes(call: Call, notes: list[Note], destination: str) -> list[str]:
@@ -10549,23 +10433,18 @@ def move_notes(call: Call, notes: list[Note], destination: str) -> list[str]:
     """
     source = tended_log(call.store, notes[0].log.name)
     log = tended_log(call.store, destination)
-    if log.is_teams:
-        check_not_on_a_branch(
-            call, [n for n in notes if n.position in source.marks.unshared]
-        )
+    for note in notes:
+        if log.is_teams and note.position in source.marks.unshared:
+            check_not_on_a_branch(call, note)
     copies = [copy_of(call, note, log) for note in notes]
     positions = log.order.locate({copy.key: log.size for copy in copies})
-    links = [
-        note.mark("link", link_to_note(call, log, copy.key))
-        for note, copy in zip(notes, copies)
-    ]
+    links, links_back = [], []
+    for note, made in zip(notes, copies):
+        links.append(note.mark("link", link_to_note(call, log, made.key)))
+        original = link_to_note(call, source, note.key)
+        links_back.append(Mark("link", made.key, log.size, original))
     source.mark(links)
-    log.mark(
-        [
-            Mark("link", copy.key, log.size, link_to_note(call, source, note.key))
-            for note, copy in zip(notes, copies)
-        ]
-    )
+    log.mark(links_back)
     if new := [copy for copy in copies if positions[copy.key] < 0]:
         log.add(new, imported=True)
     positions = log.order.locate({copy.key: log.size - len(new) for copy in copies})
@@ -10594,9 +10473,8 @@ def move_command(call: Call, ids: Sequence[str], destination: str) -> Reply:
         ids = id_list(ids)
         check_ids(call, ids, lambda ids: call.say("move", *ids, destination))
         named = [note for text in ids for note in notes_to_move(call, text)]
-        notes = list(
-            {(n.log.name, n.key): n for n in named if n.log.name != name}.values()
-        )
+        distinct = {(note.log.name, note.key): note for note in named}
+        notes = [note for note in distinct.values() if note.log.name != name]
         if not notes:
             raise MemoError(f"None of those is a current note outside {destination}.")
         messages = []
@@ -10623,9 +10501,7 @@ def share_command(call: Call) -> Reply:
     marker = f"{folder}/{TEAM_MARKER}"
     if not projects.team:
         if os.path.islink(folder) or list_folder(folder):
-            raise MemoError(
-                f"{folder} is there, and is no team log that memo can read."
-            )
+            raise MemoError(f"{folder} is there, and is no team log that memo reads.")
         in_git = f"{TEAM_FOLDER}/{TEAM_MARKER}"
         if (ask_git(projects.work_tree(), "ls-files", "-t", in_git) or "")[:1] == "S":
             raise MemoError(
@@ -10645,7 +10521,7 @@ def share_command(call: Call) -> Reply:
 
 
 def live_counts(log: Log) -> tuple[int, int]:
-    """How many notes and turns a log has that were not erased."""
+    """Count a log's notes and turns that were not erased."""
     turns = Turns(log)
     erased_turns = sum(map(turns.has, log.marks.erased - log.marks.positions.keys()))
     return log.size - len(log.marks.textless_positions()), turns.size - erased_turns
@@ -10661,7 +10537,7 @@ def last_use(log: Log) -> str:
 def list_projects(call: Call) -> Reply:
     projects = call.projects
     projects.remember()
-    places = whereabouts(projects.facts)
+    sightings = whereabouts(projects.facts)
     rows = []
     listed: list[Json] = []
     for name in unique([*call.store.logs, call.here]):
@@ -10670,30 +10546,24 @@ def list_projects(call: Call) -> Reply:
         if not (notes or turns or name in (GLOBAL, call.here)):
             continue
         title, used = call.title(log), last_use(log)
-        links = [
-            projects.title(other) for other, on in projects.links(name).items() if on
-        ]
+        linked = projects.links(name)
+        links = [projects.title(other) for other in linked if linked[other]]
+        seen = sightings.get(name, [])
         listed.append({"name": title, "here": name == call.here, "notes": notes})
-        listed[-1] |= {"turns": turns, "last_used": used, "links": links}
-        listed[-1]["seen"] = places.get(name, [])
+        listed[-1] |= {"turns": turns, "last_used": used, "links": links, "seen": seen}
         facts = [plural(notes, "note"), plural(turns, "turn")]
         if used:
             facts.append(f"last used {day_of(used)}")
         if links:
             facts.append(f"also reads {' and '.join(links)}")
-        rows.append(
-            f"{title}{' (here)' if name == call.here else ''}: {', '.join(facts)}"
-        )
-        rows += [
-            "  " + inert(one_line(place))
-            for place in places.get(name, [])[:PLACES_SHOWN]
-        ]
+        here = " (here)" if name == call.here else ""
+        rows.append(f"{title}{here}: {', '.join(facts)}")
+        rows += ["  " + inert(one_line(each)) for each in seen[:WHEREABOUTS_SHOWN]]
         rows += ["  " + message for message in late_items(log)]
     if call.team:
         notes, _ = live_counts(tended_log(call.store, call.team))
-        rows.append(
-            f"{TEAM} (this repository's {TEAM_FOLDER}): {plural(notes, 'note')}"
-        )
+        title = f"{TEAM} (this repository's {TEAM_FOLDER})"
+        rows.append(f"{title}: {plural(notes, 'note')}")
     if projects.ignored_as():
         rows.append("This folder is ignored.")
     return {"projects": listed, "messages": rows}
@@ -10711,9 +10581,7 @@ def own_log(call: Call) -> str:
 
 def find_project(call: Call, name: str) -> str:
     if (log := call.projects.find(name)) == call.team:
-        raise MemoError(
-            f"The team's log is no project. It is the folder {TEAM_FOLDER}."
-        )
+        raise MemoError(f"The team's log is no project, but the folder {TEAM_FOLDER}.")
     if log == GLOBAL:
         raise MemoError("The global log is no project. Every folder reads it.")
     return log
@@ -10724,15 +10592,13 @@ def link_project(call: Call, name: str) -> Reply:
     if other == here:
         raise MemoError(f"{name} is this folder's own log.")
     make_folder(f"{call.store.folder}/{here}")  # so that the link follows the project
-    record(call, Fact("link", here, other))
-    title = call.projects.title(other)
-    return {
-        "messages": [f"This project now also reads {title}. New notes stay its own."]
-    }
+    call.projects.facts.add([Fact("link", here, other)])
+    reads = f"This project now also reads {call.projects.title(other)}."
+    return {"messages": [f"{reads} New notes stay its own."]}
 
 
 def unlink_project(call: Call, name: str) -> Reply:
-    """A log that only followed the folder here is left too, and a new one is begun."""
+    """Stop reading a log. If it only followed the folder here, begin a new one."""
     here, other = own_log(call), find_project(call, name)
     project = call.projects.project
     facts = [Fact("link", here, other, "")] if other != here else []
@@ -10748,46 +10614,36 @@ def unlink_project(call: Call, name: str) -> Reply:
             facts += [Fact("home", subject, other, "") for subject in subjects]
     if not facts:
         raise MemoError(f"{name} is this folder's own log, and is not linked.")
-    record(call, *facts)
+    call.projects.facts.add(facts)
     call.projects.project = None  # what was found out about it no longer holds
     title = call.projects.title(other)
     messages = [f"This project no longer reads {title}."]
     if project and other in project.logs:
-        listing = command_line("recall", ".", "--project", title)
-        messages.append(
-            f"To see what stays there, and `move` what is its own: {listing}"
-        )
+        cure = command_line("recall", ".", "--project", title)
+        messages.append(f"To see what stays there, and `move` what is its own: {cure}")
     return {"messages": messages}
 
 
 def rename_project(call: Call, old: str, new: str) -> Reply:
     log = find_project(call, old)
     if slug(new) != new.lower() or new.lower() == GLOBAL or short_name(new) != new:
-        raise MemoError(
-            "A name is up to 40 letters, digits, - and _, and is not `global`."
-        )
+        raise MemoError("A name is up to 40 letters, digits, - and _, not `global`.")
     others = [each for each in call.projects.called(new) if each != log]
-    if (
-        any(call.projects.title(each) == slug(new) for each in others)
-        or len(others) > 1
-    ):
+    if len(others) > 1 or slug(new) in map(call.projects.title, others):
         raise MemoError(f"Another project is called {new}. Nothing was changed.")
     make_folder(f"{call.store.folder}/{log}")
-    record(call, Fact("name", log, value=slug(new)))
+    call.projects.facts.add([Fact("name", log, value=slug(new))])
     return {"messages": [f"Renamed {old} to {slug(new)}."]}
 
 
 def erase_project(call: Call, name: str, yes: bool, all_files: bool) -> Reply:
     """Erase what a log holds now. What has moved out of it lives on where it went."""
     log = tended_log(call.store, find_project(call, name))
-    notes = (
-        log.note(at, even_moved=True) or damaged_note(log, at) for at in range(log.size)
-    )
     targets = []
-    for note in filter(None, notes):
-        if note.stored:
-            targets.append(Erasable(log, note))
-            targets[-1].keeps_copies = log.hides(note.position)
+    for at in range(log.size):
+        note = log.note(at, even_moved=True) or damaged_note(log, at)
+        if note and note.stored:
+            targets.append(Erasable(log, note, keeps_copies=log.hides(at)))
     count = sum(not each.keeps_copies for each in targets)
     turns = [Erasable(log, turn) for turn in Turns(log)]
     targets, closing = with_copies(call, targets + turns)
@@ -10797,20 +10653,16 @@ def erase_project(call: Call, name: str, yes: bool, all_files: bool) -> Reply:
         what += f", {plural(hidden, 'hidden original')} of what has moved out"
     if linked := sum(each.log.name != log.name for each in targets):
         what += f" and {plural(linked, 'linked note')} in other logs"
-    words = ["project", "erase", log.name.removeprefix(PROJECT), "--yes"]
-    if not yes:
-        call.names_logs = True
-        reply = preview(call, [each for each in targets if not each.keeps_copies])
-        reply["messages"] = [f"This would destroy {what}:"]
-        again = command_line(*words, *option_words(all_files=all_files))
-        reply["closing"] += [*closing, f"{NOT_YET} {again}"]
-        return reply
-    closing += destroy(call, targets, all_files)
-    # Each other machine then names what it had not synced yet.
-    add_marks(call.store, log.name, [Mark("wipe", new_key(), value="turn")])
-    again = "" if all_files else command_line(*words, "--all-files")
-    closing += after_erasing(call.store, again)
-    return {"messages": [f"Erased {what}."], "closing": closing}
+    words = ["project", "erase", log.name.removeprefix(PROJECT)]
+    closing += erase_or_ask(call, targets, words, yes, all_files)
+    if yes:  # each other machine then names what it had not synced yet
+        add_marks(call.store, log.name, [Mark("wipe", new_key(), value="turn")])
+        return {"messages": [f"Erased {what}."], "closing": closing}
+    call.names_logs = True
+    reply = preview(call, [each for each in targets if not each.keeps_copies])
+    reply["messages"] = [f"This would destroy {what}:"]
+    reply["closing"] += closing
+    return reply
 
 
 def ignore_folder(call: Call, off: bool) -> Reply:
@@ -10819,14 +10671,13 @@ def ignore_folder(call: Call, off: bool) -> Reply:
     if not off:
         if not projects.project_of(projects.folder):
             raise MemoError("This folder is no project. Run that in the one to ignore.")
-        record(call, *[Fact("ignore", subject) for subject in subjects])
+        projects.facts.add([Fact("ignore", subject) for subject in subjects])
         what = f"Nothing from {subjects[0]} will be noted, captured or backfilled."
         return {"messages": [what, "What is stored already stays."]}
-    if above := [each for each in projects.ignored_as() if each not in subjects]:
+    rules = projects.ignored_as()
+    if above := [rule for rule in rules if rule not in subjects]:
         raise MemoError(f"It is {above[0]} that is ignored. Run that there.")
-    record(
-        call, *[Fact("ignore", subject, value="") for subject in projects.ignored_as()]
-    )
+    projects.facts.add([Fact("ignore", rule, value="") for rule in rules])
     return {"messages": [f"From now on, {subjects[0]} is not ignored."]}
 
 
