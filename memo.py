@@ -130,6 +130,7 @@ if sys.version_info < (3, 9):  # noqa: UP036
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import bisect
+    import calendar
     import collections
     import csv
     import datetime
@@ -206,9 +207,9 @@ class LateImport:
         return getattr(package, name)
 
 
-for late_module in """bisect collections csv datetime difflib errno functools glob
-    hashlib itertools json math pathlib re shutil signal sqlite3 subprocess threading
-    unicodedata urllib.parse""".split():
+for late_module in """bisect calendar collections csv datetime difflib errno functools
+    glob hashlib itertools json math pathlib re shutil signal sqlite3 subprocess
+    threading unicodedata urllib.parse""".split():
     LateImport(late_module)
 
 
@@ -10852,73 +10853,55 @@ def day_text(number: int) -> str:
     return datetime.date.fromordinal(min(max(number, FIRST_DAY), LAST_DAY)).isoformat()
 
 
-def month_span(year: int, month: int) -> Span:
-    """A month may be counted past either end of its year."""
-
-    def first_day(months: int) -> int:
-        return day_number(f"{months // 12:04}-{months % 12 + 1:02}-01")
-
-    months = year * 12 + month - 1
-    return first_day(months), first_day(months + 1) - 1
-
-
-class Date:
-    """A date as it was written. A part that was left out is None."""
-
-    def __init__(
-        self, year: int | None = None, month: int | None = None, day: int | None = None
-    ) -> None:
-        self.year = year
-        self.month = month
-        self.day = day
-
-    def span_in(self, year: int) -> Span | None:
-        if self.month is None:
-            return month_span(year, 1)[0], month_span(year, 12)[1]
-        first, last = month_span(year, self.month)
-        if not 1 <= self.month <= 12 or not year:
-            return None
-        if self.day is None:
-            return first, last
-        day = first + self.day - 1
-        return (day, day) if first <= day <= last else None
-
-    def span(self, latest: int = LAST_DAY) -> Span | None:
-        """With no year, in the last such month up to `latest`. None if impossible."""
-        if self.year is not None:
-            return self.span_in(self.year)
-        year = int(day_text(latest)[:4])
-        if month_span(year, self.month or 1)[0] > latest:
-            year -= 1
-        spans = (self.span_in(year - back) for back in range(8))  # for 29 February
-        return next(filter(None, spans), None)
+def date_span(
+    year: int, month: int | None = None, day: int | None = None
+) -> Span | None:
+    """Return the period of a year, a month or a day, or None if it does not exist."""
+    try:
+        if month is None:
+            first, last = datetime.date(year, 1, 1), datetime.date(year, 12, 31)
+        elif day is None:
+            first = datetime.date(year, month, 1)
+            last = first.replace(day=calendar.monthrange(year, month)[1])
+        else:
+            first = last = datetime.date(year, month, day)
+    except ValueError:
+        return None
+    return first.toordinal(), last.toordinal()
 
 
-def readings(text: str) -> tuple[Date, Date]:
-    """A whole or partial date, read with the day first and with the month first."""
+def readings(text: str, latest: int = LAST_DAY) -> tuple[Span | None, Span | None]:
+    """Return the period of a date, read with the day first and with the month first.
+
+    One with no year is taken to be in the last such month up to the day `latest`.
+    """
     digits = re.findall(r"\d+", text)
     numbers = [int(number) for number in digits]
     if len(digits) > 1 and len(digits[-1]) == 2 and len(digits[0]) < 4:
         numbers[-1] += 2000
     if name := re.search(MONTH, text, re.I | re.X):
         month = [each[:3] for each in MONTHS].index(name[0][:3].lower()) + 1
+        day = next((number for number in numbers if number <= 99), None)
         years = [number for number in numbers if number > 99]
-        days = [number for number in numbers if number <= 99]
-        date = Date(years[0] if years else None, month, days[0] if days else None)
+        if not years:
+            year, latest_month, _ = map(int, day_text(latest).split("-"))
+            newest = year if month <= latest_month else year - 1
+            years = [newest - back for back in range(8)]  # for 29 February
+        span = next(filter(None, (date_span(year, month, day) for year in years)), None)
     elif len(digits[0]) == 8:
-        date = Date(int(text[:4]), int(text[4:6]), int(text[6:]))
+        span = date_span(int(text[:4]), int(text[4:6]), int(text[6:]))
     elif len(digits[0]) == 4:
-        date = Date(*numbers)
+        span = date_span(*numbers)
     else:
         first, second, year = numbers
-        date = Date(year, second, first)
+        span = date_span(year, second, first)
         if "." not in text:  # nobody who writes dots puts the month first
-            return date, Date(year, first, second)
-    return date, date
+            return span, date_span(year, first, second)
+    return span, span
 
 
 def moments(value: object) -> tuple[str, str]:
-    """Both readings of a date, with its time. One that is impossible is empty.
+    """Return both readings of a date, with its time. An impossible one is empty.
 
     A time with no zone is taken as UTC.
     """
@@ -10933,12 +10916,10 @@ def moments(value: object) -> tuple[str, str]:
     hours = int(hour or 0)
     if half:
         hours = hours % 12 + (12 if half.lower() == "p" else 0)
-    if zone.startswith(("+", "-")):
-        zone = f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}".replace("+00:00", "Z")
-    else:
-        zone = "Z"
+    offset = f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}"
+    zone = offset if zone.startswith(("+", "-")) and offset != "+00:00" else "Z"
     clock = f"T{hours:02}:{minute or '00'}:{second or '00'}{zone}"
-    spans = [reading.span() for reading in readings(date)]
+    spans = readings(date)
     if not any(spans):
         raise MemoError(f"{date} is not a date.")
     day_first, month_first = (day_text(s[0]) + clock if s else "" for s in spans)
@@ -10960,8 +10941,8 @@ def moment(value: object) -> str:
     return found.pop()
 
 
-def relative_span(words: list[str], today: int) -> Span:
-    """`yesterday`, `last Friday`, `this month`, `3 weeks ago` or `past 10 days`."""
+def relative_span(words: list[str], today: int) -> Span | None:
+    """Read words like `yesterday`, `last Friday`, `3 weeks ago` or `past 10 days`."""
     first, last = words[0], words[-1]
     weekday = (today - 1) % 7
     if last in ("today", "yesterday"):
@@ -10980,9 +10961,10 @@ def relative_span(words: list[str], today: int) -> Span:
         return max(FIRST_DAY, today - back * DAYS_IN[unit]), today
     year, month, _ = map(int, day_text(today).split("-"))
     if unit == "year":
-        return month_span(year - back, 1)[0], month_span(year - back, 12)[1]
+        return date_span(year - back)
     if unit == "month":
-        return month_span(year, month - back)
+        years, months = divmod(month - 1 - back, 12)
+        return date_span(year + years, months + 1)
     if unit == "week":
         monday = today - weekday - 7 * back
         return monday, monday + 6
@@ -11007,7 +10989,7 @@ def period_pattern() -> str:
 
 
 def may_hold_a_date(text: str) -> bool:
-    """A test that is cheap enough for every prompt."""
+    """Say whether a text may hold a date. This is cheap enough for every prompt."""
     words = {w.strip("?!.,;:()\"'") for w in text.lower().replace("..", " ").split()}
     signs = {"today", "yesterday", "ago", "sept", *WEEKDAYS, *MONTHS}
     signs.update(month[:3] for month in MONTHS)
@@ -11018,19 +11000,18 @@ def may_hold_a_date(text: str) -> bool:
 
 
 def find_period(text: str, latest: int = 0) -> tuple[Span | None, str]:
-    """The period that a text speaks of, and the text without those words."""
+    """Return the period that a text speaks of, and the text without those words."""
     if not may_hold_a_date(text):
         return None, text
     found = list(re.finditer(period_pattern(), text, re.I | re.X | re.A))
-    is_range = bool(re.search(r"(?i)\b(until|till)\b", text))
-    if not is_range:  # a date outranks "last week"
+    if not re.search(r"(?i)\b(until|till)\b", text):  # a date outranks "last week"
         found = [match for match in found if match["date"]] or found
     today = day_number(local_time())
     spans = []
     rest = text
     for match in reversed(found):
         if match["date"]:
-            meant = {date.span(latest or today) for date in readings(match[0])}
+            meant = set(readings(match[0], latest or today))
         else:
             meant = {relative_span(match[0].lower().split(), today)}
         if len(possible := list(filter(None, meant))) == 1:  # else a version, say
@@ -11038,12 +11019,12 @@ def find_period(text: str, latest: int = 0) -> tuple[Span | None, str]:
             rest = rest[: match.start()] + rest[match.end() :]
     if not spans:
         return None, text
-    is_open = bool(re.search(r"(?i)\bsince\b|\.\.\s*$", rest)) and len(spans) == 1
+    is_open = len(spans) == 1 and re.search(r"(?i)\bsince\b|\.\.\s*$", rest)
     return (min(spans)[0], today if is_open else max(last for _, last in spans)), rest
 
 
 def period_of(text: str) -> Span:
-    """The period that a text names, if it names nothing else."""
+    """Return the period that a text names. It must name nothing else."""
     text = text.strip()
     period, rest = find_period(text)
     if period and FILLERS.issuperset(rest.lower().split()):
@@ -11051,10 +11032,8 @@ def period_of(text: str) -> Span:
         return (FIRST_DAY, period[1]) if has_no_start else period
     if text[:1].isdigit():
         return (day_number(moment(text)),) * 2
-    raise MemoError(
-        f"{cite(text)} is not a date. "
-        "Try yesterday, last week, 2026-06-01 or 2026-06..2026-08."
-    )
+    examples = "yesterday, last week, 2026-06-01 or 2026-06..2026-08"
+    raise MemoError(f"{cite(text)} is not a date. Try {examples}.")
 
 
 # == Terms ==
@@ -11091,16 +11070,16 @@ NO_ACCENTS = dict.fromkeys(range(0x300, 0x370))
 NO_SIGNS = bytes.maketrans(SIGNS, b" " * len(SIGNS))
 
 
-def strip_ending(word: str, endings: tuple[str, ...], keep: int) -> str:
+def strip_ending(word: str, endings: tuple[str, ...], least_left: int) -> str:
     if word.endswith(endings):
         for ending in endings:
-            if word.endswith(ending) and len(word) - len(ending) >= keep:
+            if word.endswith(ending) and len(word) - len(ending) >= least_left:
                 return word[: -len(ending)]
     return word
 
 
 def uninflect(word: str) -> str:
-    """Without -s, -ed or -ing: tries gives try, fixes gives fix, coding gives code."""
+    """Take off -s, -ed or -ing: tries, fixes and coding give try, fix and code."""
     if word.endswith(("ies", "ied")) and len(word) > 4:
         return word[:-3] + "y"
     if word.endswith("s") and not word.endswith(("ss", "us")):
@@ -11111,8 +11090,8 @@ def uninflect(word: str) -> str:
     return base + "e" if has_lost_e else base
 
 
-def stem(word: str) -> str:
-    """Of an English word: allergy, allergies and allergic all give allerg."""
+def stem_of(word: str) -> str:
+    """Return an English word's stem: allergy, allergies and allergic give allerg."""
     if len(word) <= 3 or not word.isalpha():
         return word
     word = uninflect(word)
@@ -11128,14 +11107,14 @@ def stem(word: str) -> str:
 
 
 def beginning_of(term: str) -> str:
-    """Without what may be an ending that `stem` does not know: сборка gives сборк."""
+    """Take off what may be an ending that `stem_of` misses: сборка gives сборк."""
     ending = 2 if len(term) > 6 else 1
     least = 5 if term.isascii() else SHORTEST_BEGINNING
     return term[: max(len(term) - ending, least)]
 
 
 def split_camel_case(word: str) -> list[str]:
-    """retryPolicy gives retry and Policy, and HTTPServer two too. URLs stays whole."""
+    """Split retryPolicy or HTTPServer in two. URLs and utf8 stay whole."""
     if word.islower() or word.isupper():
         return [word]
     starts = [0]
@@ -11156,14 +11135,6 @@ def character_kind(char: str) -> str:
     return "word"
 
 
-def without_accents(token: str) -> str:
-    if token.isascii():
-        return token
-    return unicodedata.normalize(
-        "NFC", unicodedata.normalize("NFKD", token).translate(NO_ACCENTS)
-    )
-
-
 def with_parts(name: str) -> list[str]:
     pieces = name.replace("-", "_").split("_")
     parts = [part for piece in pieces for part in split_camel_case(piece) if part]
@@ -11171,19 +11142,21 @@ def with_parts(name: str) -> list[str]:
 
 
 def words_in(token: str) -> list[str]:
-    """A token's words: an identifier's parts and its whole, or pairs of characters."""
+    """Return a token's words: a name's parts and its whole, or character pairs."""
     if token.isascii() and token.isalnum() and token[1:].islower():
         return [token]
     if token.isascii() and token.isprintable():
         return with_parts(token)
+    unaccented = unicodedata.normalize("NFKD", token).translate(NO_ACCENTS)
+    token = unicodedata.normalize("NFC", unaccented)
     words: list[str] = []
-    for kind, chars in itertools.groupby(without_accents(token), character_kind):
-        run = "".join(chars)
+    for kind, chars in itertools.groupby(token, character_kind):
+        piece = "".join(chars)
         if kind == "unspaced":
-            words += [run[at : at + 2] for at in range(len(run) - 1)]
-            words += filter(str.isalpha, run)
+            words += [piece[at : at + 2] for at in range(len(piece) - 1)]
+            words += filter(str.isalpha, piece)
         elif kind:
-            words += with_parts(run)
+            words += with_parts(piece)
     return words
 
 
@@ -11203,7 +11176,7 @@ class Lexicon(dict[str, str]):
             terms = "".join(map(self.__getitem__, words))
         else:
             bases = [self.bases.get(w, w) for w in words if w not in self.stop_words]
-            terms = "".join([stem(base) + " " for base in bases])
+            terms = "".join([stem_of(base) + " " for base in bases])
         self[token] = terms
         return terms
 
@@ -11226,7 +11199,7 @@ WORTH_A_WORKER = 200_000  # bytes to read
 def start_worker(
     work: Callable[[Any], Any], items: Sequence[Any]
 ) -> tuple[int, BinaryIO]:
-    """Its process, and the pipe that its results come through."""
+    """Fork a worker. Return its process, and the pipe that brings its results."""
     outlet, inlet = os.pipe()
     if process := os.fork():
         os.close(inlet)
@@ -11243,7 +11216,7 @@ def start_worker(
 def side_by_side(
     call: Call, work: Callable[[Any], Any], items: Sequence[Any]
 ) -> Iterator[Any]:
-    """For each item in turn: a worker's result, or None if it is still to be done."""
+    """Yield a worker's result for each item, or None if it is still to be done."""
     workers = []
     if sys.platform == "linux" and call.caller.owns_process:
         processors = len(os.sched_getaffinity(0))
@@ -11276,6 +11249,7 @@ def side_by_side(
 BATCH = 8192  # items in one transaction
 RECENT_STEPS = 500  # items back; further back, only the ends of batches are kept
 STEPS = "CREATE TABLE IF NOT EXISTS step(run, size, shape, PRIMARY KEY (run, size));"
+IN_MEMORY = ":memory:"
 
 
 class Database:
@@ -11284,7 +11258,7 @@ class Database:
     def __init__(self, store: Store, path: str) -> None:
         self.store = store
         self.path = path
-        self.is_in_memory = not os.path.exists(path)
+        self.location = path if os.path.exists(path) else IN_MEMORY
         self.open_connection: sqlite3.Connection | None = None
 
     def connect(self, path: str) -> sqlite3.Connection:
@@ -11294,14 +11268,13 @@ class Database:
     @property
     def connection(self) -> sqlite3.Connection:
         if not self.open_connection:
-            path = ":memory:" if self.is_in_memory else self.path
-            self.open_connection = self.connect(path)
+            self.open_connection = self.connect(self.location)
         self.store.open_files.use(self)
         return self.open_connection
 
     def close(self) -> None:
         if self.open_connection and not self.open_connection.in_transaction:
-            if not self.is_in_memory:
+            if self.location != IN_MEMORY:
                 self.disconnect()
 
     def disconnect(self) -> None:
@@ -11311,32 +11284,31 @@ class Database:
 
     __del__ = disconnect
 
-    def move_to_disk(self) -> None:
-        """Work on the file, which is made if it is not there."""
+    def open(self, location: str) -> None:
+        """Switch to the file, which is made if need be, or start afresh IN_MEMORY."""
         self.disconnect()
-        append_file(self.path, [], flush=False)
-        self.is_in_memory = False
+        if location != IN_MEMORY:
+            append_file(location, [], flush=False)
+        self.location = location
 
-    def move_to_memory(self) -> None:
-        copy = self.connect(":memory:")
+    def copy_to_memory(self) -> None:
+        copy = self.connect(IN_MEMORY)
         self.connection.rollback()
         self.connection.backup(copy)
-        self.disconnect()
+        self.open(IN_MEMORY)
         self.open_connection = copy
-        self.is_in_memory = True
 
     def discard(self) -> None:
-        self.disconnect()
-        self.is_in_memory = True
+        self.open(IN_MEMORY)
         try_to_remove(self.path + "-journal")
         try_to_remove(self.path)
 
     def execute(self, statement: str, *values: object) -> int:
-        """Returns how many rows were changed."""
+        """Run a statement, and return how many rows it changed."""
         return self.connection.execute(statement, values).rowcount
 
     def rows(self, types: Sequence[type], query: str, *values: object) -> list[Any]:
-        """A query's rows. SQLite has no checksums, so a wrong type shows damage."""
+        """Return a query's rows. SQLite has no checksums, so types are checked."""
         rows = self.connection.execute(query, values).fetchall()
         for expected, column in zip(types, zip(*rows)):
             if set(map(type, column)) != {expected}:
@@ -11347,25 +11319,26 @@ class Database:
         return [value for (value,) in self.rows([kind], query, *values)]
 
     def number(self, query: str, *values: object) -> int:
-        """The first value of a query, or 0."""
+        """Return the first value of a query, or 0."""
         return next(iter(self.column(int, query, *values)), 0)
 
     def steps(self, name: str) -> list[tuple[int, int]]:
         query = "SELECT size, shape FROM step WHERE run = ? ORDER BY size DESC"
         return self.rows([int, int], query, name)
 
-    def reached(self, name: str, run: Run) -> int:
-        """How many of a run's items were taken in, and are still the same."""
+    def reached(self, name: str, items: Run) -> int:
+        """Return how many of a run's items were taken in, and are still the same."""
         for size, shape in self.steps(name):
-            if size >= 0 and begins_with(run, size, shape):
+            if size >= 0 and begins_with(items, size, shape):
                 return size
         return 0
 
-    def step(self, name: str, run: Run, size: int) -> None:
+    def step(self, name: str, items: Run, size: int) -> None:
+        """Record that so many of a run's items were taken in, and commit."""
         old = "size >= ? OR size < ? AND size % ?"
         values = name, size, size - RECENT_STEPS, BATCH
         self.execute(f"DELETE FROM step WHERE run = ? AND ({old})", *values)
-        self.execute("INSERT INTO step VALUES (?, ?, ?)", name, size, run.shape(size))
+        self.execute("INSERT INTO step VALUES (?, ?, ?)", name, size, items.shape(size))
         self.connection.commit()
 
 
@@ -11384,7 +11357,7 @@ DAYS_LATE = 7  # things are told up to about a week after they happen
 MOST_RELATIVES = 8  # of one term
 
 # In the word index, a note's id is its position. A turn's id is its conversation's
-# number and then its place in that conversation, so its neighbours are a step away.
+# number and then its own number within that, so its neighbours are a step away.
 FIRST_TURN = LOG_NOTES
 LAST_ID = (1 << 63) - 1
 EVERY_ITEM = "*"  # in the table of terms, where `@name` counts a speaker's turns
@@ -11403,18 +11376,13 @@ class NoIndex(MemoError):
 
 
 def index_in_background(log: Log) -> None:
-    if log.is_teams:
-        run_in_background(
-            log.store, "index", "--project", TEAM, cwd=f"{log.files.folder}/.."
-        )
-    else:
-        run_in_background(
-            log.store, "index", "--project", log.name.removeprefix(PROJECT)
-        )
+    project = TEAM if log.is_teams else log.name.removeprefix(PROJECT)
+    cwd = f"{log.files.folder}/.." if log.is_teams else "."
+    run_in_background(log.store, "index", "--project", project, cwd=cwd)
 
 
 class Index(Database):
-    """Follows a log's notes. Where it cannot be written, a copy in memory does."""
+    """A cache that follows a log's notes, in memory if it cannot be written."""
 
     suffix = ""
     schema = STEPS + "CREATE TABLE gap(position PRIMARY KEY);"
@@ -11423,9 +11391,10 @@ class Index(Database):
         super().__init__(log.store, log.files.cache + self.suffix)
         self.log = log
         self.progress = progress or Caller().progress
-        made_from = f"{__version__} {self.schema} {len(log.marks.erased)}"
-        self.edition = zlib.crc32(made_from.encode()) // 2 + 1
-        self.is_usable = self.has_edition()
+        recipe = f"{__version__} {self.schema} {len(log.marks.erased)}"
+        self.edition = zlib.crc32(recipe.encode()) // 2 + 1
+        if not self.has_edition():  # if the file is only busy, do not wait for it again
+            self.open(IN_MEMORY)
 
     def add_notes(self, notes: list[Note]) -> None:
         raise NotImplementedError
@@ -11438,10 +11407,6 @@ class Index(Database):
             return self.number("PRAGMA user_version") == self.edition
         return False
 
-    def discard(self) -> None:
-        super().discard()
-        self.is_usable = False
-
     def create(self) -> None:
         script = f"BEGIN; {self.schema}; PRAGMA user_version = {self.edition}; COMMIT"
         try:
@@ -11449,16 +11414,11 @@ class Index(Database):
         except sqlite3.OperationalError as error:
             if "no such" not in str(error):
                 raise
-            raise NoIndex(
-                "search needs SQLite with FTS5, which this Python lacks. "
-                f"Use {command_line('recall', '<regex>')}"
-            ) from None
-        self.is_usable = True
+            cause = "search needs SQLite with FTS5, which this Python lacks"
+            raise NoIndex(f"{cause}. Use {command_line('recall', '<regex>')}") from None
 
     def notes_done(self) -> int:
-        """How many are rightly indexed. One that was not whole counts until it is."""
-        if not self.is_usable:
-            return 0
+        """Count the notes that are indexed, up to any gap that has since filled."""
         done = self.reached("notes", self.log.order)
         query = "SELECT position FROM gap WHERE position BETWEEN 0 AND ? ORDER BY 1"
         for position in self.column(int, query, done - 1):
@@ -11466,13 +11426,13 @@ class Index(Database):
                 return position
         return done
 
-    def work_for(self, name: str, run: Run, done: int) -> int:
-        """The items to add, and one more if any must be taken out."""
+    def work_for(self, name: str, items: Run, done: int) -> int:
+        """Count the items to add, and one more if any must be taken out."""
         has_wrong_items = any(size > done for size, _ in self.steps(name))
-        return run.size - done + has_wrong_items
+        return items.size - done + has_wrong_items
 
     def work_left(self) -> int:
-        if not self.is_usable:
+        if not self.has_edition():
             return self.log.size + 1
         return self.work_for("notes", self.log.order, self.notes_done())
 
@@ -11481,40 +11441,32 @@ class Index(Database):
             return
         try:
             with self.store.lock(self.log.name + self.suffix, wait):
-                self.open_to_write()
+                self.open(self.path)  # another process may have built it meanwhile
+                if not self.has_edition():
+                    self.discard()
+                    self.open(self.path)
                 self.follow()
         except (OSError, sqlite3.OperationalError):
-            if self.is_usable:
-                self.move_to_memory()
+            if self.has_edition():
+                self.copy_to_memory()
             else:
-                self.disconnect()
-                self.is_in_memory = True
-                self.create()
+                self.open(IN_MEMORY)
             self.follow()
 
     def catch_up_if_near(self, most_work: int) -> bool:
         """Catch up if that is quick, and say so. Else leave it to the background."""
-        try:
+        with Ignoring(Busy, NoIndex, OSError):  # that is under way, or cannot be done
             if self.work_left() <= most_work:
                 self.catch_up(wait=0.1)
                 return True
             with self.store.lock(self.log.name + self.suffix, wait=0):
                 index_in_background(self.log)
-        except (Busy, OSError):  # that is under way, or cannot be done
-            pass
         return False
 
-    def open_to_write(self) -> None:
-        self.move_to_disk()
-        if not self.has_edition():  # another process may have built it meanwhile
-            self.discard()
-            self.move_to_disk()
-        self.execute("PRAGMA synchronous = OFF")
-        self.is_usable = self.has_edition()
-        if not self.is_usable:
-            self.create()
-
     def follow(self) -> None:
+        self.execute("PRAGMA synchronous = OFF")
+        if not self.has_edition():
+            self.create()
         log = self.log
         done = self.notes_done()
         self.execute("DELETE FROM gap WHERE position >= ?", done)
@@ -11523,14 +11475,14 @@ class Index(Database):
         while done < log.size:
             self.progress(f"Indexing note {done:,} of {log.size:,}")
             end = min(log.size, done - done % BATCH + BATCH)
-            notes = {at: log.note(at, even_moved=True) for at in range(done, end)}
-            gaps = [
-                (at,)
-                for at, n in notes.items()
-                if not n or n.missing_text_at is not None
-            ]
-            self.connection.executemany("INSERT INTO gap VALUES (?)", gaps)
-            self.add_notes([note for note in notes.values() if note and note.stored])
+            notes = []
+            for position in range(done, end):
+                note = log.note(position, even_moved=True)
+                if not note or note.missing_text_at is not None:
+                    self.execute("INSERT INTO gap VALUES (?)", position)
+                if note and note.stored:
+                    notes.append(note)
+            self.add_notes(notes)
             self.step("notes", log.order, end)
             done = end
 
@@ -11541,9 +11493,8 @@ def rebuilding_if_damaged(indexes: Sequence[Index], work: Callable[[], Value]) -
         return work()
     except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError) as error:
         if "locked" in str(error):
-            raise Busy(
-                "The index is still being written. Try again in a moment."
-            ) from None
+            message = "The index is still being written. Try again in a moment."
+            raise Busy(message) from None
         for index in indexes:  # damage to a name or to a length raises the last two
             index.discard()
         return work()
@@ -11559,13 +11510,12 @@ class Trigrams(Index):
 
     def add_notes(self, notes: list[Note]) -> None:
         rows = [(note.position, fold(searchable_line(note, "")[1:])) for note in notes]
-        self.connection.executemany(
-            "INSERT INTO grams(rowid, line) VALUES (?, ?)", rows
-        )
+        statement = "INSERT INTO grams(rowid, line) VALUES (?, ?)"
+        self.connection.executemany(statement, rows)
 
 
 def trigram_query(pattern: Pattern, prefix: str) -> str:
-    """A pattern's clauses for FTS5. The index lacks the `#` and prefix of an id."""
+    """Spell a pattern's clauses for FTS5. The index lacks an id's `#` and prefix."""
 
     def is_indexed(gram: str) -> bool:
         may_be_in_id = gram in prefix or has_digit(gram[1:])
@@ -11585,6 +11535,7 @@ def trigram_query(pattern: Pattern, prefix: str) -> str:
 def narrow_by_trigrams(
     log: Log, pattern: Pattern, prefix: str
 ) -> tuple[list[int], int]:
+    """Return the positions that may match, and how many notes they are chosen from."""
     if not (match := trigram_query(pattern, "#" + prefix)):
         return [], 0
     index = Trigrams(log)
@@ -11592,11 +11543,11 @@ def narrow_by_trigrams(
     try:
         if index.work_left() > UNINDEXED_NOTES and log.store.can_cache():
             index.catch_up_if_near(SCAN_LIMIT)
-        if done := index.notes_done():
+        if index.has_edition() and (done := index.notes_done()):
             positions = index.column(int, query, match, done - 1)
             if len(positions) < done // 4:  # else reading them all is quicker
                 return positions, done
-    except (NoIndex, sqlite3.OperationalError):
+    except sqlite3.OperationalError:
         pass
     except sqlite3.DatabaseError:
         index.discard()
@@ -11607,7 +11558,7 @@ NARROW_RECALL.add(lambda *arguments: [narrow_by_trigrams(*arguments)])
 
 
 class LetterCases(dict[int, str]):
-    """Translates a small letter to a, a capital to A, and any space to a space."""
+    """A table that maps small letters to a, capitals to A, and spaces to a space."""
 
     def __missing__(self, code: int) -> str:
         char = chr(code)
@@ -11620,7 +11571,7 @@ LETTER_CASES = LetterCases()
 
 
 def has_name(text: str) -> bool:
-    """Whether a capitalised word stands in mid-sentence, near the start."""
+    """Say whether a capitalised word stands in mid-sentence, near the start."""
     return "a Aa" in text[:600].translate(LETTER_CASES)
 
 
@@ -11643,20 +11594,19 @@ class Words(Index):
         self.lexicon = lexicon
 
     def turns_done(self) -> int:
-        """Turns are laid out by conversation, so they are all right or all wrong."""
+        """Count the indexed turns. Their ids interlock, so all hold or none do."""
         steps = self.steps("turns")
         size, shape = steps[0] if steps else (0, 0)
         return size if begins_with(self.turns, size, shape) else 0
 
     def work_left(self) -> int:
-        if not self.is_usable:
+        if not self.has_edition():
             return super().work_left() + self.turns.size
-        return super().work_left() + self.work_for(
-            "turns", self.turns, self.turns_done()
-        )
+        turns_left = self.work_for("turns", self.turns, self.turns_done())
+        return super().work_left() + turns_left
 
     def take_out_talk(self, first: int) -> dict[int, Turn]:
-        """Returns its turns, by their numbers."""
+        """Remove a conversation, and return its turns by their numbers."""
         query = "SELECT number FROM item WHERE id >= ? AND id < ?"
         numbers = self.column(int, query, first, first + FIRST_TURN)
         self.remove(first, first + FIRST_TURN)
@@ -11708,7 +11658,7 @@ class Words(Index):
         return [(id, n, new[n]) for id, n in enumerate(numbers, first + count)]
 
     def first_id_for(self, opening: Turn) -> int:
-        """Conversations are numbered by date, and alike on every machine."""
+        """Number a conversation by its date, and alike on every machine."""
         number = day_number(opening.time) << 16 | int(checksum(opening.session)[:4], 16)
         while self.number("SELECT 1 FROM talk WHERE first = ?", number * FIRST_TURN):
             number += 1
@@ -11739,19 +11689,15 @@ class Words(Index):
             texts.append((id, terms))
             rows.append((id, day_number(item.time), speaker, flags, role, number))
             counted += [*words, EVERY_ITEM, "@" + speaker]
-        self.connection.executemany(
-            "INSERT INTO words(rowid, terms) VALUES (?, ?)", texts
-        )
+        statement = "INSERT INTO words(rowid, terms) VALUES (?, ?)"
+        self.connection.executemany(statement, texts)
         self.connection.executemany("INSERT INTO item VALUES (?, ?, ?, ?, ?, ?)", rows)
         self.count(counted, 1)
 
     def count(self, terms: Iterable[str], sign: int) -> None:
-        statement = """INSERT INTO term VALUES (?, ?)
+        statement = f"""INSERT INTO term VALUES (?, ? * {sign})
             ON CONFLICT(word) DO UPDATE SET items = items + excluded.items"""
-        changes = [
-            (term, sign * count) for term, count in collections.Counter(terms).items()
-        ]
-        self.connection.executemany(statement, changes)
+        self.connection.executemany(statement, collections.Counter(terms).items())
 
     def remove(self, start: int, end: int) -> None:
         query = """SELECT c0, speaker FROM item JOIN words_content USING (id)
@@ -11759,18 +11705,16 @@ class Words(Index):
         rows = self.rows([str, str], query, start, end)
         items = ({*terms.split(), EVERY_ITEM, "@" + speaker} for terms, speaker in rows)
         self.count((term for terms in items for term in terms), -1)
-        for table in ("words", "item"):
-            self.execute(
-                f"DELETE FROM {table} WHERE rowid >= ? AND rowid < ?", start, end
-            )
+        self.execute("DELETE FROM words WHERE rowid >= ? AND rowid < ?", start, end)
+        self.execute("DELETE FROM item WHERE id >= ? AND id < ?", start, end)
 
     def frequencies(self, terms: Sequence[str]) -> dict[str, int]:
-        places = ",".join("?" * len(terms))
-        query = f"SELECT word, items FROM term WHERE items > 0 AND word IN ({places})"
+        blanks = ",".join("?" * len(terms))
+        query = f"SELECT word, items FROM term WHERE items > 0 AND word IN ({blanks})"
         return dict(self.rows([str, int], query, *terms))
 
     def relatives(self, term: str) -> dict[str, int]:
-        """The commonest terms that begin as one does, or that it may be cut down to."""
+        """Count the commonest terms that begin as one does, or that abbreviate it."""
         start = beginning_of(term)
         shorter = [term[:size] for size in range(SHORTEST_BEGINNING, len(term) - 1)]
         alike = "SELECT * FROM term WHERE word BETWEEN ? AND ? AND items > 0 LIMIT 500"
@@ -11787,6 +11731,10 @@ class Words(Index):
         return None
 
 
+def bytes_in(log: Log) -> int:
+    return sum(file.size for file in log.files.readable.values())
+
+
 def build_caches(call: Call, logs: Iterable[Log]) -> None:
     def build(log: Log) -> bool:
         Tree(log)
@@ -11798,21 +11746,18 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
                 rebuilding_if_damaged([index], index.catch_up)
         return True
 
-    def size(log: Log) -> int:
-        return sum(file.size for file in log.files.readable.values())
-
     lexicon = Lexicon()
-    logs = sorted(logs, key=size, reverse=True)
-    large = [log for log in logs if size(log) > WORTH_A_WORKER]
-    done = list(side_by_side(call, build, large))
-    for number, log in enumerate(logs):
-        if number >= len(done) or not done[number]:
+    logs = sorted(logs, key=bytes_in, reverse=True)
+    large = [log for log in logs if bytes_in(log) > WORTH_A_WORKER]
+    built = list(side_by_side(call, build, large))
+    for log, is_built in itertools.zip_longest(logs, built):
+        if not is_built:
             build(log)
 
 
 def index_after_erasure(log: Log) -> None:
     """Start to build a large index again, so that the next search need not wait."""
-    if sum(file.size for file in log.files.readable.values()) > BATCH_BYTES:
+    if bytes_in(log) > BATCH_BYTES:
         index_in_background(log)
 
 
@@ -11857,26 +11802,19 @@ LEAST_COVERAGE = 0.15
 RARE_WORDS = 1.75  # in one hit; so many cover a question, whatever else it lists
 CLOSE_WITH_WORDS = 0.3  # a cosine that makes a hit, if other hits have the words
 CLOSE_ALONE = 0.4
-WHEN_PHRASES = (
-    "how long ",
-    "what date",
-    "what day",
-    "which month",
-    "what year",
-    "which year",
-)
-YOU_SAID = tuple(
-    f"you {verb}"
-    for verb in "said told gave wrote mentioned suggested recommended".split()
-)
+WHEN_PHRASES = "how long |what date|what day|which month|what year|which year"
+TELLING_VERBS = "said told gave wrote mentioned suggested recommended"
 COURTESIES = "hi hello hey bye goodbye thanks thx cheers welcome ok okay good great"
 CHAT_WORDS = """morning afternoon evening night day see talk chat soon later take care
     nice cool awesome perfect glad hear sounds looks works lot really help oh wow"""
 ANY_ITEM = "1"  # as an SQL condition
 
+Postings = dict[str, list[int]]  # by word: the ids of some items that hold it
+Strengths = dict[str, float]  # by word: how strongly an item holds it
+
 
 def date_terms(text: str) -> Iterator[str]:
-    """Words that read as dates, but are worth looking for: 3.11.12, Friday or 2048."""
+    """Yield the dates that are worth finding as words: 3.11.12, Friday or 2048."""
     words = [word.strip("?.,!") for word in text.lower().split()]
     starts = [word for word in words[:50] if len(word) >= 3]
     names_month = any(month.startswith(word) for month in MONTHS for word in starts)
@@ -11901,9 +11839,11 @@ class Question:
     ) -> None:
         self.condition = condition
         self.seeds = seeds
-        self.asks_when = text.lower().startswith("when ")
-        self.asks_when |= any(phrase in text.lower() for phrase in WHEN_PHRASES)
-        self.asks_what_you_said = any(p in text.lower() for p in ("did you", *YOU_SAID))
+        lower = text.lower()
+        self.asks_when = lower.startswith("when ")
+        self.asks_when |= any(phrase in lower for phrase in WHEN_PHRASES.split("|"))
+        you_said = ["did you", *(f"you {verb}" for verb in TELLING_VERBS.split())]
+        self.asks_what_you_said = any(phrase in lower for phrase in you_said)
         self.is_look_up = len(text.split()) <= 3  # what holds it beats what is near it
         # By log, with embeddings: the cosine of some items, and of others close by.
         self.closeness: dict[str, Callable[[set[int]], dict[int, float]]] = {}
@@ -11957,14 +11897,14 @@ class Question:
                 self.relatives[word] = others[:MOST_RELATIVES]
         self.weigh_words(MOST_SEARCH_TERMS)
 
-    def worth_of_relatives(self, word: str) -> float:
-        """Beside the word itself. The commoner they are, the less they tell."""
+    def relatives_worth(self, word: str) -> float:
+        """Weigh a word's relatives against it. The commoner, the less they tell."""
         own = self.count(word)
         whole = own + self.count_relatives(word)
         return AS_RELATIVE * self.rarity(whole) / self.rarity(own or whole)
 
     def is_known(self, word: str) -> bool:
-        """Whether the memory holds it. Its first three or four letters will not do."""
+        """Say whether the memory holds a word, or more than its first few letters."""
         terms = filter(self.count, [word, *self.relatives.get(word, [])])
         return any(len(t) > 4 or t.startswith(beginning_of(word)) for t in terms)
 
@@ -11992,7 +11932,7 @@ class Question:
         first, last = self.period
         return first <= day <= last + (DAYS_LATE if self.weights else 0)
 
-    def weigh(self, strengths: dict[str, float]) -> float:
+    def weigh(self, strengths: Strengths) -> float:
         return sum([self.weights[word] * value for word, value in strengths.items()])
 
     def share_of(self, words: Iterable[str]) -> float:
@@ -12011,7 +11951,7 @@ class Match:
 
 
 def postings(index: Words, question: Question, match: str, limit: int) -> list[int]:
-    """The newest notes and the newest turns that match, so neither crowds the other."""
+    """Return the newest matching notes and turns, so neither crowds out the other."""
     query = "SELECT rowid FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?"
     if question.condition != ANY_ITEM:
         allowed = f"SELECT 1 FROM item WHERE id = words.rowid AND {question.condition}"
@@ -12026,9 +11966,9 @@ def postings(index: Words, question: Question, match: str, limit: int) -> list[i
     return ids
 
 
-def posting_lists(index: Words, question: Question) -> dict[str, list[int]]:
-    """The whole lists of rare terms. Of common ones, the newest beside a rare one."""
-    lists: dict[str, list[int]] = {}
+def posting_lists(index: Words, question: Question) -> Postings:
+    """List all of a rare term's items, and a common one's newest beside a rare one."""
+    lists: Postings = {}
     budget = min(POSTINGS_PER_SEED * question.seeds, MOST_POSTINGS)
     common: list[str] = []
     for word in question.weights:
@@ -12050,8 +11990,8 @@ def posting_lists(index: Words, question: Question) -> dict[str, list[int]]:
     return lists
 
 
-def relative_lists(index: Words, question: Question) -> dict[str, list[int]]:
-    """By word: the newest items that hold one of its relatives."""
+def relative_lists(index: Words, question: Question) -> Postings:
+    """List, for each word, the newest items that hold one of its relatives."""
     lists = {}
     for word in filter(question.relatives.get, question.weights):
         limit = ROUGH_PER_SEED * question.seeds // len(question.relatives)
@@ -12061,32 +12001,26 @@ def relative_lists(index: Words, question: Question) -> dict[str, list[int]]:
     return lists
 
 
-def candidates(
-    index: Words,
-    question: Question,
-    lists: dict[str, list[int]],
-    related: dict[str, list[int]],
+def choose_candidates(
+    index: Words, question: Question, lists: Postings, related: Postings
 ) -> set[int]:
-    """The best items by terms and priors, their neighbours, and some of the period."""
-    rough: dict[int, float] = {}
-    holders: list[tuple[str, Iterable[int], float]]
-    holders = [(word, ids, 1.0) for word, ids in lists.items()]
+    """Return the best items at a glance, their neighbours, and some of the period."""
+    rough: dict[int, float] = collections.defaultdict(float)
+    full_weight = IN_ITEM + IN_CONTEXT + IN_CONVERSATION
+    for word, ids in lists.items():
+        weight = full_weight * question.weights[word]
+        for id in ids:
+            rough[id] += weight
     for word, ids in related.items():
-        others = set(ids).difference(lists.get(word, []))
-        holders.append((word, others, question.worth_of_relatives(word)))
-    for word, holding, worth in holders:
-        weight = (IN_ITEM + IN_CONTEXT + IN_CONVERSATION) * question.weights[word]
-        weight *= worth
-        for id in holding:
-            rough[id] = rough.get(id, 0.0) + weight
+        weight = full_weight * question.weights[word] * question.relatives_worth(word)
+        for id in set(ids).difference(lists.get(word, [])):
+            rough[id] += weight
     newest_first = sorted(rough, reverse=True)
     best = sorted(newest_first, key=rough.__getitem__, reverse=True)
     listed = sql_list(best[: ROUGH_PER_SEED * question.seeds])
     query = f"SELECT id, day, speaker, flags FROM item WHERE id IN ({listed})"
-    scored = [
-        (rough.get(id, 0.0) + question.prior(id, day, speaker, flags), id)
-        for id, day, speaker, flags in index.rows([int, int, str, int], query)
-    ]
+    rows = index.rows([int, int, str, int], query)
+    scored = [(rough[id] + question.prior(id, *facts), id) for id, *facts in rows]
     chosen: set[int] = set()
     for _, id in sorted(scored)[-question.seeds :]:
         chosen.update(range(id - 2, id + 3) if id >= FIRST_TURN else [id])
@@ -12098,23 +12032,20 @@ def candidates(
 
 
 def strength_at(depth: int) -> float:
-    """Of a term so many characters into an item's terms. It is 1 at the start."""
+    """Return the strength of a term so many characters in. It is 1 at the start."""
     return DEEP_INSIDE + (1 - DEEP_INSIDE) * 120 / (120 + depth)
 
 
 def term_strengths(
-    question: Question, openings: dict[int, str], lists: dict[str, list[int]]
-) -> dict[int, dict[str, float]]:
-    """By item: the strength of each term that it holds."""
-    spaced = [(word, f" {word} ") for word in question.weights]
-    strengths = {
-        id: {
-            word: strength_at(depth)
-            for word, term in spaced
-            if (depth := opening.find(term)) >= 0
-        }
-        for id, opening in openings.items()
-    }
+    question: Question, openings: dict[int, str], lists: Postings
+) -> dict[int, Strengths]:
+    """Return, by item, the strength of each term that it holds."""
+    strengths: dict[int, Strengths] = {id: {} for id in openings}
+    for word in question.weights:
+        term = f" {word} "
+        for id, opening in openings.items():
+            if (depth := opening.find(term)) >= 0:
+                strengths[id][word] = strength_at(depth)
     for word, holders in lists.items():
         for id in strengths.keys() & holders:
             strengths[id].setdefault(word, DEEP_INSIDE)
@@ -12124,13 +12055,13 @@ def term_strengths(
 def with_relatives(
     question: Question,
     openings: dict[int, str],
-    related: dict[str, list[int]],
-    exact: dict[int, dict[str, float]],
-) -> dict[int, dict[str, float]]:
-    """The strengths of the terms, or of their relatives where these are stronger."""
+    related: Postings,
+    exact: dict[int, Strengths],
+) -> dict[int, Strengths]:
+    """Return the terms' strengths, or their relatives' where these are greater."""
     strengths = dict(exact)
     for word, holders in related.items():
-        worth = question.worth_of_relatives(word)
+        worth = question.relatives_worth(word)
         for id in strengths.keys() & holders:
             depths = [openings[id].find(f" {t} ") for t in question.relatives[word]]
             found = [strength_at(depth) for depth in depths if depth >= 0]
@@ -12141,7 +12072,7 @@ def with_relatives(
 
 
 def small_talk(lexicon: Lexicon, openings: dict[int, str]) -> set[int]:
-    """The turns that greet or thank, and hold no more than one other word: a name."""
+    """Return the turns that greet or thank, with at most one other word: a name."""
     short = [id for id in openings if id >= FIRST_TURN and len(openings[id]) < 60]
     if not short:
         return set()
@@ -12152,9 +12083,9 @@ def small_talk(lexicon: Lexicon, openings: dict[int, str]) -> set[int]:
 
 
 def in_context(
-    id: int, size: int, strengths: dict[int, dict[str, float]], asking: set[int]
-) -> dict[str, float]:
-    """Each term's best strength in a turn or, discounted, in the turns around it."""
+    id: int, size: int, strengths: dict[int, Strengths], asking: set[int]
+) -> Strengths:
+    """Return each term's best strength in a turn or, discounted, in those nearby."""
     if id < FIRST_TURN:
         return strengths[id]
     best = dict(strengths[id])
@@ -12168,10 +12099,10 @@ def in_context(
     return best
 
 
-def matches(index: Words, question: Question) -> Iterator[Match]:
+def matches_in(index: Words, question: Question) -> Iterator[Match]:
     lists = posting_lists(index, question)
     related = relative_lists(index, question)
-    chosen = candidates(index, question, lists, related)
+    chosen = choose_candidates(index, question, lists, related)
     measure = question.closeness.get(index.log.name)
     closeness = measure(chosen) if measure else {}
     query = f"""SELECT id, day, speaker, flags, ' ' || substr(c0, 1, 1000),
@@ -12184,9 +12115,8 @@ def matches(index: Words, question: Question) -> Iterator[Match]:
     strengths = with_relatives(question, openings, related, exact)
     idle = {id for id in small_talk(index.lexicon, openings) if not exact[id]}
     own = {id: question.weigh(found) for id, found in strengths.items()}
-    best_in_talk = {
-        id // FIRST_TURN: own[id] for id in sorted(own, key=own.__getitem__)
-    }
+    worst_first = sorted(own, key=own.__getitem__)
+    best_in_talk = {id // FIRST_TURN: own[id] for id in worst_first}
     for id, day, speaker, flags, opening, is_allowed in rows:
         if not is_allowed or id in idle:
             continue
@@ -12202,9 +12132,8 @@ def matches(index: Words, question: Question) -> Iterator[Match]:
         match.closeness = closeness.get(id, 0.0)
         match.score += IN_ITEM * own[id] + IN_CONTEXT * question.weigh(context)
         match.score += IN_REPLY * own.get(id if is_note else id + 1, 0.0)
-        match.score += IN_CONVERSATION * (
-            own[id] if is_note else best_in_talk[id // FIRST_TURN]
-        )
+        in_talk = own[id] if is_note else best_in_talk[id // FIRST_TURN]
+        match.score += IN_CONVERSATION * in_talk
         match.score += IN_MEANING * match.closeness
         if question.is_look_up:
             match.score += IN_LOOK_UP * match.own_share
@@ -12212,13 +12141,15 @@ def matches(index: Words, question: Question) -> Iterator[Match]:
 
 
 def ranked(indexes: Sequence[Words], question: Question) -> list[Match]:
-    """Every candidate, best first. Of equals, notes come first, and then the newer."""
-    found = [match for index in reversed(indexes) for match in matches(index, question)]
+    """Return every candidate, best first. Of equals, notes and then the newer win."""
+    found: list[Match] = []
+    for index in reversed(indexes):
+        found += matches_in(index, question)
     return sorted(found, key=lambda m: (-round(m.score, 9), m.id >= FIRST_TURN, -m.id))
 
 
-def is_covered(question: Question, found: list[Match]) -> bool:
-    """Whether some hit holds enough of the question. Unknown words count twice."""
+def covers_question(question: Question, found: list[Match]) -> bool:
+    """Say whether some hit holds enough of a question. Unknown words count twice."""
     best = max((match.relevance for match in found[:10]), default=0.0)
     known = question.share_of(filter(question.is_known, question.shares))
     needed = LEAST_COVERAGE * min(question.total / SMALL_MEMORY, 1) ** 2
@@ -12227,12 +12158,12 @@ def is_covered(question: Question, found: list[Match]) -> bool:
 
 
 def good_matches(indexes: Sequence[Words], question: Question) -> list[Match]:
-    """The ranking for a search. Weak matches are marked, and come last."""
+    """Return the ranking for a search. Weak matches are marked, and come last."""
     question.widen()
     found = ranked(indexes, question)
     if question.period:
         return found
-    if not question.speaker and not is_covered(question, found):
+    if not question.speaker and not covers_question(question, found):
         for match in found:
             match.is_weak = match.closeness < CLOSE_ALONE
     found = [m for m in found if m.relevance or m.closeness >= CLOSE_WITH_WORDS]
@@ -12252,35 +12183,30 @@ def without_change_words(text: str) -> str:
 
 
 def probably_outdated(index: Words, text: str, before: int) -> list[int]:
-    """The positions of the current notes that are most like a new one, best first."""
+    """Return the positions of the current notes most like a new one, best first."""
     question = Question([index], without_change_words(text), f"id < {before}")
     question.period = None  # a date in it says when things changed
     question.widen()
-    positions: list[int] = []
-    for match in ranked([index], question):
-        note = index.log.note(match.id) if match.relevance >= LEAST_IN_COMMON else None
-        if note and note.is_current():
-            positions.append(match.id)
-        if len(positions) == MOST_OUTDATED:
-            break
-    return positions
+    alike = [m.id for m in ranked([index], question) if m.relevance >= LEAST_IN_COMMON]
+    current = filter(Note.is_current, index.log.notes(alike))
+    return [note.position for note in itertools.islice(current, MOST_OUTDATED)]
 
 
 def subject_of(index: Words, text: str) -> dict[str, float]:
-    """A text's terms as a vector of length 1. Rare and early terms weigh the most."""
+    """Return a text's terms as a unit vector. Rare and early terms weigh the most."""
     terms = unique(index.lexicon.terms(text).split())[:MOST_WORDS]
     counts = index.frequencies([EVERY_ITEM, *terms])
     total = counts.get(EVERY_ITEM, 0)
     weights = {}
-    for place, term in enumerate(terms):
+    for number, term in enumerate(terms):
         rarity = math.log(1 + (total + 10) / counts.get(term, 1))
-        weights[term] = rarity / (1 + place / OPENING_TERMS)
+        weights[term] = rarity / (1 + number / OPENING_TERMS)
     length = math.hypot(*weights.values())
     return {term: weight / length for term, weight in weights.items()}
 
 
 def likeness_needed(text: str) -> float:
-    """The cosine that an older note needs. It is higher if a change is less likely."""
+    """Return the cosine that an older note needs: more if a change is less likely."""
     if has_word_of(text.partition(" ")[0], WORK_DONE):
         return 4 * LEAST_LIKENESS
     if has_word_of(text, CLEAR_CHANGE_WORDS):
@@ -12289,7 +12215,7 @@ def likeness_needed(text: str) -> float:
 
 
 def likeliest_outdated(index: Words, new: Note) -> Note | None:
-    """The older note whose subject is most like a new one's, if it is like enough."""
+    """Return the older note whose subject is most like a new one's, if like enough."""
     subject = subject_of(index, without_change_words(new.stored))
 
     def cosine(old: Note) -> float:
@@ -12307,9 +12233,7 @@ def likeliest_outdated(index: Words, new: Note) -> Note | None:
 HIT_WIDTH = 400  # characters of a long hit
 OUTSIDE_HIT_WIDTH = 2000  # and of one that cannot be opened with `zoom`
 LONGEST_QUERY = 20_000
-
-QUERY_CHARS = 2000
-
+QUERY_CHARS = 2000  # of a text, when it serves as a question
 MOST_HITS = 1000
 MOST_NEIGHBOURS = 50
 QUICK_INDEX_WORK = 1000  # items; in passing, an index further behind is left for later
@@ -12371,7 +12295,7 @@ class Search:
     def local_hits(
         self, look: Callable[[list[Words]], list[Line]], most_work: int = UNLIMITED
     ) -> list[Line]:
-        """What `look` finds. An index that is too far behind is left for later."""
+        """Return what `look` finds. An index too far behind is left for later."""
         progress = self.call.caller.progress
         logs = [log for log in self.logs if log.files.readable]
         indexes = [Words(log, self.lexicon, progress) for log in logs]
@@ -12386,15 +12310,10 @@ class Search:
             ready = list(filter(is_ready, indexes))
             return look(ready) if ready else []
 
-        try:
-            return rebuilding_if_damaged(indexes, work)
-        except NoIndex:
-            if most_work < UNLIMITED:
-                return []
-            raise
+        return rebuilding_if_damaged(indexes, work)
 
     def merge(self, local: list[Line]) -> list[Line]:
-        """By rank and weight. A hit from several sources is kept once, and rises."""
+        """Merge in the sources' hits by rank and weight. A repeated hit rises."""
         lists = [(source.weight, source.hits()) for source in self.sources]
         if not any(lines for _, lines in lists):
             return local
@@ -12416,9 +12335,8 @@ class Search:
         """Cut a long hit down to the stretch that holds most of the question."""
 
         def terms_from(start: int) -> int:
-            return len(
-                self.terms & self.lexicon.term_set(text[start : start + width - 40])
-            )
+            stretch = text[start : start + width - 40]
+            return len(self.terms & self.lexicon.term_set(stretch))
 
         text = line["text"]
         if len(text) <= width:
@@ -12443,12 +12361,10 @@ class Search:
         return list(filter(None, (self.item_line(index, id, HIT_WIDTH) for id in ids)))
 
     def open_work(self) -> list[Line]:
-        """For "what was I working on": the todos, and then the newest notes."""
+        """Answer "what was I working on" with the todos and the newest notes."""
         about_work = self.lexicon.term_set(OPEN_WORK_WORDS)
-        is_asked = self.terms and self.terms <= about_work | self.lexicon.term_set(
-            LATELY
-        )
-        if not is_asked or self.terms.isdisjoint(about_work):
+        allowed = about_work | self.lexicon.term_set(LATELY)
+        if self.terms.isdisjoint(about_work) or not self.terms <= allowed:
             return []
         logs = self.logs[::-1]
         notes = [note for log in logs for note in log.current(log.marks.todos)]
@@ -12459,23 +12375,22 @@ class Search:
         return [{**note_line(self.call, n), "score": 0, "relevance": 1} for n in notes]
 
     def lines(self, found: Iterable[Match], limit: int, context: int = 0) -> list[Line]:
-        """The lines of the best matches. A correction comes before what it replaced."""
+        """Return the best matches' lines, each after any correction of it."""
         lines: dict[str, Line] = {}
         for match in found:
-            for id in unique([match.index.log.marks.latest(match.id), match.id]):
+            index = match.index
+            for id in unique([index.log.marks.latest(match.id), match.id]):
                 if len(lines) >= limit:
                     return list(lines.values())
-                if not (line := self.item_line(match.index, id)):
+                if not (line := self.item_line(index, id)):
                     continue
                 line["score"] = round(match.score, 3)
                 line["relevance"] = round(match.relevance, 3)
                 if match.is_weak:
                     line["weak"] = True
                 if context:
-                    before = self.neighbours(match.index, range(id - context, id))
-                    after = self.neighbours(
-                        match.index, range(id + 1, id + context + 1)
-                    )
+                    before = self.neighbours(index, range(id - context, id))
+                    after = self.neighbours(index, range(id + 1, id + context + 1))
                     line["context"], line["before"] = before + after, len(before)
                 lines.setdefault(line["id"], line)
         return list(lines.values())
@@ -12503,20 +12418,20 @@ class Filter:
 
 
 def in_order_spoken(hits: list[Line]) -> list[Line]:
-    """Hits with their context, each line once. Stretches that overlap are joined."""
+    """Return hits with their context, each line once. Join stretches that overlap."""
     stretches: list[list[Line]] = []
     for hit in hits:
         context, before = hit.pop("context", []), hit.pop("before", 0)
         new = [*context[:before], hit, *context[before:]]
-        place = len(stretches)
+        insert_at = len(stretches)
         for number, old in reversed(list(enumerate(stretches))):
             ids, old_ids = ([line["id"] for line in each] for each in (new, old))
             if not set(ids).isdisjoint(old_ids):
                 new = old + new if ids[0] in old_ids else new + old
                 new = list({line["id"]: line for line in new}.values())
-                place = number
+                insert_at = number
                 del stretches[number]
-        stretches.insert(place, new)
+        stretches.insert(insert_at, new)
     marked = {hit["id"]: hit for hit in hits}
     lines = [marked.get(line["id"], line) for each in stretches for line in each]
     for line in lines:
@@ -12588,12 +12503,8 @@ def search_command(
         if call.caller.wants_colour:
             hit["matched"] = list(filter(asked.is_asked_for, hit["text"].split()))
     closing = [f"{name} gave no hits: {why}." for name, why in asked.failed.items()]
-    reply: Reply = {
-        "hits": hits,
-        "messages": remarks_on(asked, hits),
-        "closing": closing,
-    }
-    reply["failed"] = asked.failed
+    reply: Reply = {"hits": hits, "messages": remarks_on(asked, hits)}
+    reply |= {"closing": closing, "failed": asked.failed}
     if context and call.caller.reads_text:
         reply["hits"] = in_order_spoken(hits)
     again = ["search", *call.scope_options(project, all_)]
@@ -12611,7 +12522,7 @@ def near_misses(call: Call, logs: list[Log], words: str) -> list[Line]:
 
 
 def outdated_by(call: Call, new: Note) -> list[Line]:
-    """The one note that a new note most likely outdates, if there is any."""
+    """Return the one note that a new note most likely outdates, if there is any."""
 
     def look(indexes: list[Words]) -> list[Line]:
         old = likeliest_outdated(indexes[0], new)
@@ -12684,7 +12595,7 @@ class Days(View):
 
 
 def talks_between(call: Call, log: Log, first: str, last: str) -> Iterator[Line]:
-    """For each conversation of each day, the user's first words in it."""
+    """Yield the user's first words in each conversation of each day."""
     turns = Turns(log)
     since, until = int(first.replace("-", "")), int(last.replace("-", ""))
     sessions = memoryview(turns.sessions).cast("I")
@@ -12732,10 +12643,8 @@ def timeline_command(
         said = f"since {first}" if last == day_text(LAST_DAY) else said
         reply["messages"] = [f"Nothing {said}.", *elsewhere]
     elif total > len(lines):
-        reply["messages"].append(
-            f"The last {len(lines):,} of {total:,} in {period}. "
-            "Narrow the range, or give a limit of 0 for all."
-        )
+        said = f"The last {len(lines):,} of {total:,} in {period}."
+        reply["messages"] = [f"{said} Narrow the range, or give a limit of 0 for all."]
     if not limit and call.caller.most_bytes == UNLIMITED:
         return reply
     options = ["--limit", str(limit), *call.scope_options(project, all_)]
@@ -15440,20 +15349,15 @@ def summaries_ending_at(tree: Tree, position: int) -> Iterator[Json]:
             return
         if (summary := tree.summary(start, end)) and tree.state(start, end) == FRESH:
             first, last = summary.days
-            yield {
-                "notes": end - start,
-                "sum": tree.log.order.keys_sum(start, end),
-                "text": summary.text,
-                "first": first,
-                "last": last,
-            }
+            row = {"notes": end - start, "sum": tree.log.order.keys_sum(start, end)}
+            yield {**row, "text": summary.text, "first": first, "last": last}
 
 
-def note_rows(log: Log, with_shared: bool = False) -> Iterator[Json]:
+def note_rows(log: Log) -> Iterator[Json]:
     """Yield one row for each note, with the summary of any block that ends there.
 
-    A note that has moved has no text, unless `with_shared` asks for that of one which
-    went to a team, whose copy git may take away.
+    A note that has moved keeps its text only if it went to a team's log, as git may
+    take away its copy there.
     """
     tree = Tree(log)
     marks = log.marks
@@ -15463,7 +15367,7 @@ def note_rows(log: Log, with_shared: bool = False) -> Iterator[Json]:
         if new >= 0 and old not in marks.moved:
             other_changes.setdefault(old, []).append((new, origin))
     for position in range(log.size):
-        is_shared = with_shared and marks.moved.get(position, "").startswith(TEAM)
+        is_shared = marks.moved.get(position, "").startswith(TEAM)
         if not (note := log.note(position, even_moved=is_shared)):
             continue
         row: Json = {"kind": "note", "id": str(position), "key": note.key}
@@ -15498,7 +15402,7 @@ def note_rows(log: Log, with_shared: bool = False) -> Iterator[Json]:
 
 
 def turn_rows(log: Log) -> Iterator[Json]:
-    """A log's turns, in the order spoken."""
+    """Yield a log's turns, in the order spoken."""
     turns = Turns(log)
     numbers = range(turns.size)
     times = [(instant(turn.time), n) for n in numbers if (turn := turns.get(n))]
@@ -15508,7 +15412,7 @@ def turn_rows(log: Log) -> Iterator[Json]:
 
 
 def erasure_rows(log: Log) -> Iterator[Json]:
-    """What keeps erased text from being captured, or derived, in a new memory."""
+    """Yield what keeps erased text from being captured or derived in a new memory."""
     turns = sorted(log.marks.erased - log.marks.positions.keys())
     barred = sorted(log.marks.barred)
     if turns or barred:
@@ -15516,38 +15420,58 @@ def erasure_rows(log: Log) -> Iterator[Json]:
 
 
 def fact_rows(facts: list[Fact], log: str) -> Iterator[Json]:
-    """What is known of a log's project. What is ignored goes with the global log."""
-    subjects = {
-        log,
-        *(fact.subject for fact in facts if (fact.kind, fact.target) == ("home", log)),
-    }
-    own = [
-        fact.fields()
-        for fact in facts
-        if (log == GLOBAL if fact.kind == "ignore" else fact.subject in subjects)
-        and (fact.kind != "home" or fact.target == log)
-    ]
-    if own:
+    """Yield what is known of a log's project. Ignore rules go with the global log."""
+    homes = [fact for fact in facts if (fact.kind, fact.target) == ("home", log)]
+    subjects = {log, *(fact.subject for fact in homes)}
+
+    def belongs(fact: Fact) -> bool:
+        if fact.kind == "home":
+            return fact.target == log
+        return log == GLOBAL if fact.kind == "ignore" else fact.subject in subjects
+
+    if own := [fact.fields() for fact in facts if belongs(fact)]:
         yield {"kind": "project", "text": "", "facts": own}
 
 
 def all_rows(projects: Projects, logs: Iterable[Log]) -> Iterator[Json]:
     # A log that began under a path goes by the remote that other machines know.
-    unused = [
-        pair for pair in aliases(projects.store) if pair[0] not in projects.store.logs
-    ]
-    names = {by_path: by_url for by_url, by_path in reversed(unused)}
+    pairs = reversed(aliases(projects.store))
+    names = {path: url for url, path in pairs if url not in projects.store.logs}
     facts = [fact for kind in FACT_KINDS for fact in projects.facts.find(kind)]
     for log in logs:
         project = names.get(log.name, log.name).removeprefix(PROJECT)
         if log.is_teams:  # imported, it is a private copy
             project = f"{short_name(projects.here)}-{TEAM}"
         about = fact_rows(facts, log.name)
-        notes = note_rows(log, with_shared=True)
-        for rows in (erasure_rows(log), notes, turn_rows(log), about):
+        for rows in (erasure_rows(log), note_rows(log), turn_rows(log), about):
             for row in rows:
                 row["project"] = project
                 yield row
+
+
+def shown_notes(call: Call, log: Log) -> Iterator[Json]:
+    """Yield the notes as the vault and the page show them, each with its standing."""
+    shown = "time text pinned todo expires derived session author branch folder".split()
+    disputed = {*log.marks.conflicts, *(old for old, _, _ in log.marks.open_changes)}
+    for row in note_rows(log):
+        if not row["text"] or "moved_to" in row:
+            continue
+        at = int(row["id"])
+        note = {name: row[name] for name in shown if name in row}
+        note |= {"id": lasting_id(call, log, at, at + 1), "at": at}
+        if note.get("branch") in MAIN_BRANCHES or "merged" in row:
+            note.pop("branch", "")
+        if at in disputed and (current := log.current([at])):
+            line: Line = {}
+            tell_of_other_values(call, current[0], line)
+            note |= line
+        if log.marks.replaced.get(at) == at:
+            note["forgotten"] = True
+        elif at in log.marks.replaced:
+            latest = log.marks.latest(at)
+            is_known = latest != at
+            note["replaced_by"] = position_id(call, log, latest) if is_known else "?"
+        yield note
 
 
 def conversations(log: Log) -> dict[str, list[Json]]:
@@ -15558,29 +15482,17 @@ def conversations(log: Log) -> dict[str, list[Json]]:
 
 
 def top_spans(log: Log) -> list[Span]:
-    """A log's wake, as the pins, notes and whole blocks that a reader starts from."""
+    """Return a log's wake, as the pins, notes and whole blocks to start reading at."""
     pins = [(position, position + 1) for position in log.marks.pins + log.marks.todos]
     (spans,) = cover([log.size], log.store.config["WAKE_LINES"] - len(pins))
+    spans = unique(pins + [part for span in spans for part in tile(*span)])
     now = utc_time()
-    return [
-        (start, end)
-        for start, end in unique(
-            pins + [part for span in spans for part in tile(*span)]
-        )
-        if end - start > 1 or log.marks.expiry.get(start, NEVER) > now
-        if not log.is_outdated((start, end))
-    ]
-
-
-def block_lines(call: Call, log: Log) -> dict[Span, Line]:
-    tree = Tree(log)
-    width = call.config["ENTRY_CHARS"]
-    lines = {block: span_line(call, tree, *block, width) for block in tree.blocks()}
-    return {block: line for block, line in sorted(lines.items()) if line}
+    expired = {(at, at + 1) for at, until in log.marks.expiry.items() if until <= now}
+    return [span for span in spans if span not in expired and not log.is_outdated(span)]
 
 
 def markdown(text: str) -> str:
-    """Text that Obsidian will show as it is, and not take for a link, a tag or HTML."""
+    """Escape a text, so that Obsidian takes none of it for a link, a tag or HTML."""
     escaped = re.sub(r"[\\`*_\[\]<>#|~=$%!^&]", r"\\\g<0>", clean(text))
     return escaped.replace("\n", "<br>")
 
@@ -15591,8 +15503,12 @@ class Vault:
     def __init__(self, call: Call, log: Log) -> None:
         self.log = log
         self.title = call.title(log)
-        self.notes = {int(row["id"]): row for row in note_rows(log) if row["text"]}
-        self.blocks = block_lines(call, log)
+        self.notes = {note["at"]: note for note in shown_notes(call, log)}
+        self.blocks: dict[Span, str] = {}  # the text of each
+        tree = Tree(log)
+        for block in tree.blocks():
+            if line := span_line(call, tree, *block, call.config["ENTRY_CHARS"]):
+                self.blocks[block] = markdown(show(line).partition(" ")[2])
         self.talks = conversations(log)
 
     def link(self, page: str, text: object) -> str:
@@ -15610,9 +15526,9 @@ class Vault:
     def note_entry(self, position: int) -> str:
         row = self.notes[position]
         text = markdown(row["text"])
-        if row.get("replaced_by") == row["key"]:
+        if "forgotten" in row:
             text = f"~~{text}~~ (forgotten)"
-        elif position in self.log.marks.replaced:
+        elif "replaced_by" in row:
             successor = self.note_link(self.log.marks.latest(position))
             text = f"~~{text}~~ (replaced by {successor})"
         text += "".join(f" ({flag})" for flag in ("pinned", "todo") if flag in row)
@@ -15622,15 +15538,12 @@ class Vault:
             text += f" ({self.link(self.talk_page(row['session']), 'conversation')})"
         return f"- {self.note_link(position)} {text}"
 
-    def block_text(self, block: Span) -> str:
-        return markdown(show(self.blocks[block]).partition(" ")[2])
-
     def entries(self, spans: Iterable[Span]) -> Iterator[str]:
         for start, end in spans:
             if end - start > 1:
                 name = span_name(start, end)
                 link = self.link(f"summaries/{name}", name)
-                yield f"- {link} {self.block_text((start, end))}"
+                yield f"- {link} {self.blocks[start, end]}"
             elif start in self.notes:
                 yield self.note_entry(start)
 
@@ -15647,7 +15560,7 @@ class Vault:
         return days
 
     def pages(self) -> Iterator[tuple[str, Json, list[str]]]:
-        """The name of each page, its front matter and its lines."""
+        """Yield the name of each page, its front matter and its lines."""
         for session, turns in self.talks.items():
             day = day_of(turns[0]["time"])
             lines = [self.link(f"days/{day}", day)]
@@ -15659,8 +15572,8 @@ class Vault:
         days = self.days()
         for day, lines in days.items():
             yield f"days/{day}", {"type": "day", "date": day}, lines
-        for block in self.blocks:
-            lines = [self.block_text(block), "", *self.entries(halves(*block))]
+        for block, text in self.blocks.items():
+            lines = [text, "", *self.entries(halves(*block))]
             yield f"summaries/{span_name(*block)}", {"type": "summary"}, lines
         lines = list(self.entries(top_spans(self.log)))
         if roots := [span for span in tile(0, self.log.size) if span in self.blocks]:
@@ -15678,29 +15591,24 @@ class Vault:
 
 
 def page_stamp(page: str) -> str:
-    """How a page of memo's begins. It names its place, so a copy is the user's own."""
+    """Return how memo's page begins. It names its path, so a copy is the user's."""
     return f"---\ngenerator: memo\npage: {to_json(page)}\n"
 
 
 def write_vault(call: Call, folder: str, logs: Sequence[Log], is_whole: bool) -> int:
     """Write the pages that changed, and remove memo's own that are no longer true."""
     pages = {page: lines for log in logs for page, lines in Vault(call, log).files()}
-    there = {
-        path.relative_to(folder).as_posix()
-        for path in pathlib.Path(folder).rglob("*.md")
-    }
+    paths = pathlib.Path(folder).rglob("*.md")
+    there = {path.relative_to(folder).as_posix() for path in paths}
     ours = {p for p in there if read_text(f"{folder}/{p}").startswith(page_stamp(p))}
     titles = {call.title(log) for log in logs}
-    untouched = {page.partition("/")[0] for page in ours if "/" in page} - titles
-    if is_whole:
-        untouched.clear()
+    older_titles = {page.partition("/")[0] for page in ours if "/" in page}
+    untouched = set() if is_whole else older_titles - titles
     links = [f"- [[{title}/{title}|{title}]]" for title in sorted(titles | untouched)]
     pages["memo.md"] = ["---", *links]
     if taken := sorted((there - ours) & pages.keys()):
-        raise MemoError(
-            f"{folder}/{taken[0]} is not memo's own file. "
-            "Move it, or export to another folder."
-        )
+        cure = "Move it, or export to another folder."
+        raise MemoError(f"{folder}/{taken[0]} is not memo's own file. {cure}")
     for page, lines in pages.items():
         text = page_stamp(page) + "\n".join(lines) + "\n"
         if read_text(f"{folder}/{page}") != text:
@@ -16842,7 +16750,7 @@ setTimeout(prepareSearch, 100);
 
 
 def page_commands(call: Call, log: Log) -> dict[str, str]:
-    """By label. The script fills in ID@KEY and DESTINATION."""
+    """Return the commands by label. The script fills in ID@KEY and DESTINATION."""
     is_installed = os.path.exists(launcher_of(call.store)) and shell_in_use() == "sh"
     launcher = "~/.memo/memo" if is_installed else "memo"
     name = call.projects.prefix(log.name) + "ID@KEY"
@@ -16859,33 +16767,7 @@ def page_commands(call: Call, log: Log) -> dict[str, str]:
         "Erase conversation": ["erase", name, "--conversation"],
         "Drop summary": ["forget", name],
     }
-    return {
-        label: f"{launcher} {shell_line(words)}" for label, words in commands.items()
-    }
-
-
-def page_notes(call: Call, log: Log) -> Iterator[Json]:
-    shown = "time text pinned todo expires derived session author branch folder".split()
-    disputed = {*log.marks.conflicts, *(old for old, _, _ in log.marks.open_changes)}
-    for row in note_rows(log):
-        if not row["text"]:
-            continue
-        at = int(row["id"])
-        note = {name: row[name] for name in shown if name in row}
-        note |= {"id": lasting_id(call, log, at, at + 1), "at": at}
-        if note.get("branch") in MAIN_BRANCHES or "merged" in row:
-            note.pop("branch", "")
-        if at in disputed and (current := log.current([at])):
-            line: Line = {}
-            tell_of_other_values(call, current[0], line)
-            note |= line
-        if log.marks.replaced.get(at) == at:
-            note["forgotten"] = True
-        elif at in log.marks.replaced:
-            latest = log.marks.latest(at)
-            is_known = latest != at
-            note["replaced_by"] = position_id(call, log, latest) if is_known else "?"
-        yield note
+    return {act: f"{launcher} {shell_line(words)}" for act, words in commands.items()}
 
 
 def page_summaries(call: Call, log: Log) -> Iterator[Json]:
@@ -16901,7 +16783,7 @@ def page_turn(prefix: str, row: Json) -> Json:
 
 
 def page_wake(call: Call, log: Log, exported: Mapping[str, Log]) -> Json:
-    """The lines of `wake --project`. Those of logs not exported are only counted."""
+    """Return the lines of `wake --project`, but only count those not exported."""
     names = call.scope(call.title(log))
     logs = [exported.get(name) or tended_log(call.store, name) for name in names]
     room = UNLIMITED if wants_parts(call) else call.config["PART_CHARS"]
@@ -16918,7 +16800,7 @@ def page_data(call: Call, log: Log, exported: Mapping[str, Log]) -> Json:
         "name": call.title(log),
         "prefix": prefix,
         "commands": page_commands(call, log),
-        "notes": list(page_notes(call, log)),
+        "notes": list(shown_notes(call, log)),
         "summaries": list(page_summaries(call, log)),
         "talks": [
             (session, [page_turn(prefix, row) for row in rows])
@@ -16928,7 +16810,7 @@ def page_data(call: Call, log: Log, exported: Mapping[str, Log]) -> Json:
     }
 
 
-def html_page(call: Call, logs: Sequence[Log]) -> Iterable[bytes]:
+def html_page(call: Call, logs: Sequence[Log]) -> str:
     call.names_logs = True
     exported = {log.name: log for log in logs}
     titles = unique([GLOBAL, *map(call.title, logs)])
@@ -16941,12 +16823,7 @@ def html_page(call: Call, logs: Sequence[Log]) -> Iterable[bytes]:
         "logs": [page_data(call, log, exported) for log in logs],
     }
     data = to_json(memory).replace("<", "\\u003c")
-    return [PAGE.format(style=PAGE_STYLE, data=data, script=PAGE_SCRIPT).encode()]
-
-
-def json_lines(call: Call, logs: Sequence[Log]) -> Iterable[bytes]:
-    rows = all_rows(call.projects, logs)
-    return in_chunks(f"{to_json(row)}\n".encode() for row in rows)
+    return PAGE.format(style=PAGE_STYLE, data=data, script=PAGE_SCRIPT)
 
 
 @command(
@@ -16968,32 +16845,29 @@ def export_command(
     names = [call.projects.find(project)] if project else call.store.logs
     logs = [tended_log(call.store, name) for name in names]
     kind = format_.lower()
-    if kind != "jsonl":
-        logs = [log for log in logs if log.files.readable]
-    has_path = path not in ("", "-")
     if kind not in ("jsonl", "html", "markdown"):
         raise MemoError("--format is jsonl, html or markdown.")
-    if kind != "jsonl" and sum(log.size + Turns(log).size for log in logs) > PAGE_ITEMS:
-        raise MemoError(
-            f"--format {kind} holds up to {PAGE_ITEMS:,} notes and turns. "
-            "Choose a --project, or jsonl."
-        )
+    if kind != "jsonl":
+        logs = [log for log in logs if log.files.readable]
+        if sum(log.size + Turns(log).size for log in logs) > PAGE_ITEMS:
+            limit = f"--format {kind} holds up to {PAGE_ITEMS:,} notes and turns."
+            raise MemoError(f"{limit} Choose a --project, or jsonl.")
+    has_path = path not in ("", "-")
     if not has_path and (kind == "markdown" or not call.caller.has_output):
         example = command_line("export", "--format", kind, "memo-export")
         raise MemoError(f"Say where to write, as in: {example}")
     if kind == "markdown":
         count = write_vault(call, os.path.abspath(path), logs, is_whole=not project)
         return {"messages": [f"Wrote a vault of {plural(count, 'page')} to {path}."]}
-    chunks = html_page(call, logs) if kind == "html" else json_lines(call, logs)
+    lines = (f"{to_json(row)}\n".encode() for row in all_rows(call.projects, logs))
+    chunks = [html_page(call, logs).encode()] if kind == "html" else in_chunks(lines)
     if not has_path:
         for chunk in chunks:
             call.caller.write(chunk)
         return {"problems": warnings_about(call, logs)}
     if os.path.exists(path) and not os.path.isfile(path):
-        raise MemoError(
-            f"{path} is not a plain file. "
-            "Name one, or leave it out to write to standard output."
-        )
+        cure = "Name one, or leave it out to write to standard output."
+        raise MemoError(f"{path} is not a plain file. {cure}")
     replace_file(os.path.realpath(path), chunks)
     return {"messages": [f"Wrote {path}.", *warnings_about(call, logs)]}
 
@@ -21621,7 +21495,7 @@ class Ledger(Database):
         super().__init__(provider.store, provider.ledger_path)
         self.provider = provider
         if writes:
-            self.move_to_disk()
+            self.open(self.path)
         try:
             edition = self.number("PRAGMA user_version")
         except sqlite3.DatabaseError:
@@ -21631,7 +21505,7 @@ class Ledger(Database):
             ) from None
         if edition < self.edition:
             if not writes:
-                self.move_to_memory()
+                self.copy_to_memory()
             self.connection.executescript(f"BEGIN IMMEDIATE; {self.schema}")
             if not edition:
                 self.recover_withheld()

@@ -81,12 +81,12 @@ def example(talk, asked):
     question.is_look_up = False
     lists = memo.posting_lists(talk.index, question)
     related = memo.relative_lists(talk.index, question)
-    chosen = memo.candidates(talk.index, question, lists, related)
+    chosen = memo.choose_candidates(talk.index, question, lists, related)
     columns = []
-    with mock.patch.object(memo, "candidates", lambda *_: chosen):
+    with mock.patch.object(memo, "choose_candidates", lambda *_: chosen):
         for name in NAMES:
             with weighted([float(other == name) for other in NAMES]):
-                found = list(memo.matches(talk.index, question))
+                found = list(memo.matches_in(talk.index, question))
             columns.append([match.score for match in found])
     return Example(talk.set, columns, [share(asked, match) for match in found])
 
