@@ -551,30 +551,43 @@ def test_a_huge_or_binary_file_still_brings_its_note(shop):
 # Speed
 
 
+def slow_imports(shop, host, payload):
+    """The slow modules that a hook loads, and its answer."""
+    line = [sys.executable, "-I", "-S", "-X", "importtime", "-c", memo.START]
+    done = subprocess.run(
+        [*line, shop.m.launcher, "hook", host],
+        input=json.dumps(payload),
+        capture_output=True,
+        text=True,
+        env=shop.m.env,
+    )
+    assert done.returncode == 0, done.stderr
+    loaded = set(re.findall(r"(?m)\| +([\w.]+)$", done.stderr))
+    return loaded & {"re", "json", "sqlite3"}, done.stdout
+
+
 @pytest.mark.parametrize("host", sorted(set(EVENTS) - {"cursor"}))
-def test_a_call_with_nothing_to_say_imports_nothing_slow(shop, host):
-    def modules(kind):
-        line = [sys.executable, "-I", "-S", "-X", "importtime", "-c", memo.START]
-        done = subprocess.run(
-            [*line, shop.m.launcher, "hook", host],
-            input=json.dumps(shop.payload(host, kind)),
-            capture_output=True,
-            text=True,
-            env=shop.m.env,
-        )
-        assert done.returncode == 0, done.stderr
-        return set(re.findall(r"(?m)\| +([\w.]+)$", done.stderr))
-
-    slow = {"re", "json", "sqlite3"}
+def test_a_call_that_does_not_fail_imports_nothing_slow(shop, host):
     shop.m("setup", host)
-    shop.m("forget", "21")
+    answers = ""
     for kind in "shell-ok", "read", "read":
-        assert not modules(kind) & slow
-    assert shop.failures() == []
-    assert modules("shell-fail") & slow
+        slow, answer = slow_imports(shop, host, shop.payload(host, kind))
+        assert not slow
+        answers += answer
+    assert ABOUT_FILE in answers and shop.failures() == []
+    assert slow_imports(shop, host, shop.payload(host, "shell-fail"))[0]
 
 
-# Reading JSON without `json`
+@pytest.mark.parametrize("host", ["claude", "codex"])
+def test_the_start_hook_imports_nothing_slow(shop, host):
+    transcript = shop.write("talk.jsonl", '{"type": "session_meta", "payload": {}}\n')
+    payload = {"hook_event_name": "SessionStart", "source": "startup"}
+    payload |= {"cwd": str(shop.folder), "transcript_path": str(transcript)}
+    slow, answer = slow_imports(shop, host, payload)
+    assert not slow and "Crate 299" in answer
+
+
+# Reading and writing JSON without `json`
 
 NAMES = ["path", "command", "error", "cwd"]
 PIECES = [
@@ -606,7 +619,7 @@ def fields_of(value):
 
 
 @pytest.mark.parametrize("more", [[], ["\U0001f4a5"]], ids=["plane 0", "all planes"])
-def test_a_tool_event_reads_the_texts_that_json_does(more):
+def test_raw_json_reads_the_texts_that_json_does(more):
     rng, found = random.Random(22), 0
     for _ in range(5000):
         text = json.dumps(
@@ -620,11 +633,21 @@ def test_a_tool_event_reads_the_texts_that_json_does(more):
         names, fields = rng.sample(NAMES, 2), list(fields_of(json.loads(text)))
         texts = [v for n in names for k, v in fields if k == n and isinstance(v, str)]
         found += bool(texts)
-        assert memo.ToolEvent(text.encode()).text(*names) == [*texts, ""][0], text
+        assert memo.RawJson(text.encode()).text(*names) == [*texts, ""][0], text
     assert found > 1000
 
 
-def test_a_tool_event_can_begin_after_a_name():
-    event = memo.ToolEvent(b'{"path": "a", "tool_input": {"path": "b"}}')
+def test_raw_json_can_begin_after_a_name():
+    event = memo.RawJson(b'{"path": "a", "tool_input": {"path": "b"}}')
     assert event.text("path") == event.text("path", after="absent") == "a"
     assert event.text("path", after="tool_input") == "b"
+
+
+@pytest.mark.parametrize("on_windows", [False, True])
+def test_an_answer_is_spelled_exactly_for_every_character(monkeypatch, on_windows):
+    monkeypatch.setattr(memo, "ON_WINDOWS", on_windows)
+    text = " ".join(map(chr, range(sys.maxunicode + 1)))  # no surrogates pair up
+    answer = {'a"\\': {"text": text, "none": {}, "": ""}, "yes": True, "no": False}
+    spelled = memo.spell_json(answer)
+    assert json.loads(spelled.encode("ascii" if on_windows else "utf-8")) == answer
+    assert spelled.isprintable()
