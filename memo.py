@@ -186,9 +186,8 @@ LOG_NOTES = 1 << 24
 MEBIBYTE = 1 << 20
 GLOBAL = "global"
 TEAM = "team"
-
 TEAM_FOLDER = ".memo"
-
+TEAM_MARKER = ".memo/team.txt"
 UNLIMITED = 1 << 62
 ON_WINDOWS = sys.platform == "win32"
 NEVER = "9999"  # sorts after any time
@@ -1981,6 +1980,9 @@ class LogFiles:
 
     def own_file(self, kind: str) -> LogFile:
         """Return a file to append to: one as this machine left it, or a new one."""
+        if self.store.writes_only_to_mounts():
+            self.store.check()
+            raise PermissionError(errno.EACCES, "Permission denied", self.store.state)
         start = f"{kind}-{machine_tag(self.store)}"
         for name, spare in self.spares.items():
             file = self.readable.get(name)
@@ -4163,14 +4165,12 @@ def tended_log(store: Store, name: str) -> Log:
     Under the write lock, this is the one snapshot that may be written to.
     """
     is_writing = store.write_lock.depth > 0
-    if is_writing and name not in store.mounts and store.writes_only_to_mounts():
-        store.check()
-        raise PermissionError(13, "Permission denied", store.state)
     known = store.tended.get(name) if is_writing else None
     log = known or read_log(store, name)
     has_erasures = log.marks.duties or log.marks.quoting_erased
     was_touched = log.files.changed_by_others and not known
-    needs_tending = not log.is_teams and (has_erasures or was_touched)
+    needs_tending = (has_erasures or was_touched) and not log.is_teams
+    needs_tending = needs_tending and not store.writes_only_to_mounts()
     if is_writing:
         store.tended[name] = log
         return tend(log) if needs_tending else log
@@ -4738,7 +4738,7 @@ class Projects:
         self.titles: dict[str, str] = {}
         self.project = None if name == GLOBAL else self.project_of(self.folder)
         self.team = ""  # the name of the work tree's team log
-        if name != GLOBAL and os.path.isdir(f"{self.work_tree()}/{TEAM_FOLDER}"):
+        if name != GLOBAL and os.path.isfile(f"{self.work_tree()}/{TEAM_MARKER}"):
             self.team = "".join(TEAM_LOG(store, self.work_tree()))
         if name and not (name == TEAM and self.team):
             self.project = None
@@ -8551,7 +8551,6 @@ class Work:
 # files that never change merge everywhere, so each note, mark or summary is a file: its
 # text, and then a line of fields. These are other people's files, and are checked.
 
-TEAM_MARKER = "team.txt"
 TEAM_FORMAT = "memo team format 1"
 TEAM_FILES = 200_000  # at most. A large one counts once more for each KiB
 ENTRY_ID = 12  # hex digits
@@ -9092,8 +9091,8 @@ def ignored_by_git(root: str) -> list[str]:
 def mount_team_log(store: Store, root: str) -> list[str]:
     """Make a work tree's team log one of the store's, and return its name."""
     folder = f"{root}/{TEAM_FOLDER}"
-    marker = f"{folder}/{TEAM_MARKER}"
-    if not os.path.isfile(marker) or os.path.islink(marker) or os.path.islink(folder):
+    marker = f"{root}/{TEAM_MARKER}"
+    if os.path.islink(marker) or os.path.islink(folder):
         return []
     with open(marker, "rb") as file:
         if file.readline(100).decode("utf-8-sig", "replace").strip() != TEAM_FORMAT:
@@ -10207,7 +10206,9 @@ def erase_items(call: Call, targets: list[Erasable], all_files: bool) -> list[st
             log = add_marks(call.store, name, [each.tombstone() for each in left])
             if isinstance(log, TeamLog):
                 log.remove_erased_text()
-            elif all_files:
+        # In every log, since what an earlier command has erased is no target now.
+        for name in call.store.logs if all_files else ():
+            if (log := tended_log(call.store, name)).marks.has_tombstones:
                 for file in log.files.readable.values():
                     purge(log, file)
     return messages
@@ -10499,12 +10500,13 @@ def share_command(call: Call) -> Reply:
     if not projects.project or not projects.project.repository:
         raise MemoError("A team log lives in a project's repository. Run that in one.")
     folder = f"{projects.work_tree()}/{TEAM_FOLDER}"
-    marker = f"{folder}/{TEAM_MARKER}"
+    marker = f"{projects.work_tree()}/{TEAM_MARKER}"
     if not projects.team:
         if os.path.islink(folder) or list_folder(folder):
             raise MemoError(f"{folder} is there, and is no team log that memo reads.")
-        in_git = f"{TEAM_FOLDER}/{TEAM_MARKER}"
-        if (ask_git(projects.work_tree(), "ls-files", "-t", in_git) or "")[:1] == "S":
+        if (ask_git(projects.work_tree(), "ls-files", "-t", TEAM_MARKER) or "")[
+            :1
+        ] == "S":
             raise MemoError(
                 "This sparse checkout leaves out the repository's team log. "
                 f"Run: git sparse-checkout add {TEAM_FOLDER}"

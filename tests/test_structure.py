@@ -152,7 +152,7 @@ def test_all_else_works_without_the_optional_part(tmp_path):
         stdin=json.dumps({"session": "s", "role": "user", "text": "Oysters"}),
     )
     assert "Oysters" in m("search", "oyster") and "Oysters" in m("export")
-    assert "Oysters" in m("timeline") and "8 notes" in m("status")
+    assert "Oysters" in m("timeline") and "9 notes" in m("status")
     assert "no damage" in m("doctor")
     assert "There is no command" in m.fails("provider", "list")
 

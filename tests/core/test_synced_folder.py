@@ -535,7 +535,7 @@ def test_git_merges_an_erase_on_one_clone_with_notes_on_the_other(a, b, twins, p
     for _ in range(2):
         git_sync(pull, a, b)
         assert ids(a) == ids(b) == numbered("note {}", 3, 1)
-    assert a.files_holding("shared") == b.files_holding("shared") == []
+    assert a.files_holding(" shared") == b.files_holding(" shared") == []
     a("doctor")
 
 

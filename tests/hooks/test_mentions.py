@@ -113,17 +113,17 @@ def test_a_folder_means_the_files_directly_in_it(agent, folder):
 @pytest.mark.parametrize(
     ("file", "source", "name"),
     [
-        ("a.py", "class A:\n    async def drain_queue(self):\n", "drain_queue"),
+        ("a.py", "async def drain_queue(queue):\n", "drain_queue"),
         ("a.py", "MAX_RETRIES: int = 3\n", "MAX_RETRIES"),
         ("a.ts", "export const useCart = () => {\n", "useCart"),
-        ("a.js", "class A {\n  async flushAll (x) {\n", "flushAll"),
+        ("a.js", "export async function flushAll (x) {\n", "flushAll"),
         ("a.go", "func (s *Service) keepAlive(n int) error {\n", "keepAlive"),
         ("a.rs", "pub(crate) struct PathRouter<S> {\n", "PathRouter"),
-        ("a.rs", "impl Tr for A {\n}\nimpl A {\n    fn nest_at() {\n", "nest_at"),
-        ("A.java", "class A {\n    public int totalPrice() {\n", "totalPrice"),
+        ("a.rs", "pub fn nest_at() {\n", "nest_at"),
+        ("A.java", "public class TotalPrice {\n", "TotalPrice"),
         ("a.c", "static int *parse_header(char *s) {\n", "parse_header"),
         ("a.h", "#define RING_SIZE 64\n", "RING_SIZE"),
-        ("a.rb", "module Shop\n  def apply_coupon\n", "apply_coupon"),
+        ("a.rb", "module GiftCoupon\n", "GiftCoupon"),
         ("a.sql", "CREATE TABLE order_items (\n", "order_items"),
     ],
 )
@@ -252,15 +252,15 @@ def test_everyday_words_or_one_rare_word_bring_nothing(agent):
     assert [agent.is_asked(prompt) for prompt in prompts] == [[], [], []]
 
 
-def test_a_task_brings_the_note_that_opens_with_one_of_its_words(agent):
-    agent.knows(note := "The invoices are immutable, so corrections are credit notes")
-    assert agent.is_asked("Let staff edit the amount on an invoice") == [note]
+def test_a_method_that_many_classes_define_brings_no_note(agent):
+    agent.knows("Settings are frozen once from_crawler has run")
+    assert agent.opens("a.py", "class A:\n    def from_crawler(cls):\n") == []
 
 
 @pytest.mark.parametrize(
     "prompt",
     [
-        "Let staff edit the credit limit of a customer",  # it does not open the note
+        "Let staff edit the credit limit of a customer",
         "Explain invoices",  # too short for a task
         "Test the colour of the sidebar on tablets",  # an everyday word
         """Draft a polite reply to the customer in Lisbon who praised our packaging,

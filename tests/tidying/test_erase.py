@@ -320,3 +320,16 @@ def test_erasing_leaves_the_spare_of_another_memory_alone(m, machine, tmp_path):
     m("note", "to go")
     m("erase", 0, "--yes")
     assert len(holders) == 2 and other.files_holding("about 0-7") == holders
+
+
+@pytest.mark.parametrize("words", [["project", "erase", "shop"], ["erase", "g0"]])
+def test_all_files_blanks_what_an_earlier_command_has_erased(m, machine, words):
+    shop = {"MEMO_PROJECT": "shop"}
+    m("note", "The walrus is here", env=shop)
+    if words[0] == "erase":
+        m("move", 0, "global", env=shop)
+    other = machine("other", memory=m.memory)
+    other(*words, "--yes")
+    assert other.files_holding("walrus")
+    other(*words, "--yes", "--all-files")
+    assert other.files_holding("walrus") == []

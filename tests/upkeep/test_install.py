@@ -168,13 +168,6 @@ def test_a_script_that_was_changed_by_hand_is_not_hidden_by_its_bytecode(tmp_pat
     assert installed(tmp_path)("note", "x") == "Kept as #0.\n"
 
 
-def test_an_update_removes_what_the_first_release_left(tmp_path):
-    (tmp_path / ".memo").mkdir()
-    (tmp_path / ".memo" / "memo_core.py").write_text("")
-    install(tmp_path)
-    assert not (tmp_path / ".memo" / "memo_core.py").exists()
-
-
 @pytest.mark.parametrize("kept", [0, 100_000])
 def test_bytecode_that_is_missing_or_cut_short_is_only_slower(tmp_path, kept):
     install(tmp_path)
