@@ -177,7 +177,7 @@ def test_copilot_may_call_memos_tools_and_no_others(m):
     def answer(tool):
         return copilot(m, hookName="permissionRequest", toolName=tool, toolInput={})
 
-    for name in memo.tools():
+    for name in memo.mcp_tools():
         assert answer(f"memo/{name}") == {"behavior": "allow"}, name
     assert answer("other/note") == answer("memo/erase") == answer("bash") == {}
 

@@ -1,10 +1,10 @@
-"""`delegate` saves what a model has to say, and not the chatter around it."""
-
-import json
+"""`delegate` saves the lines of a model's answer, and never rewords them."""
 
 import pytest
 from support.delegating import converse, model
 from support.reading import rows
+
+import memo
 
 NOTES = ["The project indents with tabs.", "Tests need port 5434."]
 SUMMARY = "Eight crates were weighed at the dock."
@@ -16,12 +16,15 @@ WRAPPINGS = {
     "fence": "```\n{}\n```",
     "named fence": "```text\n{}\n```",
     "heading": "## Notes\n\n{}",
-    "lead-in on the same line": "Here's the summary: {}",
     "thinking": "<think>\nWhat matters here?\n- Perhaps the port.\n</think>\n{}",
     "offer": "{}\n\nLet me know if you need anything else!",
     "wish": "{}\n\nHope this helps!",
     "all": "Here are the notes:\n\n# Notes\n```markdown\n{}\n```\n\nHope this helps!",
 }
+
+
+def listed(*lines):
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def delegate(m, answer):
@@ -110,24 +113,25 @@ def test_a_conversation_that_left_no_note_gets_a_derived_one(m):
 
 @pytest.mark.parametrize("name", WRAPPINGS)
 def test_notes_are_saved_without_their_wrapping(m, name):
-    assert derived(m, WRAPPINGS[name].format("\n".join(NOTES))) == NOTES
+    assert derived(m, WRAPPINGS[name].format(listed(*NOTES))) == NOTES
 
 
 @pytest.mark.parametrize("name", WRAPPINGS)
 def test_a_summary_is_saved_without_its_wrapping(m, name):
-    assert summarised(m, WRAPPINGS[name].format(SUMMARY)) == SUMMARY
+    assert summarised(m, WRAPPINGS[name].format(listed(SUMMARY))) == SUMMARY
 
 
-@pytest.mark.parametrize("marker", ["{}.", "{})", "-", "*"])
-def test_numbers_and_bullets_are_left_out(m, machine, marker):
-    lines = [f"{marker.format(n)} {text}" for n, text in enumerate(NOTES, 1)]
-    assert derived(m, "\n".join(lines)) == NOTES
-    assert summarised(machine("other"), f"{marker.format(1)} {SUMMARY}") == SUMMARY
+@pytest.mark.parametrize("work", [make_a_nap_due, converse])
+def test_a_request_asks_for_a_list(m, work):
+    work(m)
+    delegate(m, listed(SUMMARY))
+    requests = (m.cwd / "asked").read_text().split(memo.DELEGATED)[1:]
+    assert requests and all('your answer with "- "' in each for each in requests)
 
 
 def test_the_wrapping_does_not_count_towards_five_notes(m):
     notes = [f"Service {n} has its own database." for n in range(5)]
-    assert derived(m, WRAPPINGS["all"].format("\n".join(notes))) == notes
+    assert derived(m, WRAPPINGS["all"].format(listed(*notes))) == notes
 
 
 def test_notes_that_only_look_like_wrapping_are_kept(m):
@@ -142,42 +146,47 @@ def test_notes_that_only_look_like_wrapping_are_kept(m):
 
 
 @pytest.mark.parametrize(
-    "answer", ["{0}\n- {1}", "- {0}\n{1}", "{0}\n```\n{1}\n```", "```\n{0}\n```\n{1}"]
+    "answer",
+    [
+        "{0}\n- {1}",
+        "- {1}\n{0}",
+        "{1}\n```\n{0}\n```",
+        "~~~text\n{0}\n~~~\n\n{1}",
+        "{1}\n```\n{0}",
+        "<think>\n- {0}\n</think>\n{1}",
+    ],
 )
-def test_a_plain_line_beside_a_list_or_a_fence_is_kept(m, answer):
-    assert derived(m, answer.format(*NOTES)) == NOTES
+def test_a_list_counts_alone_and_else_what_is_outside_fences(m, answer):
+    assert derived(m, answer.format(*NOTES)) == NOTES[1:]
 
 
-def test_the_items_of_a_list_get_their_lead_in(m):
-    answer = f"Never run in production:\n- make reset\n- make seed\n\n{NOTES[0]}"
-    assert derived(m, answer) == [
-        "Never run in production: make reset",
-        "Never run in production: make seed",
-        NOTES[0],
-    ]
+def test_with_no_list_the_lines_count_as_they_are(m):
+    notes = ["Here is the summary: it failed.", "1. Build", "* Test", "No notes."]
+    assert derived(m, "\n\n".join(notes)) == notes
 
 
-@pytest.mark.parametrize("shape", ["{}", "```json\n{}\n```"])
-@pytest.mark.parametrize("indent", [None, 2])
-def test_a_json_list_is_its_items(m, shape, indent):
-    assert derived(m, shape.format(json.dumps(NOTES, indent=indent))) == NOTES
+@pytest.mark.parametrize("marker", ["", "- "])
+def test_too_many_lines_are_refused(m, marker):
+    converse(m)
+    answer = "\n".join(f"{marker}Service {n} is up." for n in range(6))
+    assert "not saved" in delegate(m, answer).stderr
+    assert [row for row in rows(m) if row["kind"] == "note"] == []
 
 
 @pytest.mark.parametrize(
     "answer",
     [
-        "Here are the notes:\n```\nNONE\n```",
-        "No notes.",
+        "NONE",
+        "None.",
+        "Here are the notes:\n```\n- NONE\n```",
         "NONE\n\nThe user only said hello.",
-        "NONE - the user only said hello.",
-        "NONE. The user only said hello.",
     ],
 )
-def test_a_way_of_saying_none_is_no_note(m, answer):
+def test_none_is_no_note(m, answer):
     assert derived(m, answer) == []
 
 
-@pytest.mark.parametrize("answer", ["Here are the notes:", "```", "## Notes\n```\n```"])
+@pytest.mark.parametrize("answer", ["- ", "```", "<think>Hm.</think>\n```\n```"])
 @pytest.mark.parametrize("work", ["nap", "conversation"])
 def test_an_answer_of_wrapping_alone_saves_nothing(m, work, answer):
     if work == "nap":
@@ -232,7 +241,7 @@ def test_signs_and_words_that_look_like_wrapping_are_kept(m, saved, text):
 
 def test_a_bullet_goes_and_the_asterisks_after_it_stay(m):
     notes = ["*.ts files are generated", "Never commit dist/*"]
-    assert derived(m, "".join(f"* {note}\n" for note in notes)) == notes
+    assert derived(m, listed(*notes)) == notes
 
 
 PORTS = ["Tests use port 5433", "Lint with ruff", "Tests use port 5434"]
@@ -253,7 +262,7 @@ def ports(m):
     [
         "0 replaced by 2",
         "- #0 is replaced by #2.",
-        "Here are the notes:\n```\n`0 replaced by 2`\n```",
+        "Here are the notes:\n```\n- `0 replaced by 2`\n```",
         "0 replaced by 2\n1 replaced by 99",
     ],
 )
