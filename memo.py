@@ -15019,7 +15019,7 @@ main()
 
 
 def compile_part(source: str, path: str) -> bytes:
-    """Without what nothing reads and takes time to load: types, and most docstrings."""
+    """Compile a part without what only slows its loading: types and most docstrings."""
     import ast
 
     tree = ast.parse(source.replace("from __future__ import annotations", "", 1))
@@ -15035,10 +15035,8 @@ def compile_part(source: str, path: str) -> bytes:
         elif isinstance(node, ast.AnnAssign):
             node.annotation = ast.copy_location(ast.Constant(None), node)
     for node in ast.walk(tree):  # a traceback needs only the lines
-        if hasattr(node, "col_offset"):
-            vars(node).update(
-                col_offset=-1, end_col_offset=-1, end_lineno=vars(node)["lineno"]
-            )
+        if line := getattr(node, "lineno", 0):
+            vars(node).update(col_offset=-1, end_col_offset=-1, end_lineno=line)
     return marshal.dumps(compile(tree, path, "exec", dont_inherit=True))
 
 
@@ -15049,17 +15047,11 @@ def bytecode_of(source: str, path: str) -> list[bytes]:
     for start, end in zip(starts, starts[1:]):  # tracebacks need the lines' numbers
         parts.append("\n" * source.count("\n", 0, start) + source[start:end])
     codes = [compile_part(part, path) for part in parts]
-
-    def header(size: int) -> bytes:
-        sizes = b",".join(b"%d" % len(code) for code in codes)
-        return b"%s %d %09d %a\n" % (
-            sizes,
-            os.stat(path).st_mtime_ns,
-            size,
-            sys.version,
-        )
-
-    return [header(len(header(0)) + sum(map(len, codes))), *codes]
+    sizes = b",".join(b"%d" % len(code) for code in codes)
+    before = b"%s %d " % (sizes, os.stat(path).st_mtime_ns)
+    after = b" %a\n" % sys.version
+    size = len(before + after) + 9 + sum(map(len, codes))  # with its own nine digits
+    return [before, b"%09d" % size, after, *codes]
 
 
 def write_launcher(launcher: str) -> None:
@@ -15077,7 +15069,7 @@ def write_launcher(launcher: str) -> None:
 
 
 def install(store: Store) -> None:
-    """Each file is replaced at one stroke, so no running agent sees half of one."""
+    """Replace each installed file at one stroke, so that no agent sees half of one."""
     launcher = launcher_of(store)
     script = f"{launcher}.py"
     source = read_text(__file__)
@@ -15092,7 +15084,7 @@ def install(store: Store) -> None:
 
 
 def line_for_profile(store: Store) -> str:
-    """What makes `memo` a command of the user's shell, and where that line goes."""
+    """Return the line that makes `memo` a command of the shell, and where it goes."""
     shell = shell_in_use()
     if shell == "powershell":
         return f"add this to $PROFILE: function memo {{ {command_line()} @args }}"
@@ -15126,16 +15118,12 @@ def install_if_needed(call: Call) -> list[str]:
     store = call.store
     is_launcher = launcher_in_use() == launcher_of(store)
     needs_launcher = ON_WINDOWS and call.caller.owns_process  # Git Bash does
-    was_imported = __name__ in sys.modules
-    if __name__ != "__main__" and not (
-        was_imported and (is_launcher or needs_launcher)
-    ):
+    must_compile = __name__ in sys.modules and (is_launcher or needs_launcher)
+    if __name__ != "__main__" and not must_compile:
         return []
     install(store)
-    return [
-        f"Installed memo {__version__} as {launcher_of(store)}.",
-        *put_on_path(store),
-    ]
+    installed = f"Installed memo {__version__} as {launcher_of(store)}."
+    return [installed, *put_on_path(store)]
 
 
 INSTALL.add(install_if_needed)
@@ -15181,7 +15169,7 @@ def overview() -> str:
 
 
 def help_for(word: str) -> Iterator[str]:
-    """Yield what does the job of a word that is no command or, for none, the list."""
+    """Yield the command to use instead of a word or, with no word, all commands."""
     if not word:
         yield overview()
     for words, cure in OTHER_WORDS.items():
@@ -16749,19 +16737,18 @@ def as_typed(line: str) -> str:
     return clean(line).replace("\xa0", " ").strip()
 
 
-def as_text(data: IO[bytes]) -> TextIO:
-    from io import TextIOWrapper
-
-    return TextIOWrapper(data, encoding="utf-8-sig", errors="surrogateescape")
+def whole_line(line: str) -> str:
+    if len(line) >= LINE_BYTES:
+        raise MemoError(f"A line holds at most {LINE_BYTES >> 20} MiB.")
+    return line
 
 
 class Reading:
     """The file and the line that an import has come to, and where its rows belong."""
 
-    def __init__(self, call: Call, log: str) -> None:
+    def __init__(self, call: Call) -> None:
         self.call = call
-        self.default_log = log
-        self.log = log  # empty, for a folder that is ignored
+        self.log = ""  # that the rows go to; empty for a folder that is ignored
         self.removed = Removed()
         self.path = ""
         self.names_files = False  # whether there are several
@@ -16772,7 +16759,7 @@ class Reading:
         self.projects: dict[str, Projects] = {}  # by folder
 
     def begin(self, path: str) -> None:
-        """A file in a repository is the same file in every clone."""
+        """Start on a file. One in a repository is the same source in every clone."""
         self.path = path
         self.number = 0
         self.source = self.scope = ""
@@ -16787,23 +16774,31 @@ class Reading:
             if repository and last in FOLDER_RULES and folder[:1] not in ("", "."):
                 self.scope = f"In {folder}"
 
-    def open(self, path: str) -> TextIO:
+    def lines(self, data: IO[bytes]) -> Iterator[str]:
+        """Yield the lines of a file, and close it. A very long one comes in parts."""
+        from io import TextIOWrapper
+
+        with TextIOWrapper(data, "utf-8-sig", "surrogateescape") as stream:
+            lines = iter(functools.partial(stream.readline, LINE_BYTES), "")
+            for self.number, line in enumerate(lines, 1):
+                if "\0" in line or line.encode(errors="ignore").decode() != line:
+                    raise MemoError("This is not UTF-8 text. Save the file as UTF-8.")
+                yield line.lstrip("\ufeff")
+
+    def open(self, path: str) -> Iterator[str]:
         self.begin(path)
-        return as_text(open(os.dup(0) if path == "-" else path, "rb"))
+        return self.lines(open(os.dup(0) if path == "-" else path, "rb"))
 
-    def checked(self, text: str) -> str:
-        if "\0" in text or text.encode(errors="ignore").decode() != text:
-            raise MemoError("This is not UTF-8 text. Save the file as UTF-8.")
-        return text
+    def choose_files(self, names: list[str], pattern: str, error: str) -> list[str]:
+        """Return the names that match a pattern, and name the others as left out."""
+        wanted = [name for name in names if re.fullmatch(pattern, name)]
+        if not wanted:
+            raise MemoError(error)
+        if others := sorted(set(names) - set(wanted)):
+            self.leave_out(plural(len(others), "other file"), ", ".join(others))
+        return wanted
 
-    def lines(self, stream: TextIO) -> Iterator[str]:
-        while line := stream.readline(LINE_BYTES):
-            self.number += 1
-            if len(line) >= LINE_BYTES:
-                raise MemoError(f"A line holds at most {LINE_BYTES >> 20} MiB.")
-            yield self.checked(line).lstrip("\ufeff")
-
-    def place(self, line: int) -> str:
+    def where(self, line: int) -> str:
         if not line:
             return self.path
         return f"{self.path}, line {line}" if self.names_files else f"Line {line}"
@@ -16811,7 +16806,7 @@ class Reading:
     def leave_out(self, what: str, text: str = "", line: int = 0) -> None:
         words = safe_excerpt(drop_private(clean(text))[0], ECHO_WIDTH)
         quoted = f": {inert(words)}" if words else "."
-        self.left_out[f"{self.place(line)}: left out {what}{quoted}"] = None
+        self.left_out[f"{self.where(line)}: left out {what}{quoted}"] = None
 
     def log_of(self, folder: str) -> str:
         if folder not in self.projects:
@@ -16819,7 +16814,7 @@ class Reading:
         return "" if self.projects[folder].ignored_as() else self.projects[folder].here
 
     def pieces(self, text: str, size: int = PIECE_CHARS) -> Iterator[str]:
-        """A text that is too long to keep as one, cut between lines."""
+        """Yield a text whole or, if it is too long, in pieces cut between lines."""
         if len(text) <= size:
             yield text
             return
@@ -16832,11 +16827,11 @@ class Reading:
             yield text[start:end].rstrip("\n")
             start = end
 
-    def entry(self, cells: Sequence[tuple[str, Any]], known: Sequence[str]) -> Json:
-        """Named cells as a row. A cell that memo has no field for joins the text."""
+    def entry(self, cells: list[Any], known: Sequence[str], may_be_turn: bool) -> Json:
+        """Return named cells as a row. Those of no known column join the text."""
         row = {column_name(name): value for name, value in reversed(cells)}
         role = str(row.get("role")).lower()
-        if "role" in known and OTHER_ROLE_NAMES.get(role, role) in ROLES:
+        if may_be_turn and OTHER_ROLE_NAMES.get(role, role) in ROLES:
             kept = {*TURN_LABELS, "text", "kind", "project"} - {"key"}
             for name in sorted(row.keys() - kept):
                 self.leave_out("a field of its turns", name)
@@ -16846,7 +16841,7 @@ class Reading:
         rest = []
         for name, value in cells:
             column = column_name(name)
-            is_field = column in known and column not in (*row, "role")
+            is_field = column in known and column not in row
             if column in ("pinned", "todo"):
                 is_field &= str(value).lower() in SWITCH
             elif column == "time" and name.lower() in ("when", "time"):
@@ -16865,7 +16860,7 @@ class Reading:
 
 
 def public_lines(lines: Iterable[str], removed: Removed) -> Iterator[str]:
-    """Lines without private spans that run over several. They keep their numbers."""
+    """Yield lines without the private spans that cross them, keeping their numbers."""
     held: list[str] = []
     depth = 0
 
@@ -16901,24 +16896,27 @@ VERSION_NUMBER = r"(?: \d\.\d\d? | \d\d\.\d ) \.\d\d (?!\d)"
 DATED_LINE = rf"""(?: \#\w+ [ ] )? [\[(*_]* (?! {VERSION_NUMBER} ) ({MOMENT}) [\])*_]*
     (?: :\*\* | (?![ ]:\S) [ \t]* [:,;|\t] | [ ]+ [-–—]+ (?=[ ]) | (?=[ ]|$) )"""
 RULE = "-=*_,;| \t"  # all that a ruled line or an empty row is made of
-SENTENCE_ENDS = tuple(".!?。")
+COLONS = (":", "：")
+SENTENCE_ENDS = tuple(".!?。！？")
 MOST_FRONT_LINES = 200
 LONGEST_LEAD = 120  # characters of a heading or a lead-in that each note repeats
 SHORT_LEAD = 80  # a paragraph of so many leads in as a whole
-TAG_LEVEL = 7  # a tag on a line of its own serves as a heading,
-BOLD_LEVEL = 8  # and so does a line in bold
+MOST_LEADS = 5  # in a row, that all reach their list
+# The levels of lead-ins, below the six of headings. Each ends at the next of its level.
+TAG_LEVEL = 7  # a tag or a summary on a line of its own
+BOLD_LEVEL = 8  # a line in bold, or a date alone
+PLAIN_LEVEL = 9
+ITEM_LEVEL = 10
 LONE_TAG = r"(?:<details>\s*)?<summary>(.+)</summary>$|<(/?)([\w-]+)>$"
 LAYOUT_TAGS = ("details", "div", "p", "br", "hr", "center", "ul", "ol")
-# After one of these, a date is a part of its sentence.
-LINKS_TO_DATE = ("is ", "was ", "will ", "to ", "until ", "through ", "and ", "or ")
 SCOPE_FIELDS = ("globs", "paths", "applyto")  # the files that a rule is for
 # A title that is made of these says nothing about the notes under it.
-IDLE_WORDS = """agent agents auto claude diary gemini guidelines index instructions
+GENERIC_WORDS = """agent agents auto claude diary gemini guidelines index instructions
     journal log md memories memory my notes project readme rules the""".split()
 
 
 def front_matter(lines: Iterator[str]) -> tuple[dict[str, str], int, Iterator[str]]:
-    """The fields at the top of a file, the lines that they took, and the other lines.
+    """Return the fields at the top of a file, their count of lines, and the rest.
 
     Nested fields count as plain ones, and a list is joined with commas.
     """
@@ -16946,69 +16944,73 @@ def front_matter(lines: Iterator[str]) -> tuple[dict[str, str], int, Iterator[st
     return {}, 0, itertools.chain(start, lines)
 
 
-def without_marks(text: str) -> str:
-    return text.strip("*_ ")
+def ends_in(text: str, signs: tuple[str, ...]) -> bool:
+    """Say whether a text ends in one of some signs, in bold, in italics or plain."""
+    return text.rstrip("*_ ").endswith(signs)
 
 
-def is_idle(title: str) -> bool:
-    words = "".join(char if char.isalnum() else " " for char in title.lower()).split()
-    return all(word in IDLE_WORDS for word in words)
+def is_generic(title: str) -> bool:
+    return all(word in GENERIC_WORDS for word in re.findall(r"[^\W_]+", title.lower()))
 
 
-def opening_words(text: str) -> str:
-    return " ".join(text.split()[:3])
+def indent_of(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def table_cells(line: str) -> list[str]:
     cells = re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
-    return [cell.strip().replace("\\|", "|") for cell in cells]
+    return [each.strip().replace("\\|", "|") for each in cells]
 
 
 class Passage:
     """A paragraph, an item of a list, or a heading. Further lines may join it."""
 
+    indent = 0
+    bullet = ""  # of an item
+    has_code = False
+    level = 0.0  # of a heading or a lead-in
+    is_told = False  # whether some note has carried it
+
     def __init__(self, text: str, line: int, day: str = "") -> None:
         self.parts = [text]
         self.line = line
         self.day = day
-        self.indent = 0
-        self.number = ""  # in a numbered list
-        self.is_item = False
-        self.has_code = False
-        self.level = 0.0  # of a heading
-        self.is_told = False  # whether some note has carried this heading
 
     @property
     def text(self) -> str:
-        return "".join(self.parts).strip()
+        text = "".join(self.parts).strip()
+        return text.rstrip(": ：") if 0 < self.level <= BOLD_LEVEL else text
 
-    def ends_in(self, *signs: str) -> bool:
-        return without_marks(self.parts[-1]).endswith(signs)
+    def ends_in(self, signs: tuple[str, ...]) -> bool:
+        return ends_in(self.parts[-1], signs)
+
+    def holds(self, line: str) -> bool:
+        """Say whether a line is nested in this item."""
+        return bool(self.bullet) and indent_of(line) > self.indent + 1
 
 
 class Prose:
-    """In plain text each line is a note, until a heading or a bullet shows Markdown."""
+    """Reads each line as a note, until a heading or a bullet shows Markdown."""
 
-    def __init__(self, reading: Reading, is_markdown: bool) -> None:
+    def __init__(self, reading: Reading, is_markdown: bool, scope: str = "") -> None:
         self.reading = reading
         self.is_markdown = self.is_named_markdown = is_markdown
+        self.scope = scope  # the files or the folder that its rules are for
         self.lone_tag = re.compile(LONE_TAG).match
         self.dated_line = re.compile(DATED_LINE, re.I | re.X).match
         self.bullet = re.compile(BULLET).match
         self.opens_fence = re.compile(FENCE).match
-        self.is_table_rule = re.compile(TABLE_RULE).match
         self.tomorrow = utc_time(time.time() + SECONDS["d"])
-        self.scope = ""  # the files or the folder that its rules are for
         self.day = ""  # from the front matter
-        self.headings: list[Passage] = []
-        self.lead: Passage | None = None
+        self.above: list[Passage] = []  # the headings and lead-ins in force
         self.passage: Passage | None = None
+        self.held: list[Passage] = []  # just before it, and all ending in colons
         self.columns: list[str] = []  # of the table that is open
         self.fence = ""  # of the code that is open
         self.comment: list[str] = []  # the lines of the comment that is open
         self.has_comments = True
         self.follows_gap = True
-        self.prompt_openings: list[str] = []  # while memo's own prompt goes on
+        self.prompt_openings: list[list[str]] = []  # while memo's own prompt goes on
         self.line = 0
         self.rows: list[Json] = []
 
@@ -17020,7 +17022,7 @@ class Prose:
         if unclosed := self.comment:  # so it was no comment
             self.comment, self.has_comments = [], False
             yield from self.read(unclosed, self.line - len(unclosed))
-        self.close_headings(0)
+        self.end_section(0)
         yield from self.rows
         self.rows.clear()
 
@@ -17031,7 +17033,7 @@ class Prose:
             self.scope = " > ".join(filter(None, [self.scope, f"For {files}"]))
         elif any(scopes):
             fields["globs"] = " ".join(scopes)
-        if self.dated(fields.get("date", ""))[0]:
+        if "date" in fields:
             self.day, fields["date"] = self.dated(fields["date"])
         if description := fields.pop("description", ""):
             self.add(Passage(description, 1))
@@ -17039,20 +17041,16 @@ class Prose:
             self.reading.leave_out("front matter", "; ".join(rest), 1)
 
     def dated(self, text: str) -> tuple[str, str]:
-        """The date that a text begins with, if any, and the text without it."""
+        """Return the date that a text begins with, if any, and the text without it."""
         date = self.dated_line(text)
-        if not date:
-            return "", text
-        if self.is_markdown and not is_moment(date[1]):
+        if not date or (self.is_markdown and not is_moment(date[1])):
             return "", text
         before, after = text[: date.start(1)], text[date.end(1) : date.end()]
         if sum(map(before.count, "[(*_")) != sum(map(after.count, "])*_")):
             return date[1], text  # it is a part of a link, or of words in bold
-        words = text[date.end() :].strip()
         if self.is_markdown and min(filter(None, moments(date[1]))) > self.tomorrow:
             return "", text  # it tells when something will be, not when it was noted
-        if self.is_markdown and not after and words.startswith(LINKS_TO_DATE):
-            return date[1], text
+        words = text[date.end() :].strip()
         is_quoted = len(words) > 1 and words[0] == words[-1] == '"'
         if is_quoted and text[-len(words) - 1] in ",;\t":  # as a spreadsheet's cell
             words = words[1:-1].replace('""', '"')
@@ -17076,7 +17074,7 @@ class Prose:
             passage.has_code = True
         elif self.columns and "|" in text and not self.bullet(text):
             self.take_table_row(text)
-        elif not self.begins_table(line) and not self.begins_section(line, text):
+        elif (passage and passage.holds(line)) or not self.take_layout(text):
             self.columns = []
             self.take_words(line, text)
         self.follows_gap = not text
@@ -17085,238 +17083,237 @@ class Prose:
         self.comment.append(line)
         if "-->" in line:
             inside, _, rest = "".join(self.comment).partition("-->")
-            first_line = self.line - len(self.comment) + 1
+            start = self.line - len(self.comment) + 1
             self.comment = []
             if inside := inside.partition("<!--")[2].strip():
-                self.reading.leave_out("a comment", inside, first_line)
+                self.reading.leave_out("a comment", inside, start)
             more, self.has_comments = self.has_comments, False
             self.take(rest.lstrip() or "\n")
             self.has_comments = more
 
-    def begins_table(self, line: str) -> bool:
-        """Whether this is the rule under a header. A table in an item is part of it."""
-        passage = self.passage
-        if not passage or "|" not in passage.parts[-1] or self.follows_gap:
-            return False
-        if not self.is_table_rule(line.strip()) or self.is_inside(passage, line):
-            return False
+    def begin_table(self, passage: Passage) -> None:
+        """Take the last line of a passage as the header of a table."""
         header = passage.parts.pop()
         if passage.parts:
             self.close(leads_in=True)
         self.columns = table_cells(header)
         self.passage = Passage(header, self.line - 1)  # a note, if no row follows
         self.is_markdown = True
-        return True
 
     def take_table_row(self, text: str) -> None:
-        cells = list(
-            itertools.zip_longest(self.columns, table_cells(text), fillvalue="")
-        )
-        columns = {column_name(name): cell for name, cell in reversed(cells)}
+        values = table_cells(text)
+        cells = list(itertools.zip_longest(self.columns, values, fillvalue=""))
+        columns = {column_name(name): value for name, value in reversed(cells)}
         known = ["time"] if is_moment(columns.get("time", "")) else []
-        if "session" in columns and "text" in columns:
-            known.append("role")
-        row = self.reading.entry(cells, known)
+        row = self.reading.entry(cells, known, columns.keys() >= {"session", "text"})
         if "role" in row:
             self.rows.append(row)
         elif row["text"].strip(RULE):
             self.add(Passage(row["text"], self.line, row.get("time", "")))
         self.passage = None
 
-    def begins_section(self, line: str, text: str) -> bool:
-        """Take a heading, a line in bold or a ruled line."""
-        passage = self.passage
-        if passage and self.is_inside(passage, line):
-            return False
+    def take_layout(self, text: str) -> bool:
+        """Take a heading, a tag, a line in bold or a ruled line. Say if it was one."""
+        last = None if self.follows_gap else self.passage
         level = len(text) - len(text.lstrip("#"))
         is_bold = text[:2] == text[-2:] == "**" and text.count("**") == 2
-        is_cut_off = not passage or passage.is_item or self.follows_gap
+        is_label = is_bold and not text[:-2].endswith(SENTENCE_ENDS)
         if level and text[level : level + 1] in " \t":
-            words, _, marks = text[level:].rpartition(" ")
-            self.enter_heading(
-                (text[level:] if marks.strip("#") else words).strip(), level
-            )
+            self.take_heading(re.sub(" #+$", "", text[level:]).strip(), level)
         elif tag := self.lone_tag(text):
-            summary, closes, name = tag.groups("")
-            if closes or name in LAYOUT_TAGS:
-                self.close_headings(TAG_LEVEL if closes else BOLD_LEVEL)
-            else:
-                self.enter_heading(summary or name, TAG_LEVEL)
-        elif is_bold and is_cut_off and not text[:-2].endswith(SENTENCE_ENDS):
-            self.enter_heading(without_marks(text), BOLD_LEVEL)
+            self.take_tag(*tag.groups(""))
+        elif is_label and (not last or last.bullet):
+            self.take_heading(text.strip("*_ "), BOLD_LEVEL)
+        elif last and "|" in last.parts[-1] and re.match(TABLE_RULE, text):
+            self.begin_table(last)
         elif text.strip(RULE):
             return False
-        elif passage and not is_cut_off and self.underlines(passage, text):
+        elif last and self.is_underlined(last, text):
             self.passage = None
-            self.enter_heading(passage.text, 1 if "=" in text else 2)
+            self.take_heading(last.text, 1 if "=" in text else 2)
         else:
-            self.close_headings(BOLD_LEVEL)
+            self.end_section(BOLD_LEVEL)
         return True
 
-    def underlines(self, passage: Passage, rule: str) -> bool:
-        is_plain = len(passage.parts) == 1 and not passage.day
-        is_rule = len(rule) > 2 and not rule.strip("-=")
-        return is_plain and is_rule and not passage.ends_in(*SENTENCE_ENDS)
+    def take_tag(self, summary: str, closes: str, name: str) -> None:
+        if closes:
+            outer = [each.text for each in self.above if each.level < TAG_LEVEL]
+            self.end_section(TAG_LEVEL - 0.5 if name in outer else TAG_LEVEL)
+        elif name in LAYOUT_TAGS:
+            self.end_section(BOLD_LEVEL)
+        else:
+            self.take_heading(summary or name, TAG_LEVEL)
 
-    def enter_heading(self, text: str, level: float) -> None:
-        """A sentence that leads into some subsections is one of their headings."""
-        is_deeper = level > max((each.level for each in self.headings), default=1)
-        if is_deeper and self.passage and self.passage.ends_in(":"):
-            self.close(leads_in=not self.passage.is_item)
-            if (lead := self.lead) and not lead.is_told:
-                self.lead = None
-                lead.parts, lead.level = [lead.text.rstrip(":")], level - 0.5
-                self.headings.append(lead)
-        self.close_headings(level)
+    def is_underlined(self, passage: Passage, line: str) -> bool:
+        is_plain = len(passage.parts) == 1 and not passage.day and not passage.bullet
+        is_ruled = len(line) > 2 and not line.strip("-=")
+        return is_plain and is_ruled and not passage.ends_in(SENTENCE_ENDS)
+
+    def take_heading(self, text: str, level: float) -> None:
+        """Begin a section. A colon just before it leads into it, if it is deeper."""
+        last = self.passage or [Passage("", 0), *self.above][-1]
+        headings = [each.level for each in self.above if each.level < TAG_LEVEL]
+        leads_in = last.ends_in(COLONS) and not last.bullet
+        if leads_in and level > max(headings, default=1):
+            self.close(leads_in=True)
+        elif self.passage or level < TAG_LEVEL:
+            self.end_section(level)
+        self.prompt_openings = []
         self.is_markdown = True
         day, words = self.dated(text)
-        if level == 1 and words and is_idle(words):
+        if level == 1 and words and is_generic(words):
             self.reading.leave_out("the title", words, self.line)
             words = ""
-        heading = Passage(self.brief(words.rstrip(": ")), self.line, day)
-        heading.level = level
-        self.headings.append(heading)
+        self.enter(Passage(words, self.line, day), level)
 
-    def drop_lead(self) -> None:
-        lead, self.lead = self.lead, None
-        if lead and not lead.is_told:
+    def enter(self, lead: Passage, level: float) -> None:
+        """Put a heading or a lead-in above the notes that follow.
+
+        Lead-ins that no note has carried yet stay, half a level further up.
+        """
+        least = max(level, TAG_LEVEL) - 0.5
+        untold = [each for each in self.above if each.text and not each.is_told]
+        waiting = [each for each in untold if each.level >= least][1 - MOST_LEADS :]
+        for each in waiting:
+            self.above.remove(each)
+            each.level = level - 0.5
+        self.leave(level - 0.5 if waiting else level)
+        self.above += waiting
+        lead.level = level
+        if len(text := lead.text) > LONGEST_LEAD:  # so it is said only once in full
             self.add(lead)
+            lead.parts = ["…" + text[-LONGEST_LEAD:].partition(" ")[2]]
+        self.above.append(lead)
 
-    def close_headings(self, level: float) -> None:
-        """A heading with nothing under it is a note of its own."""
+    def leave(self, level: float) -> None:
+        """End the headings and lead-ins from a level on. One left bare is a note."""
+        while self.above and self.above[-1].level >= level:
+            lead = self.above.pop()
+            if not lead.is_told and lead.text:
+                self.add(lead)
+            elif not lead.is_told and lead.day:
+                self.reading.leave_out("an empty day", lead.day, lead.line)
+
+    def end_section(self, level: float) -> None:
         self.close()
-        self.drop_lead()
+        self.leave(level)
         self.prompt_openings = []
-        while self.headings and self.headings[-1].level >= level:
-            heading = self.headings.pop()
-            if not heading.is_told and heading.text:
-                self.add(heading)
-            elif not heading.is_told and heading.day:
-                self.reading.leave_out("an empty day", heading.day, heading.line)
 
-    def brief(self, text: str) -> str:
-        """What is too long to repeat is said once in full."""
-        if len(text) > LONGEST_LEAD:
-            self.add(Passage(text, self.line))
-            return "…" + text[-LONGEST_LEAD:].partition(" ")[2]
-        return text
-
-    def is_inside(self, passage: Passage, line: str) -> bool:
-        return passage.is_item and len(line) - len(line.lstrip()) > passage.indent + 1
-
-    def joins(self, passage: Passage, line: str, text: str) -> bool:
-        """Whether a line that has no bullet goes on with a passage."""
-        is_complete = self.follows_gap or passage.ends_in(":", *SENTENCE_ENDS)
-        is_complete |= not self.is_named_markdown and not line[:1].isspace()
-        if self.dated(text)[0] and (passage.day or is_complete or not self.is_markdown):
+    def joins(self, passage: Passage, line: str, text: str, day: str) -> bool:
+        """Say whether a line that has no bullet goes on with a passage."""
+        if day and (passage.day or not self.is_markdown):
             return False
-        if len(line) - len(line.lstrip()) > passage.indent:
+        is_complete = self.follows_gap or passage.ends_in(COLONS + SENTENCE_ENDS)
+        if day and (is_complete or not (self.is_named_markdown or indent_of(line))):
+            return False
+        if indent_of(line) > passage.indent:
             return True
-        if passage.is_item:
-            if without_marks(text).endswith(":") or text.startswith("|"):
+        if passage.bullet:
+            is_own_line = text[0].isupper() and not self.is_named_markdown
+            if is_own_line or ends_in(text, COLONS) or text[0] == "|":
                 return False
-            if text[0].isupper() and not self.is_named_markdown:
-                return False
-        elif passage.ends_in(":") and self.follows_gap and not text.startswith("|"):
-            return not without_marks(text).endswith(":")
+        elif passage.ends_in(COLONS) and self.follows_gap and text[0] != "|":
+            return not ends_in(text, COLONS)
         return self.is_markdown and not self.follows_gap and not passage.has_code
 
     def take_words(self, line: str, text: str) -> None:
         passage = self.passage
-        bullet = self.bullet(text)
-        if bullet and self.dated_line(text):  # such as 1. June 2026
-            bullet = None
-        if passage and (bullet or text[0] == "|") and self.is_inside(passage, line):
+        found = self.bullet(text)
+        bullet = found[0] if found and not self.dated_line(text) else ""  # 1. June 2026
+        self.is_markdown |= bool(bullet)
+        day, words = self.dated(text.removeprefix(bullet))
+        if passage and (bullet or text[0] == "|") and passage.holds(line):
             passage.parts.append("\n" + line.rstrip())
-        elif passage and not bullet and self.joins(passage, line, text):
+        elif passage and not bullet and self.joins(passage, line, text, day):
             is_wrapped = not self.follows_gap and not passage.has_code
             passage.parts.append(" " + text if is_wrapped else "\n" + line.rstrip())
         else:
-            self.begin(line, text, bullet[0] if bullet else "")
-
-    def begin(self, line: str, text: str, bullet: str) -> None:
-        self.is_markdown |= bool(bullet)
-        day, words = self.dated(text.removeprefix(bullet))
-        if not day and not self.is_markdown and words[:4].isdigit():
-            if words[4:5] in ("-", "/") and words[5:6].isdigit():
+            if not day and not self.is_markdown and re.match(r"\d{4}[-/]\d", words):
                 moment(words.split()[0])  # says what is wrong with it
+            self.close_before(text, bullet)
+            if day and not words.strip(RULE):
+                self.take_heading(day, BOLD_LEVEL)
+            else:
+                self.passage = Passage(words, self.line, day)
+                self.passage.bullet = bullet
+                self.passage.indent = indent_of(line)
+
+    def close_before(self, text: str, bullet: str) -> None:
+        """Close a passage as another begins. A paragraph ends a list's lead-ins."""
+        last = self.passage or Passage("", 0)
         goes_on_with_lines = not self.is_markdown and not self.follows_gap
-        is_listed = bool(bullet) or text[0] == "|" or goes_on_with_lines
-        ends_list = self.passage and self.passage.is_item and not is_listed
-        self.close(leads_in=is_listed)
-        if not is_listed:
-            self.drop_lead()
-        if ends_list and self.headings and not self.headings[-1].day:
-            self.close_headings(BOLD_LEVEL)
-        if day and not words.strip(RULE):
-            self.enter_heading(day, BOLD_LEVEL)
-            return
-        self.passage = Passage(words, self.line, day)
-        self.passage.is_item = bool(bullet)
-        self.passage.indent = len(line) - len(line.lstrip())
-        self.passage.number = bullet.strip() + " " if bullet[:1].isdigit() else ""
+        if bullet or text[0] == "|" or goes_on_with_lines:
+            self.close(leads_in=True)
+        elif last.bullet:
+            days = [each.day for each in self.above if each.level == BOLD_LEVEL]
+            self.end_section(PLAIN_LEVEL - 0.5 if any(days) else BOLD_LEVEL)
+        elif last.ends_in(COLONS) and ends_in(text, COLONS):
+            self.held.append(last)
+            self.passage = None
+        else:
+            self.close()
+            self.leave(PLAIN_LEVEL - 0.5)
 
     def close(self, leads_in: bool = False) -> None:
-        passage, self.passage = self.passage, None
-        if not passage or self.is_memos_prompt(passage):
-            return
-        if is_placeholder(passage.text):
-            self.reading.leave_out("a placeholder", passage.text, passage.line)
-        elif leads_in and (sentence := self.lead_in(passage)):
-            self.drop_lead()
-            if rest := passage.text.removesuffix(sentence):
-                self.add(Passage(rest, passage.line, passage.day))
-            self.lead = Passage(self.brief(sentence), passage.line, passage.day)
-            self.lead.is_item = passage.is_item
-        else:
-            self.add(passage)
+        """End the open passage. With `leads_in`, a list or a subsection follows."""
+        passages = [*self.held, self.passage] if self.passage else self.held
+        self.held, self.passage = [], None
+        for passage in passages:
+            if self.skip_memos_prompt(passage):
+                continue
+            if is_placeholder(passage.text):
+                self.reading.leave_out("a placeholder", passage.text, passage.line)
+            elif leads_in and self.is_lead_in(passage):
+                self.enter_last_sentence(passage)
+            else:
+                self.add(passage)
 
-    def lead_in(self, passage: Passage) -> str:
-        """The end of a paragraph, if it leads into the list that follows."""
-        if passage.is_item:  # such as "- Avoid:", with no list inside it
-            is_free = not self.lead or self.lead.is_item
-            is_label = len(passage.parts) == 1 and passage.ends_in(":")
-            return passage.text if is_free and is_label else ""
-        if passage.has_code:
-            return ""
-        sentence = passage.text
-        if len(sentence) > SHORT_LEAD:
-            sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z*`])", sentence)[-1]
-        if passage.ends_in(":", "："):
-            return sentence
-        points_on = re.search(r"(?i)\b(these|following|below|of this)\b", sentence)
-        is_open = bool(points_on) or not passage.ends_in(*SENTENCE_ENDS)
-        return sentence if is_open and self.is_markdown and not passage.day else ""
+    def is_lead_in(self, passage: Passage) -> bool:
+        """Say by its punctuation whether a passage leads into the list after it."""
+        if passage.bullet:  # such as "- Avoid:", with no list inside it
+            is_free = all(each.level != PLAIN_LEVEL for each in self.above)
+            return is_free and len(passage.parts) == 1 and passage.ends_in(COLONS)
+        may_be_open = self.is_markdown and not passage.day
+        is_open = may_be_open and not passage.ends_in(SENTENCE_ENDS)
+        return (is_open or passage.ends_in(COLONS)) and not passage.has_code
 
-    def is_memos_prompt(self, passage: Passage) -> bool:
-        """It is known by its first sentence, and each item by its first words."""
+    def enter_last_sentence(self, passage: Passage) -> None:
+        text = passage.text
+        if len(text) > SHORT_LEAD and not passage.bullet:
+            passage.parts = re.split(r"(?<=[.!?])\s+(?=[A-Z*`])", text)[-1:]
+        if rest := text.removesuffix(passage.text):
+            self.leave(PLAIN_LEVEL - 0.5)
+            self.add(Passage(rest, passage.line, passage.day))
+        self.enter(passage, ITEM_LEVEL if passage.bullet else PLAIN_LEVEL)
+
+    def skip_memos_prompt(self, passage: Passage) -> bool:
+        """Leave out memo's prompt and the items that go with it, and say if so."""
         if passage.text.startswith("You have a permanent memory, shared with"):
             items = [*PROMPT.split("\n- ")[1:], "Always spell `memo`"]
-            self.prompt_openings = list(map(opening_words, items))
+            self.prompt_openings = [item.split()[:3] for item in items]
             self.reading.leave_out("memo's own prompt", line=passage.line)
-            for heading in self.headings[-1:]:
+            for heading in self.above[-1:]:
                 heading.is_told |= heading.text == "Memory"
             return True
         is_after_it = bool(self.prompt_openings)
-        return is_after_it and opening_words(passage.text) in self.prompt_openings
+        return is_after_it and passage.text.split()[:3] in self.prompt_openings
 
     def add(self, passage: Passage) -> None:
-        above = [*self.headings, *filter(None, [self.lead])]
-        days = [self.day, *(each.day for each in [*above, passage])]
-        path = [self.scope, *(heading.text for heading in self.headings)]
-        prefix = " > ".join(filter(None, path)) + ": " if any(path) else ""
-        if self.lead:
-            is_closed = self.lead.ends_in(":", "：", *SENTENCE_ENDS)
-            prefix += self.lead.text + (" " if is_closed else ": ")
-        prefix += passage.number if prefix else ""
-        for each in above:
+        path, leads, day = [self.scope], "", self.day
+        for each in self.above:
             each.is_told = True
-        day = next(filter(None, reversed(days)), "")
+            day = each.day or day
+            if each.level <= BOLD_LEVEL:
+                path.append(each.text)
+            else:
+                is_closed = each.ends_in(COLONS + SENTENCE_ENDS)
+                leads += each.text + (" " if is_closed else ": ")
+        prefix = (" > ".join(filter(None, path)) + ": " if any(path) else "") + leads
+        if prefix and passage.bullet[:1].isdigit() and not passage.level:
+            prefix += passage.bullet.strip() + " "
         for piece in self.reading.pieces(passage.text):
-            row = {"time": day, "text": prefix + piece, "line": passage.line}
-            if prefix:  # as the first release would have noted it
-                row["formerly"] = [piece, f"{path[-1]}: {piece}"]
-            self.rows.append(row)
+            row = {"time": passage.day or day, "text": prefix + piece}
+            self.rows.append({**row, "line": passage.line})
 
 
 # == Formats ==
@@ -17326,19 +17323,21 @@ class Prose:
 MOST_TITLE_LINES = 20
 JSON_CHUNK = MEBIBYTE
 JSON_ENTRY_CHARS = 64 * MEBIBYTE
+BEGINS_JSON = r"""\s*(\{\s*(["}']|$)|\[\s*([{\]"]|$))"""
+NOTE_FILES = r"(?is).*\.(md|markdown|mdx|mdc|txt|csv|tsv|jsonl)"
 MOST_FILES = 100_000  # in a folder
 TRANSCRIPT_FIELDS = ("sessionId", "leafUuid", "messageId", "payload", "cwd", "parentId")
 TOPIC_KINDS = ("user", "feedback", "project", "reference")
-OPTMEM_NOTE_BYTES = 320
-OPTMEM_SUMMARY_BYTES = 288
+OPTMEM_NOTE = 320  # bytes in a record
+OPTMEM_SUMMARY = 288
 
 FORMATS: dict[str, Format] = {}
 # By the fields that an object has: the rows that another program means by it.
-JSON_SHAPES: dict[tuple[str, ...], Callable[[Reading, Json], Iterator[Json]]] = {}
+JSON_SHAPES: dict[tuple[str, ...], Callable[[Reading, Answer], Iterator[Json]]] = {}
 
 
 class Format:
-    """Of those that know a path, the one that is defined last reads it."""
+    """A kind of file or folder. The last format that knows a path reads it."""
 
     name = ""
     endings: tuple[str, ...] = ()
@@ -17350,28 +17349,27 @@ class Format:
         return path.lower().endswith(self.endings) and not os.path.isdir(path)
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
-        with reading.open(path) as stream:
-            yield from self.read(reading, stream)
+        return self.read(reading, reading.open(path))
 
-    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
+    def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
         raise NotImplementedError
 
 
 def format_of(path: str, name: str = "") -> Format:
     if name and name not in FORMATS:
         raise MemoError(f"--format is one of {', '.join(FORMATS)}.")
-    known = [each for each in FORMATS.values() if each.knows(path)]
-    return FORMATS[name] if name else (known or [FORMATS["text"]])[-1]
+    known = [each.name for each in FORMATS.values() if each.knows(path)]
+    return FORMATS[name or ["text", *known][-1]]
 
 
-def is_topic(path: str, fields: dict[str, str]) -> bool:
+def is_topic_file(path: str, fields: dict[str, str]) -> bool:
+    """Say whether a file claims to be one memory, as those of Claude Code do."""
     is_in_memory = os.path.abspath(path).split(os.sep)[-2] == "memory"
     is_typed = fields.get("type") in TOPIC_KINDS
     return bool(fields.get("description")) and (is_typed or is_in_memory)
 
 
 def topic_note(reading: Reading, fields: dict[str, str], body: str) -> Iterator[Json]:
-    """A file that says it is one memory, as Claude Code writes them."""
     row: Json = {"line": 1, "session": fields.pop("originsessionid", "")}
     if reading.source:
         row["written"] = local_time(os.path.getmtime(reading.path))
@@ -17382,75 +17380,40 @@ def topic_note(reading: Reading, fields: dict[str, str], body: str) -> Iterator[
         yield {**row, "text": f"{description}\n{piece.strip()}"}
 
 
-def markdown_rows(
+def prose_rows(
     reading: Reading, lines: Iterator[str], is_markdown: bool = True, title: str = ""
 ) -> Iterator[Json]:
-    fields, count, lines = front_matter(public_lines(lines, reading.removed))
-    if is_topic(reading.path, fields):
-        yield from topic_note(reading, fields, "".join(lines))
-        return
-    prose = Prose(reading, is_markdown or bool(fields))
-    prose.scope = reading.scope
+    lines = public_lines(map(whole_line, lines), reading.removed)
+    fields, count, lines = front_matter(lines)
+    if is_topic_file(reading.path, fields):
+        return topic_note(reading, fields, "".join(lines))
+    prose = Prose(reading, is_markdown or bool(fields), reading.scope)
     prose.take_fields(fields)
-    if not is_idle(title):
-        prose.enter_heading(title, 1)
-        prose.headings[-1].is_told = True
-    yield from prose.read(lines, count)
+    if not is_generic(title):
+        prose.take_heading(title, 1)
+        prose.above[-1].is_told = True
+    return prose.read(lines, count)
 
 
 class Markdown(Format):
     name = "markdown"
     endings = (".md", ".markdown", ".mdx", ".mdc")
 
-    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
-        return markdown_rows(reading, reading.lines(stream))
-
-
-def csv_rows(reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
-    csv.field_size_limit(LINE_BYTES)
-    start = list(itertools.islice(lines, 2 * MOST_TITLE_LINES))
-    mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
-    header_at, names = header_of(list(csv.reader(start, delimiter=mark)))
-    known = [*NOTE_COLUMNS, *(["role"] if "session" in map(column_name, names) else [])]
-    has_rows = False
-    lines = itertools.chain(start, lines)
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
-    try:
-        for number, cells in enumerate(reader):
-            reading.number = reader.line_num
-            cells = [cell.strip() for cell in cells]
-            if not "".join(cells).strip(" \t-:") or cells == names:
-                continue
-            if number < header_at:
-                reading.leave_out("the title", " ".join(cells), reader.line_num)
-            elif "".join(cells[len(names) :]):
-                raise MemoError(
-                    "This row has more cells than the header. "
-                    f"Put quotes around text that holds a {mark!r}."
-                )
-            else:
-                named = [(name, cell) for name, cell in zip(names, cells) if cell]
-                yield reading.entry(named, known)
-                has_rows = True
-            reading.number = max(len(start), reader.line_num)
-    except csv.Error as error:
-        reading.number = reader.line_num
-        raise MemoError(f"This is not a valid table: {error}.") from None
-    if any(names) and not has_rows:
-        reading.leave_out("a header with no rows", mark.join(names))
+    def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
+        return prose_rows(reading, lines)
 
 
 def fit_of_separator(lines: list[str], mark: str) -> tuple[bool, int]:
-    """Whether it gives a known header, and how many rows of one width it gives."""
+    """Return whether it gives a known header, and how many rows of one width."""
     rows = [cells for cells in csv.reader(lines, delimiter=mark) if len(cells) > 1]
     widths = collections.Counter(map(len, rows))
     has_header = any("text" in map(column_name, cells) for cells in rows)
     return has_header, max(widths.values(), default=0)
 
 
-def header_of(rows: list[list[str]]) -> tuple[int, list[str]]:
-    """Where a table begins, and its columns' names. It may have no header."""
-    rows = [[cell.strip() for cell in cells] for cells in rows]
+def header_of(table: Iterable[list[str]]) -> tuple[int, list[str]]:
+    """Return where a table begins, and its columns' names. It may have no header."""
+    rows = [list(map(str.strip, cells)) for cells in table]
     filled = [sum(map(bool, cells)) for cells in rows]
     for least in (2, 1):  # a title may be called Notes, but has one cell
         for number, cells in enumerate(rows):
@@ -17458,9 +17421,12 @@ def header_of(rows: list[list[str]]) -> tuple[int, list[str]]:
                 return number, cells
     for number, cells in enumerate(rows):
         if filled[number] > 1 and any(map(is_moment, cells)):
-            return number, ["time" if is_moment(cell) else "" for cell in cells]
+            return number, ["time" if is_moment(each) else "" for each in cells]
         if filled[number] > 1:
             return number, cells
+    first, *rest = [each for cells in rows for each in cells if each] or [""]
+    if column_name(first) == "time" or all(map(is_moment, rest or [first])):
+        raise MemoError("This table has dates, but no text column.")
     return 0, [""]
 
 
@@ -17468,113 +17434,100 @@ class Csv(Format):
     name = "csv"
     endings = (".csv", ".tsv")
 
-    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
-        return csv_rows(reading, reading.lines(stream))
-
-
-def not_json(error: ValueError) -> MemoError:
-    return MemoError(f"This is not valid JSON: {getattr(error, 'msg', error)}.")
-
-
-class JsonList:
-    """The entries of a list, or objects in a row, however large the file is."""
-
-    def __init__(self, reading: Reading, start: str, stream: TextIO) -> None:
-        self.reading = reading
-        self.stream = stream
-        self.decode = json.JSONDecoder().raw_decode
-        self.next_sign = re.compile(r"\S|\Z").search
-        self.text = start
-        self.at = 0
-
-    def read_more(self) -> bool:
-        rest = self.text[self.at :]
-        if len(rest) > JSON_ENTRY_CHARS:
-            raise MemoError(f"An entry holds at most {JSON_ENTRY_CHARS >> 20} MiB.")
-        more = self.reading.checked(self.stream.read(max(JSON_CHUNK, len(rest))))
-        self.text, self.at = rest + more, 0
-        return bool(more)
-
-    def go_to(self, at: int) -> None:
-        self.reading.number += self.text.count("\n", self.at, at)
-        self.at = at
-
-    def peek(self) -> str:
-        while (sign := self.next_sign(self.text, self.at)) and not sign[0]:
-            if not self.read_more():
-                return ""
-        self.go_to(sign.start() if sign else self.at)
-        return self.text[self.at]
-
-    def passes(self, sign: str) -> bool:
-        is_there = self.peek() == sign
-        self.at += is_there
-        return is_there
-
-    def value(self) -> tuple[object, int]:
-        while True:
-            try:
-                return self.decode(self.text, self.at)
-            except json.JSONDecodeError as error:
-                fault = error.pos - self.at
-                may_be_cut = self.text.find("\n", error.pos) < 0
-                if not may_be_cut or not self.read_more():
-                    self.go_to(self.at + len(self.text[self.at :][:fault].rstrip()))
-                    if not may_be_cut and "delimiter" not in error.msg:
-                        self.go_to(error.pos)
-                    raise not_json(error) from None
-            except (RecursionError, ValueError):
-                raise MemoError(
-                    "This JSON is nested too deeply, or too long."
-                ) from None
-
-    def __iter__(self) -> Iterator[object]:
-        is_list = self.passes("[")
-        while self.peek():
-            if is_list and self.passes("]"):
-                is_list = self.passes("[")
-                continue
-            value, end = self.value()
-            yield value
-            self.go_to(end)
-            self.passes(",")
-        if is_list:
-            raise MemoError("This is not valid JSON: its list is never closed.")
-
-
-def json_values(reading: Reading, line: str, stream: TextIO) -> Iterator[object]:
-    """From a file's first line on, of which only the start may have been read."""
-    if not (line.lstrip().startswith("{") and line.rstrip().endswith("}")):
-        yield from JsonList(reading, line, stream)
-        return
-    for each in filter(str.strip, itertools.chain([line], reading.lines(stream))):
+    def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
+        csv.field_size_limit(LINE_BYTES)
+        lines = map(whole_line, lines)
+        start = list(itertools.islice(lines, 2 * MOST_TITLE_LINES))
+        reading.number = 1
+        mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
+        header_at, names = header_of(csv.reader(start, delimiter=mark))
+        has_turns = "session" in map(column_name, names)
+        has_rows = False
+        lines = itertools.chain(start, lines)
+        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
         try:
-            value = from_json(each)
-        except ValueError as error:
-            raise not_json(error) from None
+            for number, cells in enumerate(reader):
+                reading.number = reader.line_num
+                cells = list(map(str.strip, cells))
+                if not "".join(cells).strip(" \t-:") or cells == names:
+                    continue
+                if number < header_at:
+                    reading.leave_out("the title", " ".join(cells), reader.line_num)
+                elif "".join(cells[len(names) :]):
+                    cure = f"Put quotes around text that holds a {mark!r}."
+                    raise MemoError(f"This row has more cells than the header. {cure}")
+                else:
+                    named = [(name, text) for name, text in zip(names, cells) if text]
+                    yield reading.entry(named, NOTE_COLUMNS, has_turns)
+                    has_rows = True
+        except csv.Error as error:
+            reading.number = reader.line_num
+            raise MemoError(f"This is not a valid table: {error}.") from None
+        if any(names) and not has_rows:
+            reading.leave_out("a header with no rows", mark.join(names))
+
+
+def more_json(lines: Iterator[str], size: int) -> str:
+    """Return enough lines to double an unfinished entry of some size."""
+    if size > JSON_ENTRY_CHARS:
+        raise MemoError(f"An entry holds at most {JSON_ENTRY_CHARS >> 20} MiB.")
+    taken = []
+    wanted = max(size, JSON_CHUNK)
+    while wanted > 0 and (line := next(lines, "")):
+        taken.append(line)
+        wanted -= len(line)
+    return "".join(taken)
+
+
+def json_values(reading: Reading, text: str, lines: Iterator[str]) -> Iterator[object]:
+    """Yield the entries of a list, or objects in a row, however large the file is."""
+    decode = json.JSONDecoder().raw_decode
+    next_sign = re.compile(r"[^\s,]|\Z").search
+    number = reading.number
+    start = end = 0  # of the last entry
+    is_in_list = False
+    while sign := next_sign(text, end):
+        number = reading.number = number + text.count("\n", start, sign.start())
+        start, end = sign.span()
+        if sign[0] == ("]" if is_in_list else "["):
+            is_in_list = not is_in_list
+            continue
+        try:
+            value, end = decode(text, start)
+        except json.JSONDecodeError as error:
+            may_be_cut = text.find("\n", error.pos) < 0
+            if may_be_cut and (more := more_json(lines, len(text) - start)):
+                text = text[start:] + more
+                start = end = 0
+                continue
+            if not sign[0] and not is_in_list:
+                return
+            before = text[start : error.pos + 1].rstrip('{"')  # not the next value
+            reading.number = number + before.rstrip().count("\n")
+            fault = error.msg if sign[0] else "its list is never closed"
+            raise MemoError(f"This is not valid JSON: {fault}.") from None
+        except (RecursionError, ValueError):
+            raise MemoError("This JSON is nested too deeply, or too long.") from None
         yield value
 
 
-def json_rows(reading: Reading, line: str, stream: TextIO) -> Iterator[Json]:
-    for value in json_values(reading, line, stream):
+def json_rows(reading: Reading, line: str, lines: Iterator[str]) -> Iterator[Json]:
+    for value in json_values(reading, line, lines):
         fields = {"text": value} if isinstance(value, str) else value
         if not isinstance(fields, dict):
             example = '{"time": "2026-06-01", "text": "..."}'
             raise MemoError(f"Each entry is an object such as {example}.")
-        shapes = [
-            names for names in JSON_SHAPES if all(map(fields.__contains__, names))
-        ]
-        texts = [cell for name, cell in fields.items() if column_name(name) == "text"]
+        texts = (fields[name] for name in fields if column_name(name) == "text")
+        is_message = "type" in fields and "sessionId" in fields
         if is_exported_row(fields):
             yield fields
-        elif shapes:
-            yield from JSON_SHAPES[shapes[0]](reading, fields)
-        elif "type" in fields and "sessionId" in fields:
-            raise is_a_transcript()
-        elif any(isinstance(text, str) for text in texts):
-            yield reading.entry(list(fields.items()), [*NOTE_COLUMNS, "role"])
+        elif shapes := [each for each in JSON_SHAPES if fields.keys() >= set(each)]:
+            yield from JSON_SHAPES[shapes[0]](reading, Answer(fields))
+        elif any(isinstance(text, str) for text in texts) and not is_message:
+            yield reading.entry(list(fields.items()), NOTE_COLUMNS, may_be_turn=True)
         elif any(name in fields for name in TRANSCRIPT_FIELDS):
-            raise is_a_transcript()
+            sentences = ["This is a coding agent's transcript.", *advice("transcripts")]
+            raise MemoError(" ".join(sentences) + "\n")
         else:
             names = safe_excerpt(", ".join(fields), 100)
             raise MemoError(f'An entry needs a "text". This one has: {names}.')
@@ -17591,131 +17544,90 @@ def is_exported_row(fields: Json) -> bool:
     return needed is not None and fields.keys() >= needed | {"project", "text"}
 
 
-def key_in(row: Json, name: str) -> str:
-    key = row.get(name)
-    return key if isinstance(key, str) and is_hex(key, 16) else ""
-
-
-def is_a_transcript() -> MemoError:
-    sentences = ["This is a coding agent's transcript.", *advice("transcripts")]
-    return MemoError(" ".join(sentences) + "\n")
-
-
-def first_line(reading: Reading, stream: TextIO) -> str:
-    """The next that is not empty or, of one that is very long, its start."""
-    while line := stream.readline(LINE_BYTES):
-        reading.number += 1
-        if line.strip():
-            return reading.checked(line)
-    return ""
-
-
-def begins_json(line: str) -> bool:
-    may_follow = {"{": "\"}'", "[": '{]"'}
-    text = line[:1000].strip()
-    return text[:1] in may_follow and text[1:].lstrip()[:1] in may_follow[text[0]]
-
-
 class JsonFormat(Format):
     name = "json"
     endings = (".json", ".jsonl", ".ndjson")
 
-    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
-        line = first_line(reading, stream)
-        while line and line.lstrip()[0] not in "{[":
-            if reading.number > MOST_TITLE_LINES:
+    def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
+        for line in filter(str.strip, lines):
+            if line.lstrip()[0] in "{[":
+                yield from json_rows(reading, line, lines)
+            elif reading.number > MOST_TITLE_LINES:
                 raise MemoError("This is not JSON. Name its format with --format.")
-            reading.leave_out("the title", line, reading.number)
-            line = first_line(reading, stream)
-        return json_rows(reading, line, stream)
+            else:
+                reading.leave_out("the title", line, reading.number)
 
 
 def is_header(line: str) -> bool:
-    """Whether a line names a column for the text, and one for its time or speaker."""
-    names = {column_name(cell.strip('"')) for cell in re.split("[,;\t]", line.strip())}
+    """Say whether a line names a text column, and one for its time or speaker."""
+    names = {column_name(each.strip('"')) for each in re.split("[,;\t]", line)}
     return "text" in names and not names.isdisjoint(["time", "role"])
 
 
 class Text(Format):
-    """With no name to go by, JSON and a table's header are known for what they are."""
+    """A file whose name tells nothing. JSON and a table's header are recognised."""
 
     name = "text"
     endings = (".txt",)
 
-    def read(self, reading: Reading, stream: TextIO) -> Iterator[Json]:
-        line = first_line(reading, stream)
-        if begins_json(line):
-            return json_rows(reading, line, stream)
+    def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
+        line = next(filter(str.strip, lines), "")
+        if re.match(BEGINS_JSON, line[:1000]):
+            return json_rows(reading, line, lines)
         start = ["\n"] * (reading.number - 1) + [line]
-        lines = reading.lines(stream)
-        start += itertools.islice(lines, MOST_TITLE_LINES)
+        start += itertools.islice(map(whole_line, lines), MOST_TITLE_LINES)
         prose = Prose(reading, is_markdown=False)
+        above: list[tuple[str, int]] = []  # a lone line before the dates may be a title
         for number, text in enumerate(map(as_typed, start)):
             if is_header(text) or (text[:1] == '"' and prose.dated(text[1:11])[0]):
-                return csv_rows(reading, itertools.chain(start, lines))
-            if prose.dated(text)[0]:
-                start[:number] = self.without_title(reading, start[:number])
-            if prose.dated(text)[0] or prose.bullet(text) or text.startswith("##"):
+                return FORMATS["csv"].read(reading, itertools.chain(start, lines))
+            day, _ = prose.dated(text)
+            if day and len(above) == 1 and not above[0][0].endswith(SENTENCE_ENDS):
+                reading.leave_out("the title", *above[0])
+                start[:number] = ["\n"] * number
+            if day or prose.bullet(text) or text.startswith("##"):
                 break
-        return markdown_rows(reading, itertools.chain(start, lines), is_markdown=False)
-
-    def without_title(self, reading: Reading, lines: list[str]) -> list[str]:
-        """Blank the lines above the first dated one, if they are only a title.
-
-        A title is one line, and no sentence. Several lines are notes.
-        """
-        texts = [text for text in map(as_typed, lines) if text.strip(RULE)]
-        if len(texts) != 1 or texts[0].endswith(SENTENCE_ENDS):
-            return lines
-        number = list(map(as_typed, lines)).index(texts[0]) + 1
-        reading.leave_out("the title", texts[0], number)
-        return ["\n"] * len(lines)
+            if text.strip(RULE):
+                above.append((text, number + 1))
+        return prose_rows(reading, itertools.chain(start, lines), is_markdown=False)
 
 
-def files_under(folder: str) -> Iterator[str]:
-    counter = itertools.count(1)
+def files_under(folder: str) -> list[str]:
+    """Return the relative paths of the files at any depth, except hidden ones."""
+    found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(f for f in folders if f[0] != "." and f != "node_modules")
-        for name in sorted(name for name in names if name[0] != "."):
-            if next(counter) > MOST_FILES:
-                raise MemoError(f"A folder may hold {MOST_FILES:,} files.")
-            yield os.path.join(parent, name)
+        inner = pathlib.Path(parent).relative_to(folder)
+        found += [(inner / name).as_posix() for name in sorted(names) if name[0] != "."]
+        if len(found) > MOST_FILES:
+            raise MemoError(f"A folder may hold {MOST_FILES:,} files.")
+    return found
+
+
+def rows_of_file(reading: Reading, path: str, scope: str = "") -> Iterator[Json]:
+    """Return the rows of a file in a folder. With no title, it goes by its name."""
+    reading.names_files = True
+    if not FORMATS["markdown"].knows(path):
+        return format_of(path).rows(reading, path)
+    lines = reading.open(path)
+    reading.scope = reading.scope or scope
+    return prose_rows(reading, lines, title=pathlib.Path(path).stem)
 
 
 class FolderOfNotes(Format):
-    """Files of notes. One that has no title of its own goes by its name."""
-
     name = "files"
-    endings = (*Markdown.endings, *Text.endings, *Csv.endings, ".jsonl")
 
     def knows(self, path: str) -> bool:
         return os.path.isdir(path)
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
-        paths = list(files_under(path))
-        wanted = [each for each in paths if each.lower().endswith(self.endings)]
-        if not wanted:
-            raise MemoError("This folder has no files of notes. Name a file in it.")
-        if others := sorted(set(paths) - set(wanted)):
-            names = ", ".join(os.path.relpath(each, path) for each in others[:100])
-            reading.leave_out(plural(len(others), "other file"), names)
+        error = "This folder has no files of notes. Name a file in it."
+        wanted = reading.choose_files(files_under(path), NOTE_FILES, error)
         if hidden := [n for n in list_folder(path) if n[0] == "." and n != ".git"]:
             reading.leave_out("what is hidden, unless it is named", ", ".join(hidden))
-        reading.names_files = True
-        for each in wanted:
-            subfolder = os.path.dirname(os.path.relpath(each, path))
-            yield from self.rows_of_file(reading, each, subfolder.replace(os.sep, "/"))
-
-    def rows_of_file(
-        self, reading: Reading, path: str, scope: str = ""
-    ) -> Iterator[Json]:
-        if not FORMATS["markdown"].knows(path):
-            yield from format_of(path).rows(reading, path)
-            return
-        title = os.path.splitext(os.path.basename(path))[0]
-        with reading.open(path) as stream:
-            reading.scope = reading.scope or scope
-            yield from markdown_rows(reading, reading.lines(stream), title=title)
+        for name in wanted:
+            subfolder = name.rpartition("/")[0]
+            yield from rows_of_file(reading, os.path.join(path, name), subfolder)
 
 
 def optmem_records(path: str, width: int) -> Iterator[str]:
@@ -17732,23 +17644,19 @@ class OptMem(Format):
         return os.path.isfile(f"{path}/LOG.txt")
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
-        """Each has the summaries of the blocks that it ends."""
+        """Yield one row for each note, with the summaries of the blocks it ends."""
         reading.log = GLOBAL
         names = filter(is_number, list_folder(f"{path}/TREE"))
         sizes = sorted(size for size in map(int, names) if is_block(0, size))
-        trees = {
-            n: optmem_records(f"{path}/TREE/{n}", OPTMEM_SUMMARY_BYTES) for n in sizes
-        }
+        trees = {n: optmem_records(f"{path}/TREE/{n}", OPTMEM_SUMMARY) for n in sizes}
         starts: dict[int, tuple[int, str]] = {}  # by size: the keys before it, a day
         total = 0
-        records = filter(None, optmem_records(f"{path}/LOG.txt", OPTMEM_NOTE_BYTES))
-        for position, record in enumerate(records):
-            name, day, text = (record.split(" ", 2) + ["", ""])[:3]
+        records = filter(None, optmem_records(f"{path}/LOG.txt", OPTMEM_NOTE))
+        for position, line in enumerate(records):
+            name, day, text = (line.split(" ", 2) + ["", ""])[:3]
             if name != f"#{position}":
-                raise MemoError(
-                    f"Record {position} is out of place, so the summaries cannot be "
-                    "trusted. Import LOG.txt alone."
-                )
+                fault = "is out of place, so the summaries cannot be trusted"
+                raise MemoError(f"Record {position} {fault}. Import LOG.txt alone.")
             key = content_key("optmem", position, day, text)
             row: Json = {"key": key, "time": day, "text": text}
             starts |= {size: (total, day) for size in sizes if not position % size}
@@ -17784,13 +17692,7 @@ STAGE_BATCH_BYTES = 4 * MEBIBYTE
 ROW_OVERHEAD = 500  # bytes of memory
 DATES_KEPT = 10_000
 IMPORT_WAIT = 3600.0  # seconds, for another import
-MARKED = set(
-    """pinned todo own_pin erased expires replaced_by changes merged verdicts
-    links""".split()
-)
-ALIKE = 0.6  # the share of their trigrams that a line keeps through an edit
-NEARLY_SAME = 0.95
-EDITS_NEARBY = 50  # new notes, among which the edit of an old one is looked for
+PLAIN_FIELDS = {"time", "text", "line"}
 LINES_OF_DRY_RUN = 5000
 MOST_LEFT_OUT = 500  # that a reply names
 
@@ -17803,40 +17705,30 @@ class DateOrder:
             raise MemoError("--dates is dmy or mdy.")
         self.possible = {given} if given else {"dmy", "mdy"}
         self.doubt = ""
-        self.known: dict[str, tuple[str, str]] = {"": ("", "")}
+        self.read = functools.lru_cache(DATES_KEPT)(self.learn_from)
 
-    def read(self, value: object) -> tuple[str, str]:
-        """A time with the day first, and with the month first."""
-        text = "" if value is None else str(value)
-        if text in self.known:
-            return self.known[text]
-        if len(self.known) > DATES_KEPT:
-            self.known = {"": ("", "")}
-        dmy, mdy = self.known[text] = moments(text)
+    def learn_from(self, text: str) -> tuple[str, str]:
+        """Return a time with the day first, and with the month first."""
+        dmy, mdy = moments(text)
         self.possible &= {order for order, when in (("dmy", dmy), ("mdy", mdy)) if when}
         if not self.possible:
-            raise MemoError(
-                f"{text} does not put its day and month in the same order as the "
-                "other dates."
-            )
+            fault = "does not put its day and month in the same order"
+            raise MemoError(f"{text} {fault} as the other dates.")
         if dmy and mdy and dmy != mdy and not self.doubt:
             self.doubt = f"{text} could be {day_of(dmy)} or {day_of(mdy)}"
         return dmy, mdy
 
     def chosen(self) -> str:
         if self.doubt and len(self.possible) > 1:
-            raise MemoError(
-                f"The date {self.doubt}. Add --dates dmy or --dates mdy. "
-                "Nothing was imported."
-            )
+            cure = "Add --dates dmy or --dates mdy."
+            raise MemoError(f"The date {self.doubt}. {cure} Nothing was imported.")
         return min(self.possible)
 
 
-def checked_summaries(entries: Any, removed: Removed) -> Iterator[tuple[Any, ...]]:
-    """Of each: its size, the sum of its keys, its text and its days."""
+def summaries_in(row: Json, removed: Removed) -> Iterator[tuple[Any, ...]]:
+    """Yield each summary's size, the sum of its keys, its text and its days."""
     types = {"notes": int, "sum": str, "text": str, "first": str, "last": str}
-    listed = entries if isinstance(entries, list) else [None]
-    for entry in listed:
+    for entry in row["summaries"] if isinstance(row["summaries"], list) else [None]:
         fields = entry if isinstance(entry, dict) else {}
         if any(type(fields.get(name)) is not kind for name, kind in types.items()):
             raise MemoError('"summaries" is not as `export` writes it.')
@@ -17845,191 +17737,8 @@ def checked_summaries(entries: Any, removed: Removed) -> Iterator[tuple[Any, ...
         yield fields["notes"], fields["sum"], text, days
 
 
-def standing_of(row: Json, removed: Removed) -> Json:
-    """What a note carries besides its time and its text."""
-    if row.keys() <= {"time", "text", "line", "formerly"}:
-        return {}
-    standing: Json = {}
-    for name, size in ATTRIBUTES.items():
-        standing[name] = "" if name == "expires" else label(row, name, size)
-    for name in ("key", "replaced_by", "replaces", "derived"):
-        standing[name] = key_in(row, name)
-    standing["moved_to"] = label(row, "moved_to")
-    for name in ("links", "changes", "verdicts"):
-        if isinstance(row.get(name), list):
-            standing[name] = [label({name: each}, name) for each in row[name]]
-    for name in ("pinned", "todo", "erased", "spared", "merged"):
-        standing[name] = SWITCH.get(str(row.get(name)).lower()) == 1
-    if row.get("expires"):
-        standing["expires"] = utc_time(instant(moment(row["expires"])))
-    if row.get("summaries"):
-        standing["summaries"] = list(checked_summaries(row["summaries"], removed))
-    standing = {name: value for name, value in standing.items() if value}
-    if row.get("own_pin", "") in (True, False, None):
-        standing["own_pin"] = row["own_pin"]
-    return standing
-
-
-class Stage:
-    """Checked rows, in a temporary database so that any number can be sorted."""
-
-    def __init__(self, call: Call, log: str, dates: str, dry_run: bool) -> None:
-        """With a `log`, all rows go there. Else each goes where it belongs."""
-        self.call = call
-        self.fixed_log = log
-        self.dry_run = dry_run
-        self.pins_all = False
-        self.reading = Reading(call, call.here)
-        self.dates = DateOrder(dates)
-        self.writer = TurnWriter(call.store, dry_run)
-        self.removed = self.writer.removed = self.reading.removed
-        self.count = 0
-        self.ignored = 0
-        self.dated_notes = 0
-        self.undated_notes = 0
-        self.logs: dict[str, list[Mark]] = {}  # each that has rows, and its tombstones
-        self.facts: list[Fact] = []
-        self.carried: set[str] = set()  # every name that some note's standing has
-        self.sources: set[str] = set()
-        self.database = sqlite3.connect("")
-        self.database.execute(
-            "CREATE TABLE row(log, kind, dmy, mdy, is_keyless, text, rest)"
-        )
-        self.database.create_function("instant", 1, instant)
-
-    def add(self, path: str, format_: Format) -> None:
-        reading = self.reading
-        reading.log = "" if self.call.projects.ignored_as() else reading.default_log
-        reading.begin(path)
-        reading.source = ""
-
-        def checked() -> Iterator[tuple[object, ...]]:
-            row: Json = {}
-            try:
-                for row in format_.rows(reading, path):
-                    yield from self.check(row)
-                    row = {}
-            except MemoError as error:
-                line = row["line"] if type(row.get("line")) is int else reading.number
-                cause = f"{reading.place(line)}: {error} Nothing was imported."
-                raise MemoError(cause.replace("\n ", "\n")) from None
-
-        self.database.executemany("INSERT INTO row VALUES (?,?,?,?,?,?,?)", checked())
-
-    def log_of(self, row: Json) -> str:
-        if self.fixed_log:
-            return self.fixed_log
-        if "project" in row and (name := label(row, "project")):
-            return self.call.projects.find_or_make(name)
-        return self.reading.log
-
-    def check(self, row: Json) -> Iterator[tuple[object, ...]]:
-        """A row as it is staged, unless it says nothing."""
-        if not isinstance(row.get("text"), str):
-            raise MemoError('An entry needs a "text".')
-        times = self.dates.read(row.get("time"))
-        log, kind = self.log_of(row), row.get("kind")
-        if not log:
-            self.ignored += 1
-            return
-        if kind == "project":
-            if not self.fixed_log:
-                self.facts += facts_in(row)
-            return
-        if kind == "erased":
-            self.logs.setdefault(log, []).extend(tombstones_in(row))
-            return
-        is_turn = kind == "turn" or ("role" in row and kind != "note")
-        text, rest = (self.check_turn if is_turn else self.check_note)(row, times)
-        if text is not None:
-            self.logs.setdefault(log, [])
-            self.count += 1
-            if not self.count % BATCH:
-                self.call.caller.progress(f"Checked {self.count:,}")
-            kind = "turn" if is_turn else "note"
-            yield log, kind, *times, "key" not in rest, text, marshal.dumps(rest)
-
-    def check_turn(self, row: Json, times: Sequence[str]) -> tuple[str | None, Json]:
-        turn = self.writer.make(row, times[0] or times[1])
-        turn.key = key_in(row, "key") or turn.key
-        text = turn.stored if turn.stored.strip() else None
-        return text, {**turn.labels(), "other_keys": turn.other_keys}
-
-    def check_note(self, row: Json, times: Sequence[str]) -> tuple[str | None, Json]:
-        text = admit(row["text"], "note", self.removed).strip()
-        standing = standing_of(row, self.removed)
-        if self.pins_all:
-            standing["pinned"] = True
-        self.carried.update(standing)
-        if "key" in standing:  # it is kept for its position, whatever it says
-            stand_in = "" if "moved_to" in standing else "(empty)"
-            return "" if "erased" in standing else text or stand_in, standing
-        if is_placeholder(text):
-            self.reading.leave_out("a placeholder", text, self.reading.number)
-        if not text or is_placeholder(text):
-            return None, {}
-        if (given := clean(row["text"]).strip()) != text:
-            # An older memo may have kept it whole, and so under another key.
-            standing["other_keys"] = [content_key(when, given, 1) for when in times]
-        if self.reading.source:
-            standing["src"] = self.reading.source
-            self.sources.add(self.reading.source)
-        standing |= {name: row[name] for name in ("formerly", "written") if name in row}
-        self.dated_notes += any(times)
-        self.undated_notes += not any(times) and "written" not in row
-        return text, standing
-
-    def batches(self, log: str, kind: str) -> Iterator[list[tuple[str, str, Json]]]:
-        """Time, text and the rest. Notes with no key go by time, the undated last."""
-        when = self.dates.chosen()
-        query = f"""SELECT {when}, text, rest FROM row WHERE log = ? AND kind = ?
-            ORDER BY is_keyless, is_keyless AND {when} = '',
-                CASE WHEN is_keyless THEN instant({when}) END, rowid"""
-        batch = []
-        size = 0
-        for time_, text, rest in self.database.execute(query, (log, kind)):
-            batch.append((time_, text, marshal.loads(rest)))
-            size += len(text) + ROW_OVERHEAD
-            if size > STAGE_BATCH_BYTES:
-                yield batch
-                batch = []
-                size = 0
-        if batch:
-            yield batch
-
-    def notes(self, log: str) -> Iterator[list[tuple[NewNote, Json]]]:
-        """The same line twice at one time is two notes, told apart by their count."""
-        now = local_time()
-        last_time = ""
-        counts: dict[int, int] = {}
-        for batch in self.batches(log, "note"):
-            notes = []
-            for when, text, standing in batch:
-                if not (key := standing.get("key")):
-                    if when != last_time and instant(when) != instant(last_time):
-                        counts = {}
-                    last_time = when
-                    counts[hash(text)] = counts.get(hash(text), 0) + 1
-                    key = content_key(when, text, counts[hash(text)])
-                attributes = {n: v for n, v in standing.items() if n in ATTRIBUTES}
-                standing["given_time"] = when
-                when = when or standing.get("written", now)
-                notes.append((NewNote(when, key, text, attributes), standing))
-            yield notes
-
-    def turns(self, log: str) -> Iterator[list[Turn]]:
-        for batch in self.batches(log, "turn"):
-            turns = []
-            for when, text, labels in batch:
-                labels["time"] = when or labels["time"]
-                turns.append(Turn([*(labels[name] for name in TURN_LABELS), text]))
-                turns[-1].other_keys = labels["other_keys"]
-            yield turns
-
-
 def facts_in(row: Json) -> Iterator[Fact]:
-    listed = row["facts"] if isinstance(row.get("facts"), list) else [None]
-    for fields in listed:
+    for fields in row["facts"] if isinstance(row.get("facts"), list) else [None]:
         if not isinstance(fields, list) or list(map(type, fields)) != [str] * 4:
             raise MemoError('"facts" is not as `export` writes it.')
         yield Fact(*fields)
@@ -18041,53 +17750,224 @@ def tombstones_in(row: Json) -> Iterator[Mark]:
         yield from (Mark(kind, k, value="turn") for k in keys if is_hex(str(k), 16))
 
 
-def trigrams(text: str) -> set[str]:
-    return {text[at : at + 3] for at in range(len(text) - 2)}
+def labels_in(row: Json, name: str) -> list[str]:
+    values = row[name] if isinstance(row.get(name), list) else []
+    return [label({name: value}, name) for value in values]
 
 
-def likeness(one: str, other: str) -> float:
-    """From 0 to 1. The headings that two notes share do not count."""
-    if one.partition(": ")[2] == other.partition(": ")[2] != "":
-        return 1.0  # it was moved to another section
-    ends = find_all(one[: 4 * LONGEST_LEAD], ": ")
-    start = max((at + 1 for at in ends if other.startswith(one[: at + 2])), default=0)
-    ours, theirs = (trigrams(f" {text[start:][:2000]} ") for text in (one, other))
-    return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
+def key_in(row: Json, name: str) -> str:
+    key = row.get(name)
+    return key if isinstance(key, str) and is_hex(key, 16) else ""
 
 
-def neighbours(keys: Sequence[str]) -> dict[str, tuple[str, str]]:
-    return dict(zip(keys, zip(["", *keys], [*keys[1:], ""])))
+class StagedNote(NewNote):
+    """A checked note, with all that its row says of it. Most keep these defaults."""
+
+    has_own_key = False
+    other_keys: Sequence[str] = ()  # under which it may be here already
+    summaries: Sequence[tuple[Any, ...]] = ()
+    has_marks = False  # whether it needs any, for the fields from here to `verdicts`
+    flags: Container[str] = ()  # some of: pinned, todo, erased, spared, merged
+    own_pin: bool | None = None  # as it was before any correction took it over
+    replaced_by = ""
+    moved_to = ""
+    links: Sequence[str] = ()
+    changes: Sequence[str] = ()
+    verdicts: Sequence[str] = ()
+    position = -1  # in the log, once it has been looked up
+    successor = -1  # the position of `replaced_by`
+
+    def take_fields(self, row: Json, removed: Removed) -> None:
+        sizes = ATTRIBUTES | {"expires": LABEL_BYTES}
+        found = {name: label(row, name, size) for name, size in sizes.items()}
+        found |= {name: key_in(row, name) for name in ("replaces", "derived")}
+        until = row.get("expires")
+        found["expires"] = utc_time(instant(moment(until))) if until else ""
+        self.attributes = {name: value for name, value in found.items() if value}
+        self.key = key_in(row, "key")
+        self.has_own_key = bool(self.key)
+        if row.get("summaries"):
+            self.summaries = list(summaries_in(row, removed))
+        names = ("pinned", "todo", "erased", "spared", "merged")
+        self.flags = [name for name in names if SWITCH.get(str(row.get(name)).lower())]
+        own_pin = row.get("own_pin", "pinned" in self.flags or None)
+        self.own_pin = own_pin if own_pin in (True, False) else None
+        self.replaced_by = key_in(row, "replaced_by")
+        self.moved_to = label(row, "moved_to")
+        self.links = labels_in(row, "links")
+        self.changes = labels_in(row, "changes")
+        self.verdicts = labels_in(row, "verdicts")
+        marked = self.flags, self.replaced_by, self.links, self.changes, self.verdicts
+        self.has_marks = any([*marked, until, self.own_pin is not None])
 
 
-class Revision:
-    """How a file has changed since it was last imported."""
+class Stage:
+    """Checked rows, in a temporary database so that any number can be sorted."""
 
-    def __init__(self) -> None:
-        self.old: list[Note] = []  # in the file's order, each as it was last edited
-        self.keys: list[str] = []  # of what it holds now
-        self.new: dict[str, NewNote] = {}  # those of them that are not current notes
-        self.dated: set[str] = set()  # those of them whose times the file gives
-        self.as_new: set[str] = set()  # of notes that are here, but count as new
+    def __init__(self, call: Call, log: str, dates: str, dry_run: bool) -> None:
+        """Send all rows to `log` or, with none, each to where it belongs."""
+        self.call = call
+        self.fixed_log = log
+        self.dry_run = dry_run
+        self.pins_all = False
+        self.reading = Reading(call)
+        self.dates = DateOrder(dates)
+        self.writer = TurnWriter(call.store, dry_run)
+        self.removed = self.writer.removed = self.reading.removed
+        self.count = 0
+        self.ignored = 0
+        self.dated_notes = 0
+        self.undated_notes = 0
+        self.logs: dict[str, list[Mark]] = {}  # each that has rows, and its tombstones
+        self.facts: list[Fact] = []
+        self.sources: set[str] = set()
+        self.database = sqlite3.connect("")
+        self.database.execute("CREATE TABLE row(log, kind, dmy, mdy, is_keyless, data)")
+        self.database.create_function("instant", 1, instant)
 
-    def edits(self) -> Iterator[tuple[Note, NewNote | None]]:
-        """Each note that has left the file, and what it became, if anything."""
-        had = neighbours([note.key for note in self.old])
-        has = neighbours(self.keys)
-        is_another_file = len(had) > 1 and had.keys().isdisjoint(has)  # or retitled
-        least = NEARLY_SAME if is_another_file else ALIKE
-        for old in self.old:
-            if old.key in has or not old.is_current():
-                continue
-            scores = {}
-            for key, new in itertools.islice(self.new.items(), EDITS_NEARBY):
-                is_same_day = day_of(old.time) == day_of(new.time)
-                if is_same_day or key not in self.dated or old.stored == new.text:
-                    is_in_its_place = had[old.key] == has[key]
-                    scores[key] = likeness(old.stored, new.text) + is_in_its_place
-                if len(scores) > LEAF and max(scores.values()) >= least:
-                    break
-            best = max(scores, key=scores.__getitem__, default="")
-            yield old, self.new.pop(best) if best and scores[best] >= least else None
+    def add(self, path: str, format_: Format) -> None:
+        self.reading.log = "" if self.call.projects.ignored_as() else self.call.here
+        self.reading.begin(path)
+        self.reading.source = ""
+        rows = self.checked(path, format_)
+        self.database.executemany("INSERT INTO row VALUES (?,?,?,?,?,?)", rows)
+
+    def checked(self, path: str, format_: Format) -> Iterator[tuple[object, ...]]:
+        row: Json = {}
+        try:
+            for row in format_.rows(self.reading, path):
+                yield from self.check(row)
+                row = {}
+        except MemoError as error:
+            line = row["line"] if type(row.get("line")) is int else self.reading.number
+            cause = f"{self.reading.where(line)}: {error} Nothing was imported."
+            raise MemoError(cause.replace("\n ", "\n")) from None
+
+    def check(self, row: Json) -> Iterator[tuple[object, ...]]:
+        """Yield a row as it is staged, if it is a note or a turn that has words."""
+        if not isinstance(row.get("text"), str):
+            raise MemoError('An entry needs a "text".')
+        is_dated = row.get("time") not in (None, "")
+        times = self.dates.read(str(row["time"])) if is_dated else ("", "")
+        log, kind = self.fixed_log or self.reading.log, row.get("kind")
+        if not self.fixed_log and (project := label(row, "project")):
+            log = self.call.projects.find_or_make(project)
+        if not log:
+            self.ignored += 1
+        elif kind == "project":
+            self.facts += () if self.fixed_log else facts_in(row)
+        elif kind == "erased":
+            self.logs.setdefault(log, []).extend(tombstones_in(row))
+        elif kind == "turn" or ("role" in row and kind != "note"):
+            turn = self.writer.make(row, times[0] or times[1])
+            turn.key = key_in(row, "key") or turn.key
+            if turn.stored.strip():
+                self.count_in(log)
+                data = marshal.dumps([turn.labels(), turn.stored, turn.other_keys])
+                yield log, "turn", *times, False, data
+        elif note := self.check_note(row, times):
+            self.count_in(log)
+            yield log, "note", *times, not note.key, marshal.dumps(vars(note))
+
+    def count_in(self, log: str) -> None:
+        self.logs.setdefault(log, [])
+        self.count += 1
+        if not self.count % BATCH:
+            self.call.caller.progress(f"Checked {self.count:,}")
+
+    def check_note(self, row: Json, times: Sequence[str]) -> StagedNote | None:
+        text = admit(row["text"], "note", self.removed).strip()
+        note = StagedNote(row.get("written", ""), "", text, {})
+        if self.pins_all:
+            row = row | {"pinned": True}
+        if not PLAIN_FIELDS.issuperset(row):
+            note.take_fields(row, self.removed)
+        if note.has_own_key:  # it is kept for its position, whatever it says
+            stand_in = "" if note.moved_to else "(empty)"
+            note.text = "" if "erased" in note.flags else text or stand_in
+            return note
+        if is_placeholder(text):
+            self.reading.leave_out("a placeholder", text, self.reading.number)
+            return None
+        if not text:
+            return None
+        if (given := clean(row["text"]).strip()) != text:
+            # An older memo may have kept it whole, and so under another key.
+            note.other_keys = [content_key(when, given, 1) for when in times]
+        if self.reading.source:
+            note.attributes["src"] = self.reading.source
+            self.sources.add(self.reading.source)
+        self.dated_notes += any(times)
+        self.undated_notes += not any(times) and not note.time
+        return note
+
+    def batches(self, log: str, kind: str) -> Iterator[list[tuple[str, Any]]]:
+        """Yield times and data. Notes with no key go by time, the undated last."""
+        order = self.dates.chosen()
+        query = f"""SELECT {order}, data FROM row WHERE log = ? AND kind = ?
+            ORDER BY is_keyless, is_keyless AND {order} = '',
+                CASE WHEN is_keyless THEN instant({order}) END, rowid"""
+        batch = []
+        size = 0
+        for when, data in self.database.execute(query, (log, kind)):
+            batch.append((when, marshal.loads(data)))
+            size += len(data) + ROW_OVERHEAD
+            if size > STAGE_BATCH_BYTES:
+                yield batch
+                batch = []
+                size = 0
+        if batch:
+            yield batch
+
+    def notes(self, log: str) -> Iterator[list[StagedNote]]:
+        """Yield batches of notes. A count tells the same line at one time apart."""
+        now = local_time()
+        last_time = ""
+        counts: dict[int, int] = {}
+        for batch in self.batches(log, "note"):
+            notes = []
+            for when, fields in batch:
+                note = StagedNote.__new__(StagedNote)
+                note.__dict__ = fields
+                note.time = when or note.time or now
+                if not note.has_own_key:
+                    if when != last_time and instant(when) != instant(last_time):
+                        counts = {}
+                    last_time = when
+                    count = counts[hash(note.text)] = counts.get(hash(note.text), 0) + 1
+                    note.key = content_key(when, note.text, count)
+                notes.append(note)
+            yield notes
+
+    def turns(self, log: str) -> Iterator[list[Turn]]:
+        for batch in self.batches(log, "turn"):
+            turns = []
+            for when, (labels, text, other_keys) in batch:
+                labels["time"] = when or labels["time"]
+                turns.append(Turn([*(labels[name] for name in TURN_LABELS), text]))
+                turns[-1].other_keys = other_keys
+            yield turns
+
+
+def differ_only_in_headings(one: str, other: str) -> bool:
+    bare, other_bare = one.partition(": ")[2], other.partition(": ")[2]
+    return not {one, bare or one}.isdisjoint([other, other_bare])
+
+
+def edited_lines(old: list[Note], new: list[StagedNote]) -> dict[str, StagedNote]:
+    """Return by a note's key the line that now stands where its own line stood."""
+    had, has = [note.key for note in old], [line.key for line in new]
+    kept = set(had) & set(has)
+    edits = {}
+    matcher = difflib.SequenceMatcher(None, had, has)
+    for _, start, end, new_start, new_end in matcher.get_opcodes():
+        notes = [note for note in old[start:end] if note.key not in kept]
+        lines = [line for line in new[new_start:new_end] if line.key not in kept]
+        for note, line in zip(notes, lines) if len(notes) == len(lines) else ():
+            # With no line kept, it may be another file at the same path.
+            if kept or differ_only_in_headings(note.stored, line.text):
+                edits[note.key] = line
+    return edits
 
 
 class LogImport:
@@ -18097,53 +17977,69 @@ class LogImport:
         self.stage = stage
         self.call = stage.call
         self.store = stage.call.store
+        self.dry_run = stage.dry_run
         self.name = name
+        self.take_snapshot(read_log(self.store, name))
         self.notes = 0
         self.summaries = 0
         self.erased = 0  # notes that are here, and that the source has erased since
-        self.lines: list[Line] = []  # of a dry run
-        self.revisions: dict[str, Revision] = {}  # by source
-        self.replacements: dict[str, NewNote] = {}  # by the key of the old note
-        self.replaced: list[Note] = []
-        self.not_pinned: list[str] = []  # for lack of room
-        # A file that is imported again on a branch may have changed only there.
-        place, log = self.call.place, read_log(self.store, name)
-        attributes = place.branch_attributes() if name in place.logs else {}
-        self.branch = attributes if origin_of(attributes) else {}
         self.pinned = 0
+        self.has_marks = False
+        self.has_summaries = False
+        self.lines: list[Line] = []  # of a dry run
+        self.earlier: dict[str, list[Note]] = {}  # by source: what it held before
+        self.present: dict[str, list[StagedNote]] = {}  # and what those hold now
+        self.replaced: list[Note] = []
+        self.vanished: list[Note] = []  # from their files, and not replaced
+        self.pins_passed_on: set[str] = set()  # edits whose old notes decide their pins
+        self.not_pinned: list[str] = []  # for lack of room
+
+    def take_snapshot(self, log: Log) -> None:
+        self.log = log
         self.pin_room = PIN_BYTES - sum(log.sizes_on_top("pin").values())
-        self.dropped: list[Note] = []  # from their files, with nothing in their place
+
+    def catch_up(self) -> Log:
+        """Take in what others wrote while the lock was free, and return the log."""
+        if not self.dry_run:
+            self.take_snapshot(tended_log(self.store, self.name))
+        return self.log
+
+    def mark(self, marks: list[Mark]) -> None:
+        if not self.dry_run:
+            self.log.mark(marks)
 
     def run(self) -> None:
-        log = read_log(self.store, self.name)
-        if not self.stage.dry_run:
-            with self.store.lock():
-                log = tended_log(self.store, self.name)
-                known = {"erase": log.marks.erased, "pass": log.marks.barred}
-                tombstones = self.stage.logs[self.name]
-                log.mark([m for m in tombstones if m.key not in known[m.kind]])
-        edits = sorted(log.marks.invalidations + log.marks.corrections)
+        with self.store.lock():
+            marks = self.catch_up().marks
+            known = {"erase": marks.erased, "pass": marks.barred}
+            tombstones = self.stage.logs[self.name]
+            self.mark([mark for mark in tombstones if mark.key not in known[mark.kind]])
+        edits = sorted(marks.invalidations + marks.corrections)
         # If an import is cut short, this tells the next which notes are still new.
         unfinished = f"{self.store.state}/importing.{self.name}"
         start = read_text(unfinished)
-        self.find_earlier_imports(log, int(start) if is_number(start) else log.size)
-        if self.revisions and not start and not self.stage.dry_run:
-            replace_file(unfinished, [str(log.size).encode()])
-        self.add_notes(log)
-        self.follow_revisions()
-        if not self.stage.dry_run:
+        self.find_earlier_imports(int(start) if is_number(start) else self.log.size)
+        if self.earlier and not start and not self.dry_run:
+            replace_file(unfinished, [str(self.log.size).encode()])
+        self.add_notes()
+        for source, lines in self.present.items():
+            self.follow_edits(self.earlier[source], lines)
+        if not self.dry_run:
             remove_file(unfinished)
-        for log, rows in self.placed(MARKED):
-            log.mark(list(self.marks_for(log, rows)))
-        for log, rows in self.placed({"summaries"}):
-            self.add_summaries(log, rows, edits)
+        if self.has_marks:
+            for notes in self.located(lambda note: note.has_marks):
+                self.mark([mark for note in notes for mark in self.marks_for(note)])
+        if self.has_summaries and not self.dry_run:
+            for notes in self.located(lambda note: note.summaries):
+                self.add_summaries(notes, edits)
         for turns in self.stage.turns(self.name):
             self.stage.writer.add(self.name, turns)
             added = plural(self.stage.writer.total(), "turn")
             self.call.caller.progress(f"Imported {added}")
 
-    def find_earlier_imports(self, log: Log, end: int) -> None:
-        sources = self.stage.sources
+    def find_earlier_imports(self, end: int) -> None:
+        """List each file's notes in their first order, each as it was last edited."""
+        log, sources = self.log, self.stage.sources
         clue = "".join(sources) if len(sources) == 1 else ""
         found = log.order.positions_with(f"\tsrc={clue}".encode()) if sources else ()
         by_source: dict[str, dict[int, Note]] = {}
@@ -18154,257 +18050,211 @@ class LogImport:
             notes = by_source[source]
             latest = [log.marks.latest(position) for position in notes]
             order = [at if at in notes else own for own, at in zip(notes, latest)]
-            revision = self.revisions[source] = Revision()
-            revision.old = [notes[at] for at in unique(order) if at < end]
-            # One that was edited back is new again, and one that was corrected is not.
-            revision.as_new = {
-                notes[own].key
-                for own, at in zip(notes, order)
-                if own != at or at >= end
-            }
+            self.earlier[source] = [notes[at] for at in unique(order) if at < end]
 
-    def add_notes(self, log: Log) -> None:
-        chunks = log.order.chunks(0, log.size)
+    def add_notes(self) -> None:
+        chunks = self.log.order.chunks(0, self.log.size)
         known = {hash(key) for _, chunk in chunks for key in keys_in(chunk)}
-        was_empty = not known
+        # A file that is imported again on a branch may have changed only there.
+        is_here = self.name in self.call.place.logs
+        branch = self.call.place.branch_attributes() if is_here else {}
         for batch in self.stage.notes(self.name):
             new = []
-            for note, standing in batch:
-                keys = [note.key, *standing.get("other_keys", ())]
-                is_new = known.isdisjoint([hash(key.encode()) for key in keys])
-                if is_new:
+            for note in batch:
+                keys = [note.key, *note.other_keys]
+                if known.isdisjoint([hash(key.encode()) for key in keys]):
                     new.append(note)
-                elif "erased" in standing and note.key not in log.marks.erased:
+                elif "erased" in note.flags and note.key not in self.log.marks.erased:
                     self.erased += 1
-                if "key" in standing:  # only a key that was given can come twice
+                if note.has_own_key:  # only a key that was given can come twice
                     known.add(hash(note.key.encode()))
-                elif not was_empty:
-                    self.compare(note, standing, is_new, known)
+                elif (source := note.attributes.get("src", "")) in self.earlier:
+                    self.present.setdefault(source, []).append(note)
+                    note.attributes |= branch if origin_of(branch) else {}
+                self.has_marks |= note.has_marks
+                self.has_summaries |= bool(note.summaries)
             self.write(new)
-            if self.stage.dry_run and self.stage.pins_all:
-                self.preview_pins(log, [note for note, _ in batch])
 
-    def preview_pins(self, log: Log, notes: list[NewNote]) -> None:
-        marks = log.marks
-        decided = log.notes(sorted({*marks.own_pins, *marks.pins, *marks.replaced}))
-        keys = {note.key for note in decided}
-        for note in (note for note in notes if note.key not in keys):
-            if pin_size(note.text) <= self.pin_room:
-                self.pin_room -= pin_size(note.text)
-                self.pinned += 1
-            else:
-                self.not_pinned.append(inert(shorten(note.text, 100)))
-
-    def compare(self, note: NewNote, row: Json, is_new: bool, known: set[int]) -> None:
-        """Note how a row stands to what earlier imports made of its file."""
-        if revision := self.revisions.get(row.get("src", "")):
-            revision.keys.append(note.key)
-            if is_new or note.key in revision.as_new:
-                revision.new[note.key] = note
-            if is_new:
-                note.attributes |= self.branch
-            if row["given_time"]:
-                revision.dated.add(note.key)
-        elif is_new:
-            for text in row.get("formerly", ()):
-                if (
-                    hash((key := content_key(row["given_time"], text, 1)).encode())
-                    in known
-                ):
-                    self.replacements.setdefault(key, note)
-
-    def write(self, new: list[NewNote]) -> None:
-        if self.stage.dry_run:
-            prefix = (
-                ""
-                if self.name == self.call.here
-                else self.call.projects.prefix(self.name)
-            )
+    def write(self, new: list[StagedNote]) -> None:
+        if self.dry_run:
+            is_here = self.name == self.call.here
+            prefix = "" if is_here else self.call.projects.prefix(self.name)
             for note in new[: LINES_OF_DRY_RUN - len(self.lines)]:
                 line: Line = {"id": prefix + "new", "kind": "note", "time": note.time}
                 self.lines.append({**line, "text": note.text})
         else:
             with self.store.lock():
-                log = tended_log(self.store, self.name)
-                new = [note for note in new if note.key not in log.marks.erased]
-                if new:
+                log = self.catch_up()
+                if new := [note for note in new if note.key not in log.marks.erased]:
                     log.add(new, imported=True)
         self.notes += len(new)
         self.call.caller.progress(f"Imported {self.notes:,}")
 
-    def follow_revisions(self) -> None:
-        """An edited line replaces the note that was made of it."""
-        edited = set()
-        for revision in self.revisions.values():
-            for note, edit in revision.edits():
-                edited.add(note.key)
-                if edit:
-                    self.replacements[note.key] = edit
-                else:
-                    self.dropped.append(note)
-        if not self.replacements:
+    def follow_edits(self, earlier: list[Note], lines: list[StagedNote]) -> None:
+        """Replace the notes of a file's edited lines, and list the vanished ones."""
+        keys = {line.key for line in lines}
+        left = (note for note in earlier if note.key not in keys and note.is_current())
+        gone = {note.key: note for note in left if self.call.place.holds_here(note)}
+        if not gone:
             return
+        old = [note for note in earlier if note.key in keys or note.key in gone]
+        edits = edited_lines(old, lines)
+        first_new = max(0, self.log.size - self.notes)
+        hints = {line.key: first_new for line in edits.values()}
+        hints |= {key: note.position for key, note in gone.items()}
         with self.store.lock():
-            log = (read_log if self.stage.dry_run else tended_log)(
-                self.store, self.name
-            )
-            keys = [
-                *self.replacements,
-                *(new.key for new in self.replacements.values()),
-            ]
-            positions = log.order.locate(dict.fromkeys(keys, 0))
-            marks = []
-            for key, new in list(self.replacements.items()):
-                old = log.note(positions[key]) if positions[key] >= 0 else None
-                is_anothers = old and "src" in old.attributes and key not in edited
-                if not old or not old.is_current() or is_anothers:
-                    del self.replacements[key]
-                    continue
-                if positions[new.key] in log.marks.replaced:
-                    marks.append(Mark("restore", new.key, positions[new.key]))
-                self.replaced.append(old)
-                if self.stage.dry_run:
-                    continue
-                for saved in log.notes([positions[new.key]]):
-                    marks += self.call.place.retire(old, saved)
-                    marks += self.unpinning(old, saved)
-            if not self.stage.dry_run:
-                log.mark(marks)
+            positions = self.catch_up().order.locate(hints)
+            marks: list[Mark] = []
+            found = [positions[key] for key in gone if positions[key] >= 0]
+            for note in self.log.current(found):
+                if line := edits.get(note.key):
+                    line.position = positions[line.key]
+                    marks += self.replace(note, line)
+                else:
+                    self.vanished.append(note)
+            self.mark(marks)
 
-    def unpinning(self, old: Note, edit: Note) -> Iterator[Mark]:
-        """Unpin an edited line that was unpinned before, or has grown too long."""
-        marks = old.log.marks
-        if old.position in marks.pins:
-            growth = pin_size(edit.text) - pin_size(old.text)
-            if growth <= self.pin_room:
-                self.pin_room -= growth
-                return
-            self.pin_room += pin_size(old.text)
-            self.not_pinned.append(echo(self.call, edit))
-        if old.position in marks.pins or old.position in marks.own_pins:
-            yield edit.mark("unpin")
+    def saved(self, note: StagedNote) -> Note | None:
+        return self.log.note(note.position) if note.position >= 0 else None
 
-    def remarks(self) -> Iterator[str]:
-        verb = "would be" if self.stage.dry_run else "now"
-        if self.erased:
-            yield f"{plural(self.erased, 'note')} {verb} erased, as in the source."
-        if self.replacements:
-            yield f"{plural(len(self.replacements), 'earlier note')} {verb} replaced."
-            yield from (
-                f"  {echo(self.call, n)}" for n in self.replaced[:PREVIEW_LINES]
-            )
-        if self.pinned and self.stage.pins_all:
-            yield f"{plural(self.pinned, 'note')} {verb} pinned."
-        if self.not_pinned:
-            yield f"Not pinned: {plural(len(self.not_pinned), 'note')}, as {PINS_FULL}"
-            yield from (f"  {text}" for text in self.not_pinned[:MOST_LEFT_OUT])
-        if self.dropped:
-            count = plural(len(self.dropped), "note")
-            yield f"No longer in the file: {count}. `forget` any that is not true."
-            yield from (f"  {echo(self.call, n)}" for n in self.dropped[:PREVIEW_LINES])
-
-    def placed(self, names: set[str]) -> Iterator[tuple[Log, list[Json]]]:
-        """Under the lock, in batches: the standings that have one of some names.
-
-        Each gains its `note`, its `position`, and that of its `successor`.
-        """
-        if names.isdisjoint(self.stage.carried) or self.stage.dry_run:
+    def replace(self, old: Note, line: StagedNote) -> Iterator[Mark]:
+        """Yield the marks by which an edited line takes over from its old note."""
+        marks, new = self.log.marks, self.saved(line)
+        is_edited_back = new and marks.latest(new.position) == old.position
+        is_current = new.is_current() if new else self.dry_run
+        if not is_current and not is_edited_back:
+            self.vanished.append(old)
             return
+        self.replaced.append(old)
+        if new and not self.dry_run:
+            if is_edited_back:
+                yield new.mark("restore")
+            yield from self.call.place.retire(old, new)
+        if old.is_pinned() or old.position in marks.own_pins:
+            self.pins_passed_on.add(line.key)
+            if not (old.is_pinned() and self.claim_pin(line, pin_size(old.text))):
+                yield Mark("unpin", line.key, line.position)
+
+    def claim_pin(self, note: StagedNote, freed: int = 0) -> bool:
+        """Take room for a note among the pins, or list it. Say whether it fitted."""
+        self.pin_room += freed
+        if pin_size(note.text) <= self.pin_room:
+            self.pin_room -= pin_size(note.text)
+            return True
+        saved = self.saved(note)
+        words = echo(self.call, saved) if saved else inert(shorten(note.text, 100))
+        self.not_pinned.append(words)
+        return False
+
+    def located(
+        self, is_wanted: Callable[[StagedNote], object]
+    ) -> Iterator[list[StagedNote]]:
+        """Yield some of the notes with their positions, in batches, under the lock."""
         hint = 0
         for batch in self.stage.notes(self.name):
-            rows = [{**row, "note": note} for note, row in batch if names & row.keys()]
-            keys = [row["note"].key for row in rows]
-            keys += [row["replaced_by"] for row in rows if "replaced_by" in row]
+            notes = list(filter(is_wanted, batch))
+            keys = [note.key for note in notes]
+            keys += [note.replaced_by for note in notes if note.replaced_by]
             with self.store.lock():
-                log = tended_log(self.store, self.name)
-                positions = log.order.locate(dict.fromkeys(keys, hint))
-                for row in rows:
-                    row["position"] = positions[row["note"].key]
-                    row["successor"] = positions.get(row.get("replaced_by", ""), -1)
-                    hint = max(hint, row["position"])
-                yield log, [row for row in rows if row["position"] >= 0]
+                positions = self.catch_up().order.locate(dict.fromkeys(keys, hint))
+                for note in notes:
+                    note.position = positions[note.key]
+                    note.successor = positions.get(note.replaced_by, -1)
+                    hint = max(hint, note.position)
+                yield [note for note in notes if note.position >= 0 or self.dry_run]
 
-    def marks_for(self, log: Log, rows: list[Json]) -> Iterator[Mark]:
-        """What was already decided here about a note is left as it is."""
-        marks = log.marks
-        room = PIN_BYTES - sum(log.sizes_on_top("pin").values())
-        for row in rows:
-            key, position = row["note"].key, row["position"]
-            own_pin = row.get("own_pin", row.get("pinned"))
-            is_undecided = position not in marks.own_pins and position not in marks.pins
-            if "pinned" in row and is_undecided and position not in marks.replaced:
-                if (size := pin_size(row["note"].text)) <= room:
-                    room -= size
-                    self.pinned += 1
-                else:  # it must not take over a pin either
-                    own_pin = False if "own_pin" in row else None
-                    self.not_pinned += [
-                        echo(self.call, n) for n in log.notes([position])
-                    ]
-            if own_pin is not None and position not in marks.own_pins:
-                yield Mark("pin" if own_pin else "unpin", key, position)
-            if "todo" in row and key not in marks.positions:
-                yield Mark("todo", key, position)
-            if "erased" in row and key not in marks.erased:
-                yield Mark(
-                    "erase", key, position, MOVED_AWAY if "spared" in row else "note"
-                )
-            elif "moved_to" in row and key not in marks.erased:
-                if not any(log.notes([position], even_moved=True)):  # it came bare
-                    yield Mark("erase", key, position, MOVED_AWAY)
-            if "expires" in row and position not in marks.expiry:
-                yield Mark("expire", key, position, row["expires"])
-            for old, _, origin in marks.open_changes if "verdicts" in row else ():
-                if old == position and (DROPPED + origin).strip() in row["verdicts"]:
-                    yield Mark("settle", key, position, DROPPED + origin)
-            if "merged" in row and position not in marks.merged:
-                yield Mark("settle", key, position)
-            links = {
-                text: Mark("link", key, position, text)
-                for text in row.get("links", ())
-                if text not in marks.links.get(key, ()) and not self.stage.fixed_log
-            }
-            was_corrected = within(marks.corrections, position, position + 1)
-            changes = [] if was_corrected else list(self.changes_for(row, links))
-            yield from [*links.values(), *changes]
+    def marks_for(self, note: StagedNote) -> Iterator[Mark]:
+        """Yield the marks that a note's row asks for, except what was decided here."""
+        marks, key, position = self.log.marks, note.key, note.position
+        own_pin = note.own_pin
+        is_decided = position in marks.pins or key in self.pins_passed_on
+        is_decided |= position in marks.own_pins or position in marks.replaced
+        if "pinned" in note.flags and not is_decided:
+            if self.claim_pin(note):
+                self.pinned += 1
+            else:  # it must not take over a pin either
+                own_pin = None if own_pin else False
+        if self.dry_run:
+            return
+        if own_pin is not None and position not in marks.own_pins:
+            yield Mark("pin" if own_pin else "unpin", key, position)
+        if "todo" in note.flags and key not in marks.positions:
+            yield Mark("todo", key, position)
+        if "erased" in note.flags and key not in marks.erased:
+            value = MOVED_AWAY if "spared" in note.flags else "note"
+            yield Mark("erase", key, position, value)
+        elif note.moved_to and key not in marks.erased:
+            if not any(self.log.notes([position], even_moved=True)):  # it came bare
+                yield Mark("erase", key, position, MOVED_AWAY)
+        if "expires" in note.attributes and position not in marks.expiry:
+            yield Mark("expire", key, position, note.attributes["expires"])
+        for old, _, origin in marks.open_changes if note.verdicts else ():
+            if old == position and (DROPPED + origin).strip() in note.verdicts:
+                yield Mark("settle", key, position, DROPPED + origin)
+        if "merged" in note.flags and position not in marks.merged:
+            yield Mark("settle", key, position)
+        yield from self.links_and_changes(note)
 
-    def changes_for(self, row: Json, links: Mapping[str, Mark]) -> Iterator[Mark]:
-        """Yield the marks that replace a note, on every branch or on one."""
-        key, position = row["note"].key, row["position"]
-        changes = [change.partition(" ") for change in row.get("changes", ())]
+    def links_and_changes(self, note: StagedNote) -> list[Mark]:
+        """Return the marks of a note's moves, and of what replaces it on any branch."""
+        marks, key, position = self.log.marks, note.key, note.position
+        known = note.links if self.stage.fixed_log else marks.links.get(key, ())
+        texts = [text for text in note.links if text not in known]
+        links = {text: Mark("link", key, position, text) for text in texts}
+        made = list(links.values())
+        if within(marks.corrections, position, position + 1):
+            return made
+        changes = [change.partition(" ") for change in note.changes]
         for successor, _, origin in changes:
             mark = Mark("replace", key, position, successor, position)
             if origin:
-                yield Mark("branch", key, position, origin).with_id_of(mark)
-            yield mark
-        is_listed = any(
-            successor == row.get("replaced_by") for successor, *_ in changes
-        )
-        if row["successor"] >= 0 and not is_listed:
-            mark = Mark("replace", key, position, row["replaced_by"], row["successor"])
-            link = links.get(row.get("moved_to", ""))
-            yield mark.with_id_of(link) if link else mark
+                made.append(Mark("branch", key, position, origin).with_id_of(mark))
+            made.append(mark)
+        is_listed = any(successor == note.replaced_by for successor, *_ in changes)
+        if note.successor >= 0 and not is_listed:
+            mark = Mark("replace", key, position, note.replaced_by, note.successor)
+            link = links.get(note.moved_to)
+            made.append(mark.with_id_of(link) if link else mark)
+        return made
 
-    def add_summaries(
-        self, log: Log, rows: list[Json], edits: list[Correction | Invalidation]
-    ) -> None:
-        """One is kept if its very notes landed in a block that had not been edited."""
-        tree = Tree(log)
+    def add_summaries(self, notes: list[StagedNote], edits: list[Correction]) -> None:
+        """Keep each summary whose very notes landed in a block that was not edited."""
+        tree = Tree(self.log)
         kept = []
-        for row in rows:
-            for size, total, text, days in row["summaries"]:
-                start, end = row["position"] + 1 - size, row["position"] + 1
+        for note in notes:
+            for size, total, text, days in note.summaries:
+                start, end = note.position + 1 - size, note.position + 1
                 if start < 0 or not is_block(start, end) or within(edits, start, end):
                     continue
-                is_same = log.order.keys_sum(start, end) == total
+                is_same = self.log.order.keys_sum(start, end) == total
                 if text and is_same and not tree.state(start, end):
                     kept.append(((start, end), text, days))
         tree.add(kept)
         self.summaries += len(kept)
 
+    def remarks(self) -> Iterator[str]:
+        def listed(notes: list[Note]) -> list[str]:
+            return [f"  {echo(self.call, note)}" for note in notes[:PREVIEW_LINES]]
+
+        verb = "would be" if self.dry_run else "now"
+        if self.erased:
+            yield f"{plural(self.erased, 'note')} {verb} erased, as in the source."
+        if self.replaced:
+            yield f"{plural(len(self.replaced), 'earlier note')} {verb} replaced."
+            yield from listed(self.replaced)
+        if self.pinned and self.stage.pins_all:
+            yield f"{plural(self.pinned, 'note')} {verb} pinned."
+        if self.not_pinned:
+            yield f"Not pinned: {plural(len(self.not_pinned), 'note')}, as {PINS_FULL}"
+            yield from (f"  {text}" for text in self.not_pinned[:MOST_LEFT_OUT])
+        if self.vanished:
+            count = plural(len(self.vanished), "note")
+            yield f"No longer in the file: {count}. `forget` any that is not true."
+            yield from listed(self.vanished)
+
 
 def finish_import(stage: Stage, added: int) -> list[str]:
-    """What follows an import. Returns what the user should know."""
+    """Record the projects, build the caches, and return what the user should know."""
     call = stage.call
     known = call.projects.facts
     new = [f for f in stage.facts if f.target not in known.values(f.kind, f.subject)]
@@ -18420,19 +18270,19 @@ def finish_import(stage: Stage, added: int) -> list[str]:
     due = sum(backlog.count() for backlog in backlogs(call, logs if added else []))
     if not due:
         return []
-    messages = [
-        f"{plural(due, 'summary')} due. Until a nap writes them, wake shows excerpts."
-    ]
-    return messages + (advice("backlog") if due > BACKLOG // 2 else [])
+    count = plural(due, "summary")
+    message = f"{count} due. Until a nap writes them, wake shows excerpts."
+    return [message, *(advice("backlog") if due > BACKLOG // 2 else [])]
 
 
 def write_stage(stage: Stage) -> Reply:
     call = stage.call
     stage.dates.chosen()
-    imports = [LogImport(stage, name) for name in stage.logs]
+    imports = []
     with call.store.lock("import", IMPORT_WAIT):
-        for each in imports:
-            each.run()
+        for name in stage.logs:
+            imports.append(LogImport(stage, name))
+            imports[-1].run()
     stage.database.close()
     notes = sum(each.notes for each in imports)
     turns = stage.writer.total()
@@ -18463,14 +18313,13 @@ def write_stage(stage: Stage) -> Reply:
 
 
 def settings_of_import(store: Store, folder: str) -> list[str]:
-    """How to take over another folder's settings, except those chosen here."""
+    """Return how to take over another folder's settings, except those chosen here."""
     ours, _ = read_config(f"{store.folder}/config")
     theirs, _ = read_config(f"{folder}/config")
-    assignments = [
-        f"{name}={CONFIG[name].spell(value)}"
-        for name, value in theirs.items()
-        if name not in ours and value != CONFIG[name].default
-    ]
+    assignments = []
+    for name, value in theirs.items():
+        if name not in ours and value != CONFIG[name].default:
+            assignments.append(f"{name}={CONFIG[name].spell(value)}")
     take_over = command_line("config", *assignments)
     return [f"To take over its settings too: {take_over}"] if assignments else []
 
@@ -18530,12 +18379,8 @@ def keep(memory: Memory, turns: Iterable[Mapping[str, Any]]) -> Reply:
     def work(call: Call) -> Reply:
         call.projects.check_not_ignored()
         writer = TurnWriter(call.store)
-        made = []
-        for row in turns:
-            made.append(
-                writer.make(row, moment(row["time"]) if row.get("time") else "")
-            )
-        writer.add(call.here, made)
+        timed = ((row, moment(row["time"]) if row.get("time") else "") for row in turns)
+        writer.add(call.here, [writer.make(row, when) for row, when in timed])
         call.projects.remember()
         kept = f"Kept {plural(writer.total(), 'turn')}."
         return {"added": writer.total(), "messages": [kept, *writer.messages()]}
@@ -18548,6 +18393,7 @@ def keep(memory: Memory, turns: Iterable[Mapping[str, Any]]) -> Reply:
 # folder a memory is about, it goes to that folder's project.
 
 CHAT_FILES = r"(?:.*/)?(?:conversations[-_\d]*|memories|projects(?:/[^/]+)?)\.json"
+CODEX_PATH = r"""(?<![\w.])(?:~?/|[A-Za-z]:\\)(?:[^\s,`'"]| (?=[^\s/\\,]+[/\\]))+"""
 CLAUDE_MEM_COLUMNS = {
     "observations": "title subtitle narrative text facts concepts files_modified",
     "session_summaries": "request investigated learned completed next_steps notes",
@@ -18556,26 +18402,26 @@ UNLABELLED_COLUMNS = ("title", "subtitle", "narrative", "text")
 CLAUDE_MEM_ITSELF = "observer-sessions"
 
 
-def mcp_entity(reading: Reading, fields: Json) -> Iterator[Json]:
-    entity = Answer(fields)
+def mcp_entity(reading: Reading, entity: Answer) -> Iterator[Json]:
     subject = f"{entity.get('name').text()} ({entity.get('entityType').text()})"
     facts = [fact.text() or to_json(fact.value) for fact in entity.get("observations")]
-    for name in fields.keys() - {"type", "name", "entityType", "observations"}:
-        facts.append(f"{name}: {to_json(fields[name])}")
+    for name, value in entity.expect(dict).items():
+        if name not in ("type", "name", "entityType", "observations"):
+            facts.append(f"{name}: {to_json(value)}")
     for text in [f"{subject}: {fact}" for fact in facts] or [subject]:
         yield {"text": text}
 
 
-def mcp_relation(reading: Reading, fields: Json) -> Iterator[Json]:
-    yield {"text": f"{fields['from']} {fields['relationType']} {fields['to']}"}
+def mcp_relation(reading: Reading, relation: Answer) -> Iterator[Json]:
+    words = [relation.get(name).value for name in ("from", "relationType", "to")]
+    yield {"text": " ".join(str(word) for word in words if word is not None)}
 
 
-def mcp_graph(reading: Reading, fields: Json) -> Iterator[Json]:
-    for entity in Answer(fields).get("entities"):
-        yield from mcp_entity(reading, entity.expect(dict))
-    for relation in Answer(fields).get("relations"):
-        words = [relation.get(name).text() for name in ("from", "relationType", "to")]
-        yield {"text": " ".join(words)}
+def mcp_graph(reading: Reading, graph: Answer) -> Iterator[Json]:
+    for entity in graph.get("entities"):
+        yield from mcp_entity(reading, entity)
+    for relation in graph.get("relations"):
+        yield from mcp_relation(reading, relation)
 
 
 def chat_turns(reading: Reading, text: str, name: str, **labels: Any) -> Iterator[Json]:
@@ -18584,22 +18430,19 @@ def chat_turns(reading: Reading, text: str, name: str, **labels: Any) -> Iterato
         yield {"kind": "turn", "turn": turn, "text": piece, **labels}
 
 
-def chatgpt_conversation(reading: Reading, fields: Json) -> Iterator[Json]:
-    """Every branch of it, in the order written."""
-    talk = Answer(fields)
+def chatgpt_conversation(reading: Reading, talk: Answer) -> Iterator[Json]:
+    """Yield the turns of all its branches, in the order written."""
     began = talk.get("create_time").value
     session = talk.get("conversation_id").text() or talk.get("id").text() or str(began)
     labels = {"agent": "chatgpt", "session": session, "time": began}
     title = talk.get("title").text()
     yield from chat_turns(reading, title, "title", role="system", **labels)
-    nodes = fields["mapping"] if isinstance(fields["mapping"], dict) else {}
-    for name, node in nodes.items():
-        message = Answer(node).get("message")
+    for name in talk["mapping"].fields():
+        message = talk["mapping"][name].get("message")
         content = message.get("content")
-        parts = [
-            part.get("text").text() or part.text() for part in content.get("parts")
-        ]
-        text = "\n\n".join(filter(None, [*parts, content.get("text").text()]))
+        parts = [*content.get("parts"), content]
+        texts = [part.get("text").text() or part.text() for part in parts]
+        text = "\n\n".join(filter(None, texts))
         role = message.get("author").get("role").text()
         is_hidden = message.get("metadata").get("is_visually_hidden_from_conversation")
         labels["time"] = message.get("create_time").value or labels["time"]
@@ -18609,8 +18452,7 @@ def chatgpt_conversation(reading: Reading, fields: Json) -> Iterator[Json]:
             reading.leave_out("hidden messages, reasoning and what tools answered")
 
 
-def claude_conversation(reading: Reading, fields: Json) -> Iterator[Json]:
-    talk = Answer(fields)
+def claude_conversation(reading: Reading, talk: Answer) -> Iterator[Json]:
     labels = {"agent": "claude.ai", "session": talk.get("uuid").text()}
     labels["time"] = talk.get("created_at").text()
     title = "\n".join([talk.get("name").text(), talk.get("summary").text()]).strip()
@@ -18630,21 +18472,18 @@ def claude_conversation(reading: Reading, fields: Json) -> Iterator[Json]:
 
 
 def prose_of(reading: Reading, text: str, scope: str = "") -> Iterator[Json]:
-    prose = Prose(reading, is_markdown=True)
-    prose.scope = scope
     lines = public_lines(text.splitlines(keepends=True), reading.removed)
-    return ({**row, "line": None} for row in prose.read(lines))
+    return ({**row, "line": None} for row in Prose(reading, True, scope).read(lines))
 
 
-def claude_memories(reading: Reading, fields: Json) -> Iterator[Json]:
-    yield from prose_of(reading, Answer(fields).get("conversations_memory").text())
-    projects = fields.get("project_memories")
-    for name, text in projects.items() if isinstance(projects, dict) else ():
-        yield from prose_of(reading, str(text), f"Project {name[:8]}")
+def claude_memories(reading: Reading, memories: Answer) -> Iterator[Json]:
+    yield from prose_of(reading, memories.get("conversations_memory").text())
+    projects = memories.get("project_memories")
+    for name in projects.fields():
+        yield from prose_of(reading, str(projects[name].value), f"Project {name[:8]}")
 
 
-def claude_project(reading: Reading, fields: Json) -> Iterator[Json]:
-    project = Answer(fields)
+def claude_project(reading: Reading, project: Answer) -> Iterator[Json]:
     scope = f"Project {project.get('uuid').text()[:8]}, {project.get('name').text()}"
     for name in ("description", "prompt_template"):
         yield from prose_of(reading, project.get(name).text(), scope)
@@ -18675,108 +18514,95 @@ class ChatExport(Format):
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
         import zipfile
 
+        reading.names_files = True
+        foreign = "This is not an export of ChatGPT or Claude.ai."
         if os.path.isdir(path):
-            names = [os.path.relpath(each, path) for each in files_under(path)]
-            for name in self.wanted(reading, names):
+            for name in reading.choose_files(files_under(path), CHAT_FILES, foreign):
                 yield from FORMATS["json"].rows(reading, os.path.join(path, name))
             return
         try:
             with zipfile.ZipFile(path) as archive:
-                for name in self.wanted(reading, archive.namelist()):
+                names = [name for name in archive.namelist() if name[-1:] != "/"]
+                for name in reading.choose_files(names, CHAT_FILES, foreign):
                     reading.begin(f"{path}/{name}")
-                    with as_text(archive.open(name)) as stream:
-                        yield from FORMATS["json"].read(reading, stream)
+                    lines = reading.lines(archive.open(name))
+                    yield from FORMATS["json"].read(reading, lines)
         except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
             raise MemoError(f"This zip file cannot be read: {error}.") from None
-
-    def wanted(self, reading: Reading, names: list[str]) -> list[str]:
-        names = [name.replace(os.sep, "/") for name in names if name[-1:] != "/"]
-        wanted = [name for name in names if re.fullmatch(CHAT_FILES, name)]
-        if not wanted:
-            raise MemoError("This is not an export of ChatGPT or Claude.ai.")
-        if others := sorted(set(names) - set(wanted)):
-            reading.leave_out(plural(len(others), "other file"), ", ".join(others))
-        reading.names_files = True
-        return wanted
 
 
 def claude_slug(path: str) -> str:
     return "".join(char if char.isascii() and char.isalnum() else "-" for char in path)
 
 
-def folders_with_slug(slug: str, folder: str) -> Iterator[str]:
-    """Under a folder, those that Claude Code spells so."""
-    if claude_slug(folder) == slug:
+def folders_with_slug(spelling: str, folder: str) -> Iterator[str]:
+    """Yield the folders under one that Claude Code spells in some way."""
+    if claude_slug(folder) == spelling:
         yield folder
         return
     for name in list_folder(folder) if os.access(folder, os.R_OK) else []:
         inner = os.path.join(folder, name)
-        if (slug + "-").startswith(claude_slug(inner) + "-") and os.path.isdir(inner):
-            yield from folders_with_slug(slug, inner)
+        if f"{spelling}-".startswith(claude_slug(inner) + "-") and os.path.isdir(inner):
+            yield from folders_with_slug(spelling, inner)
 
 
 def claude_folder(project: str) -> str:
-    """The working folder that one of Claude Code's projects stands for."""
-    slug = os.path.basename(project)
+    """Return the working folder that one of Claude Code's projects stands for."""
+    spelling = os.path.basename(project)
     for name in list_folder(project):
         if name.endswith(".jsonl"):
             rows = itertools.islice(Transcript(f"{project}/{name}").json_rows(), 20)
             for cwd in filter(None, (row.get("cwd").text() for row in rows)):
                 for folder in ancestors(cwd):
-                    if claude_slug(folder) == slug:
+                    if claude_slug(folder) == spelling:
                         return folder
-    found = list(folders_with_slug(slug, os.path.abspath(os.sep)))
+    found = list(folders_with_slug(spelling, os.path.abspath(os.sep)))
     return found[0] if len(found) == 1 else ""
 
 
-class AutoMemory(FolderOfNotes):
-    """Claude Code's. A line of the index joins the memory that it points to."""
+class AutoMemory(Format):
+    """Claude Code's memory. A line of its index joins the topic that it points to."""
 
     name = "claude-memory"
 
     def knows(self, path: str) -> bool:
-        is_named = os.path.basename(os.path.abspath(path)) == "memory"
-        has_index = os.path.isfile(f"{path}/MEMORY.md")
-        return (
-            os.path.isdir(path) and is_named and (has_index or self.is_in_place(path))
-        )
-
-    def is_in_place(self, path: str) -> bool:
-        return os.path.abspath(path).split(os.sep)[-3:-2] == ["projects"]
+        folder = pathlib.Path(os.path.abspath(path))
+        has_index = os.path.isfile(folder / "MEMORY.md")
+        is_claudes = has_index or folder.match("projects/*/*")
+        return folder.name == "memory" and os.path.isdir(path) and is_claudes
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
-        if self.is_in_place(path):
-            project = os.path.dirname(os.path.abspath(path))
-            if folder := claude_folder(project):
-                reading.log = reading.log_of(folder)
-            else:
-                reading.log = named_log(os.path.basename(project)[-40:].strip("-"))
-        reading.names_files = True
+        project = pathlib.Path(os.path.abspath(path)).parent
+        if project.match("projects/*"):
+            folder = claude_folder(str(project))
+            name = project.name[-40:].strip("-")
+            reading.log = reading.log_of(folder) if folder else named_log(name)
         index = os.path.join(path, "MEMORY.md")
-        topics = [each for each in files_under(path) if each != index]
-        hints: dict[str, list[str]] = {each: [] for each in topics if holds_topic(each)}
-        for row in self.rows_of_file(reading, index) if os.path.isfile(index) else ():
+        files = {name: os.path.join(path, name) for name in files_under(path)}
+        topics = [name for name in files if holds_topic(files[name])]
+        hints: dict[str, list[str]] = {name: [] for name in topics}
+        for row in rows_of_file(reading, index) if files.pop("MEMORY.md", "") else ():
             link = row["text"].partition("](")[2].partition(")")[0].removeprefix("./")
-            if os.path.join(path, link) in hints and row["text"].count("](") == 1:
-                hints[os.path.join(path, link)].append(row["text"])
+            if link in hints and link in files and row["text"].count("](") == 1:
+                hints[link].append(row["text"])
             else:
                 yield row
-        for each in topics:
-            if not each.lower().endswith(self.endings):
-                reading.begin(each)
+        for name, file in files.items():
+            if re.fullmatch(NOTE_FILES, name):
+                for row in rows_of_file(reading, file):
+                    yield row | {"text": "\n".join([row["text"], *hints.pop(name, [])])}
+            else:
+                reading.begin(file)
                 reading.leave_out("this file")
-                continue
-            for row in self.rows_of_file(reading, each):
-                yield {**row, "text": "\n".join([row["text"], *hints.pop(each, [])])}
 
 
 def holds_topic(path: str) -> bool:
     lines = read_text(path).splitlines(keepends=True) if path.endswith(".md") else []
-    return is_topic(path, front_matter(iter(lines))[0])
+    return is_topic_file(path, front_matter(iter(lines))[0])
 
 
 class CodexMemories(Format):
-    """MEMORY.md holds the facts of every project, in groups that name their folders."""
+    """Codex's MEMORY.md, which has all projects' facts in groups that name folders."""
 
     name = "codex-memory"
 
@@ -18784,16 +18610,15 @@ class CodexMemories(Format):
         folder = os.path.abspath(path).removesuffix(os.sep + "MEMORY.md")
         names = list_folder(folder)
         has_digest = "memory_summary.md" in names or "raw_memories.md" in names
-        is_in_place = folder.split(os.sep)[-2:] == [".codex", "memories"]
-        return "MEMORY.md" in names and (has_digest or is_in_place)
+        is_named = folder.split(os.sep)[-2:] == [".codex", "memories"]
+        return "MEMORY.md" in names and (has_digest or is_named)
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
         if os.path.isdir(path):
             others = [n for n in list_folder(path) if n != "MEMORY.md" and n[0] != "."]
             reading.leave_out("Codex's digests and working files", ", ".join(others))
             path = os.path.join(path, "MEMORY.md")
-        with reading.open(path) as stream:
-            text = "".join(public_lines(reading.lines(stream), reading.removed))
+        text = "".join(public_lines(reading.open(path), reading.removed))
         before = 0
         for group in re.split(r"(?m)^(?=# )", text):
             lines = group.replace("# Task Group:", "#", 1).splitlines(keepends=True)
@@ -18803,17 +18628,14 @@ class CodexMemories(Format):
             before += len(lines)
 
     def logs_of(self, reading: Reading, group: str) -> list[str]:
-        places = re.search(r"(?m)^applies_to:.*?cwd=([^;\n]*)", group)
-        pattern = (
-            r"""(?<![\w.])(?:~?/|[A-Za-z]:\\)(?:[^\s,`'"]| (?=[^\s/\\,]+[/\\]))+"""
-        )
-        paths = re.findall(pattern, places[1].replace("$HOME", "~")) if places else []
+        found = re.search(r"(?m)^applies_to:.*?cwd=([^;\n]*)", group)
+        paths = re.findall(CODEX_PATH, found[1].replace("$HOME", "~")) if found else []
         home = reading.call.store.home
         folders = [re.sub("^~", lambda _: home, p.rstrip("*.)")) for p in paths]
         return unique(map(reading.log_of, folders)) or [named_log("codex-memories")]
 
     def facts(self, reading: Reading, lines: list[str]) -> Iterator[str]:
-        """A task's section only lists the files and keywords that facts came from."""
+        """Yield lines, blanking the tasks, which only list where facts came from."""
         is_task = False
         for line in lines:
             if line.startswith("## "):
@@ -18824,7 +18646,7 @@ class CodexMemories(Format):
 
 
 class ClaudeMemDatabase(Format):
-    """Observations and summaries become notes, and the user's prompts become turns."""
+    """claude-mem's observations and summaries as notes, and its prompts as turns."""
 
     name = "claude-mem"
     endings = (".db", ".sqlite", ".sqlite3")
@@ -18834,80 +18656,72 @@ class ClaudeMemDatabase(Format):
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
         path = f"{path}/claude-mem.db" if os.path.isdir(path) else path
+        log_called = functools.cache(functools.partial(self.log_called, reading))
+        for project, row in self.entries(reading, path):
+            if project == CLAUDE_MEM_ITSELF:
+                reading.leave_out("its own background conversations")
+            else:
+                reading.log = log_called(str(project or "claude-mem"))
+                yield row
+
+    def entries(self, reading: Reading, path: str) -> Iterator[tuple[object, Json]]:
+        """Yield each row with the name of its project."""
         query = "SELECT name FROM sqlite_master"
         tables = {row["name"] for row in database_rows(path, query)}
         if "observations" not in tables:
             raise MemoError("This is not claude-mem's database.")
-        self.logs: dict[str, str] = {}
         for table in filter(tables.__contains__, CLAUDE_MEM_COLUMNS):
             for row in database_rows(path, f"SELECT * FROM {table}"):
-                if self.enter_project(reading, row):
-                    text = self.text_of(row, CLAUDE_MEM_COLUMNS[table].split())
-                    for piece in reading.pieces(text):
-                        yield {"time": self.time_of(row), "text": piece}
+                project = row.get("merged_into_project") or row.get("project")
+                for piece in reading.pieces(self.text_of(row, table)):
+                    yield project, {"time": self.time_of(row), "text": piece}
         reading.leave_out("its bookkeeping, and the lists of files that were only read")
-        if {"user_prompts", "sdk_sessions"} <= tables:
-            yield from self.prompts(reading, path)
-
-    def prompts(self, reading: Reading, path: str) -> Iterator[Json]:
-        """Of the conversations whose transcripts are gone. `backfill` has the rest."""
+        if not {"user_prompts", "sdk_sessions"} <= tables:
+            return
         kept = {os.path.basename(p) for p in HOSTS["claude"].paths(reading.call.store)}
-        sessions = list(database_rows(path, "SELECT * FROM sdk_sessions"))
+        sessions = database_rows(path, "SELECT * FROM sdk_sessions")
         name = "content_session_id"
         projects = {row.get(name): row.get("project") for row in sessions}
         for row in database_rows(path, "SELECT * FROM user_prompts"):
             session = row.get(name) or row.get("claude_session_id") or "unknown"
-            if f"{session}.jsonl" in kept:
-                reading.leave_out(
-                    "the prompts that Claude Code's transcripts still hold"
-                )
-            elif self.enter_project(reading, {"project": projects.get(session)}):
-                labels = {"agent": "claude", "session": session, "role": "user"}
-                text, turn = str(row.get("prompt_text") or ""), str(row.get("id"))
-                labels["time"] = self.time_of(row)
-                yield from chat_turns(reading, text, turn, **labels)
+            if f"{session}.jsonl" in kept:  # so `backfill` has it
+                reading.leave_out("prompts that Claude Code's transcripts still hold")
+                continue
+            labels = {"agent": "claude", "session": session, "time": self.time_of(row)}
+            text, turn = str(row.get("prompt_text") or ""), str(row.get("id"))
+            for each in chat_turns(reading, text, turn, role="user", **labels):
+                yield projects.get(session), each
 
     def time_of(self, row: Json) -> object:
         return row.get("created_at_epoch") or row.get("created_at")
 
-    def text_of(self, row: Json, columns: list[str]) -> str:
+    def text_of(self, row: Json, table: str) -> str:
         lines = []
-        for name in columns:
+        for name in CLAUDE_MEM_COLUMNS[table].split():
             text = str(row.get(name) or "").strip()
-            if text.startswith("["):
-                items = [item.text() for item in parse_answer(text.encode())]
-                text = "; ".join(items) if items or text == "[]" else text
+            with Ignoring(Failure):
+                if text.startswith("["):
+                    text = "; ".join(item.text() for item in parse_answer(text))
             if text and name not in UNLABELLED_COLUMNS:
                 text = f"{name.replace('_', ' ').capitalize()}: {text}"
             lines.append(text)
         kind = f"{row['type']}: " if row.get("type") and any(lines) else ""
         return kind + "\n".join(filter(None, lines))
 
-    def enter_project(self, reading: Reading, row: Json) -> bool:
-        name = str(row.get("merged_into_project") or row.get("project") or "claude-mem")
-        if name == CLAUDE_MEM_ITSELF:
-            reading.leave_out("its own background conversations")
-            return False
-        if name not in self.logs:
-            self.logs[name] = self.log_called(reading, name)
-        reading.log = self.logs[name]
-        return True
-
     def log_called(self, reading: Reading, name: str) -> str:
-        """It knows only a folder's last name. If that may mean several, it is apart."""
+        """Return the log of a folder's last name, or a new one if several match."""
         call = reading.call
         known = f"{HOSTS['claude'].folder(call.store)}/projects"
-        slugs = [
-            slug for slug in list_folder(known) if slug.endswith(claude_slug(name))
-        ]
-        folders = [claude_folder(f"{known}/{slug}") for slug in slugs]
+        ending = claude_slug(name)
+        slugs = [each for each in list_folder(known) if each.endswith(ending)]
+        folders = [claude_folder(f"{known}/{each}") for each in slugs]
         logs = {reading.log_of(f) for f in folders if os.path.basename(f) == name}
         logs = logs or set(call.projects.called(name)) - {GLOBAL} or {named_log(name)}
         return logs.pop() if len(logs) == 1 else named_log(f"{name}-claude-mem")
 
 
 def memories_here(store: Store) -> dict[str, list[str]]:
-    """By the program's name: what it has remembered on this machine."""
+    """Return by a program's name the paths of its memories on this machine."""
     claude = glob.escape(HOSTS["claude"].folder(store))
     topics = glob.glob(f"{claude}/projects/*/memory/*.md")
     codex = f"{HOSTS['codex'].folder(store)}/memories"
@@ -18933,22 +18747,19 @@ def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply
     paths = host.paths(store)
     problems = [f"Cannot read {p}." for p in paths if not os.access(p, os.R_OK)]
 
-    def is_wanted(path: str) -> bool:
-        if not os.access(path, os.R_OK):
-            return False
-        is_recent = day_number(local_time(os.path.getmtime(path))) >= since
-        return is_recent or bool(host.database(store))
+    def is_recent(path: str) -> bool:
+        day = day_number(local_time(os.path.getmtime(path)))
+        return day >= since or bool(host.database(store))
 
     def prepare(path: str) -> list[Step]:
         is_small = os.path.getsize(path) < WORKERS_TRANSCRIPT
         return list(capture.steps(path)) if is_small else []
 
-    wanted = list(filter(is_wanted, paths))
+    wanted = [path for path in paths if os.access(path, os.R_OK) and is_recent(path)]
     is_much = sum(map(os.path.getsize, wanted)) > 10 * WORTH_A_WORKER
     prepared = side_by_side(call, prepare, wanted) if is_much else [None] * len(wanted)
-    for number, steps in enumerate(prepared):
-        path = wanted[number]
-        call.caller.progress(f"Transcript {number + 1:,} of {len(wanted):,}")
+    for number, (steps, path) in enumerate(zip(prepared, wanted), 1):
+        call.caller.progress(f"Transcript {number:,} of {len(wanted):,}")
         try:
             capture.read(path, steps)
         except Busy:
@@ -18976,10 +18787,9 @@ def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply
 
 
 def read_memories(call: Call, path: str, dry_run: bool) -> Reply:
-    """One source that cannot be read does not keep the others out."""
+    """Import one source. Report an error as a problem, so that the others go on."""
     try:
-        stage = Stage(call, "", "", dry_run)
-        reply = import_paths(stage, [path])
+        reply = import_paths(Stage(call, "", "", dry_run), [path])
     except (MemoError, OSError) as error:
         return {"added": 0, "messages": [], "problems": [f"{path}: {explain(error)}"]}
     first, *rest = reply["messages"] + reply["closing"]
@@ -19011,15 +18821,12 @@ def backfill_command(
 
 
 def found_here(store: Store) -> list[str]:
-    """What `backfill` would read, and its command."""
-    counts = {name: len(host.paths(store)) for name, host in HOSTS.items()}
-    found = [
-        f"{name}'s conversations"
-        if HOSTS[name].database(store)
-        else plural(count, f"{name} transcript")
-        for name, count in counts.items()
-        if count
-    ]
+    """Return sentences on what `backfill` would read, and how to run it."""
+    found = []
+    for name, host in HOSTS.items():
+        if paths := host.paths(store):
+            count = plural(len(paths), f"{name} transcript")
+            found.append(f"{name}'s conversations" if host.database(store) else count)
     found += memories_here(store)
     if not found:
         return []

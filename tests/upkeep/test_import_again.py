@@ -62,16 +62,23 @@ def test_a_correction_made_in_memo_outlasts_the_file(m):
     assert current(m) == EDITED
 
 
-def test_notes_as_release_0_1_0_spelled_them_are_replaced(m):
-    m("import", "-", stdin='{"text":"Push to main"}\n{"text":"DB: port 1"}\n')
-    bring(m, "Never:\n- Push to main\n## Staging\n### DB\n- port 1\n")
-    assert current(m) == {"Never: Push to main", "Staging > DB: port 1"}
-
-
-def test_an_item_that_moved_to_another_section_replaces_its_old_note(m):
+def test_an_item_that_moved_to_another_section_leaves_its_old_note_listed(m):
     bring(m, "## Todo\n- Fix login\n- Add search\n## Done\n- Set up CI\n")
-    bring(m, "## Todo\n- Add search\n## Done\n- Set up CI\n- Fix login\n")
-    assert current(m) == {"Todo: Add search", "Done: Set up CI", "Done: Fix login"}
+    reply = bring(m, "## Todo\n- Add search\n## Done\n- Set up CI\n- Fix login\n")
+    assert "Todo: Fix login" in reply.partition("No longer in the file: 1 note")[2]
+    assert {"Todo: Fix login", "Done: Fix login"} <= current(m)
+
+
+def test_a_run_of_another_length_replaces_nothing(m):
+    bring(m, FILE)
+    reply = bring(m, FILE.replace("5433", "5434\n- Lint with ruff"))
+    assert "No longer in the file: 1 note" in reply and "replaced" not in reply
+
+
+def test_a_line_beside_one_that_was_added_later_can_be_edited(m):
+    for text in ("a b c d", "a new b c d", "a new edited c d"):
+        bring(m, "".join(f"- {word}\n" for word in text.split()))
+    assert current(m) == {"a", "new", "edited", "c", "d"}
 
 
 def test_a_wholly_different_file_at_the_same_path_replaces_nothing(m):

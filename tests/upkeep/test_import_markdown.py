@@ -58,6 +58,15 @@ CASES = {
         "Never do the following:\n### Git\n- force push",
         ["Never do the following > Git: force push"],
     ),
+    "lead-ins in a row": ("Never:\n\nOn main:\n- push", ["Never: On main: push"]),
+    "bold lines in a row": (
+        "**Never**\n\n**Git**\n- push\n\n**CI**\n- skip",
+        ["Never > Git: push", "Never > CI: skip"],
+    ),
+    "tags in a row": (
+        "<never>\n<git>\n- push\n</git>\n- skip\n</never>\n- Use uv",
+        ["never > git: push", "never: skip", "Use uv"],
+    ),
     "label that is no secret": (
         "**Password Hashing**: bcrypt",
         ["**Password Hashing**: bcrypt"],

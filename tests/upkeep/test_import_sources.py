@@ -48,6 +48,12 @@ def test_further_columns_are_kept(m):
     assert texts(m) == ["Use uv; owner: ops"]
 
 
+@pytest.mark.parametrize("header", ["date\n", "deadline\n", ""])
+def test_a_table_of_dates_alone_is_refused(m, header):
+    path = put(m, "a.csv", header + "2026-06-01\n2026-06-02\n")
+    assert "no text column" in m.fails("import", path)
+
+
 def test_format_overrules_the_name(m):
     m("import", put(m, "a.csv", "We use\nAnsible, daily\n"), "--format", "markdown")
     m("import", "-", "--format", "csv", stdin="host,port\ndb1,5433\n")
@@ -59,12 +65,12 @@ def test_a_dry_run_shows_the_notes_and_writes_nothing(m):
     def files():
         return {p: p.is_file() and p.read_bytes() for p in m.memory.rglob("*")}
 
-    m("import", put(m, "a.md", "Never:\n- Push to main\n"))
-    put(m, "a.md", "Never:\n- Push to main or prod\n")
+    m("import", put(m, "a.md", "Never:\n- Push to main\n- Skip tests\n"))
+    put(m, "a.md", "Never:\n- Push to main or prod\n- Skip tests\n")
     before = files()
     reply = m("import", "a.md", "--dry-run")
     assert "Never: Push to main or prod" in reply and "would be replaced" in reply
-    assert "Would import 1" in m("import", "a.md", "--dry-run", "--project", "shop")
+    assert "Would import 2" in m("import", "a.md", "--dry-run", "--project", "shop")
     assert files() == before
 
 
