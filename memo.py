@@ -1838,6 +1838,8 @@ if TYPE_CHECKING:
         most_bytes: int  # of a command's or a tool's output that reach its model
         hides_path_if: str  # with this setting, replies must not spell memo's path
 
+    Joining = Callable[Arguments, Iterable[Value] | None]
+
 
 AGENTS: dict[str, Agent] = {}  # `install` copies these into this part's bytecode
 
@@ -1847,11 +1849,12 @@ def load_later_parts(until: Callable[[], object] = lambda: False) -> None:
         LATER_PARTS.pop(0)()
 
 
-class Seam(list["Callable[Arguments, Iterable[Value] | None]"]):
+class Seam(list["Joining[Arguments, Value]"]):
     """The functions that later parts have added at one point of an earlier one."""
 
-    def add(self, function: Callable[Arguments, Iterable[Value] | None]) -> None:
+    def add(self, function: Joining[Arguments, Value]) -> Joining[Arguments, Value]:
         self.append(function)
+        return function
 
     def __call__(self, *args: Arguments.args, **more: Arguments.kwargs) -> list[Value]:
         """Load parts until one has added a function, and join what they all return."""
@@ -9088,6 +9091,7 @@ def ignored_by_git(root: str) -> list[str]:
     return []
 
 
+@TEAM_LOG.add
 def mount_team_log(store: Store, root: str) -> list[str]:
     """Make a work tree's team log one of the store's, and return its name."""
     folder = f"{root}/{TEAM_FOLDER}"
@@ -9102,9 +9106,6 @@ def mount_team_log(store: Store, root: str) -> list[str]:
     name = f"{TEAM}-{checksum(root)}"
     store.mounts[name] = lambda: TeamLog(TeamFiles(store, name, folder))
     return [name]
-
-
-TEAM_LOG.add(mount_team_log)
 
 
 # == Checkouts ==
@@ -9726,6 +9727,7 @@ def turn_line(call: Call, log: Log, turn: Turn, width: int = 0) -> Line:
     return shorten_line(line, width) if width else line
 
 
+@CONVERSATION_OF.add
 def conversation_of(call: Call, note: Note) -> Iterator[str]:
     """Yield the id of the captured turn that a note was written at, or derived from."""
     for name in unique([note.log.name, call.here, *call.store.logs]):
@@ -9739,6 +9741,7 @@ def conversation_of(call: Call, note: Note) -> Iterator[str]:
             return
 
 
+@ZOOM_TURN.add
 def zoom_turn(call: Call, given: Id, context: int) -> Iterator[tuple[Reply, str]]:
     turns, turn = find_turn(call, given)
     talk = turns.conversation(turn.session) if context else [turn]
@@ -9748,10 +9751,6 @@ def zoom_turn(call: Call, given: Id, context: int) -> Iterator[tuple[Reply, str]
         width = 0 if each.key == turn.key else NEIGHBOUR_WIDTH
         lines.append(turn_line(call, turns.log, each, width))
     yield {"lines": lines}, lasting_turn_id(call, turns.log, turn)
-
-
-CONVERSATION_OF.add(conversation_of)
-ZOOM_TURN.add(zoom_turn)
 
 
 def projects_of_history(store: Store, folder: str) -> Projects:
@@ -10002,6 +10001,7 @@ def purge_changed(log: Log) -> None:
         try_to_save(f"{log.store.state}/put-back", local_time().encode())
 
 
+@OBEY_ERASURES.add
 def obey_tombstones(log: Log) -> list[str]:
     """Blank a log's erased text. Return the logs that have got tombstones by that."""
     if not log.marks.duties and not log.marks.quoting_erased:
@@ -10018,9 +10018,6 @@ def obey_tombstones(log: Log) -> list[str]:
     AFTER_ERASURE(log)
     start_delivery(log.store)
     return others
-
-
-OBEY_ERASURES.add(obey_tombstones)
 
 
 # == Erase ==
@@ -10570,10 +10567,6 @@ def list_projects(call: Call) -> Reply:
     if projects.ignored_as():
         rows.append("This folder is ignored.")
     return {"projects": listed, "messages": rows}
-
-
-def record(call: Call, *facts: Fact) -> None:
-    call.projects.facts.add(facts)
 
 
 def own_log(call: Call) -> str:
@@ -11757,13 +11750,11 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
             build(log)
 
 
+@AFTER_ERASURE.add
 def index_after_erasure(log: Log) -> None:
     """Start to build a large index again, so that the next search need not wait."""
     if bytes_in(log) > BATCH_BYTES:
         index_in_background(log)
-
-
-AFTER_ERASURE.add(index_after_erasure)
 
 
 # == Ranking ==
@@ -12515,6 +12506,7 @@ def search_command(
     return in_parts(call, reply, skip, with_skip(call, *again))
 
 
+@NEAR_MISSES.add
 def near_misses(call: Call, logs: list[Log], words: str) -> list[Line]:
     def look(indexes: list[Words]) -> list[Line]:
         return asked.lines(good_matches(indexes, Question(indexes, words)), asked.limit)
@@ -12523,6 +12515,7 @@ def near_misses(call: Call, logs: list[Log], words: str) -> list[Line]:
     return [asked.focus(line) for line in asked.local_hits(look, SCAN_LIMIT)]
 
 
+@OUTDATED_BY.add
 def outdated_by(call: Call, new: Note) -> list[Line]:
     """Return the one note that a new note most likely outdates, if there is any."""
 
@@ -12534,10 +12527,6 @@ def outdated_by(call: Call, new: Note) -> list[Line]:
         return Search(call, [new.log], new.stored, 0).local_hits(look, QUICK_INDEX_WORK)
     except Busy:  # the note is saved, and must not seem to have failed
         return []
-
-
-NEAR_MISSES.add(near_misses)
-OUTDATED_BY.add(outdated_by)
 
 
 @command(example="--all", traits=[ANY_LOG])
@@ -15113,6 +15102,7 @@ def put_on_path(store: Store) -> list[str]:
     return [f"{other}To run this one as `memo`, {line_for_profile(store)}"]
 
 
+@INSTALL.add
 def install_if_needed(call: Call) -> list[str]:
     """Install the script if it was run by itself, or the launcher had to import it."""
     store = call.store
@@ -15124,9 +15114,6 @@ def install_if_needed(call: Call) -> list[str]:
     install(store)
     installed = f"Installed memo {__version__} as {launcher_of(store)}."
     return [installed, *put_on_path(store)]
-
-
-INSTALL.add(install_if_needed)
 
 
 # == Help ==
@@ -15168,6 +15155,7 @@ def overview() -> str:
     return "\n".join(rows)
 
 
+@HELP.add
 def help_for(word: str) -> Iterator[str]:
     """Yield the command to use instead of a word or, with no word, all commands."""
     if not word:
@@ -15175,9 +15163,6 @@ def help_for(word: str) -> Iterator[str]:
     for words, cure in OTHER_WORDS.items():
         if word in words.split():
             yield f"There is no command {word}. {cure.format(command_line())}"
-
-
-HELP.add(help_for)
 
 
 # == Export ==
@@ -17274,7 +17259,9 @@ class Prose:
             is_free = all(each.level != PLAIN_LEVEL for each in self.above)
             return is_free and len(passage.parts) == 1 and passage.ends_in(COLONS)
         may_be_open = self.is_markdown and not passage.day
-        is_open = may_be_open and not passage.ends_in(SENTENCE_ENDS)
+        # After "Never do the following.", a rule without it would say the opposite.
+        points_on = re.search(r"(?i)\b(these|following|below)\b[^.!?]*.$", passage.text)
+        is_open = may_be_open and bool(points_on or not passage.ends_in(SENTENCE_ENDS))
         return (is_open or passage.ends_in(COLONS)) and not passage.has_code
 
     def enter_last_sentence(self, passage: Passage) -> None:
@@ -17956,13 +17943,23 @@ def differ_only_in_headings(one: str, other: str) -> bool:
 
 def edited_lines(old: list[Note], new: list[StagedNote]) -> dict[str, StagedNote]:
     """Return by a note's key the line that now stands where its own line stood."""
-    had, has = [note.key for note in old], [line.key for line in new]
-    kept = set(had) & set(has)
+
+    def runs(items: Iterable[Any]) -> dict[str, list[Any]]:
+        """Group the items that were not kept by the kept one that they follow."""
+        groups: dict[str, list[Any]] = {}
+        last_kept = ""
+        for item in items:
+            if item.key in kept:
+                last_kept = item.key
+            else:
+                groups.setdefault(last_kept, []).append(item)
+        return groups
+
+    kept = {note.key for note in old} & {line.key for line in new}
+    added = runs(new)
     edits = {}
-    matcher = difflib.SequenceMatcher(None, had, has)
-    for _, start, end, new_start, new_end in matcher.get_opcodes():
-        notes = [note for note in old[start:end] if note.key not in kept]
-        lines = [line for line in new[new_start:new_end] if line.key not in kept]
+    for last_kept, notes in runs(old).items():
+        lines = added.get(last_kept, [])
         for note, line in zip(notes, lines) if len(notes) == len(lines) else ():
             # With no line kept, it may be another file at the same path.
             if kept or differ_only_in_headings(note.stored, line.text):
@@ -18023,7 +18020,12 @@ class LogImport:
             replace_file(unfinished, [str(self.log.size).encode()])
         self.add_notes()
         for source, lines in self.present.items():
+            path = f"{self.store.state}/imported-{source}"  # the order of its lines
+            order = load_cache(path, any_version=True) or {}
+            self.earlier[source].sort(key=lambda note: order.get(note.key, UNLIMITED))
             self.follow_edits(self.earlier[source], lines)
+            if not self.dry_run:
+                save_cache(path, {line.key: at for at, line in enumerate(lines)})
         if not self.dry_run:
             remove_file(unfinished)
         if self.has_marks:
@@ -18259,7 +18261,7 @@ def finish_import(stage: Stage, added: int) -> list[str]:
     known = call.projects.facts
     new = [f for f in stage.facts if f.target not in known.values(f.kind, f.subject)]
     if new:
-        record(call, *new)
+        call.projects.facts.add(new)
     call.store.list_logs()
     for folder, projects in stage.reading.projects.items():
         if os.path.isdir(folder) and projects.here in stage.logs:
@@ -19927,6 +19929,8 @@ def sync_command(
             raise MemoError(f"Cannot sync with {address}. {explain(error)}") from None
 
 
+@MORE_STATUS.add
+@MORE_CHECKS.add
 def report_sync(call: Call, report: Report) -> None:
     store = call.store
     if not (address := store.remote()):
@@ -19947,6 +19951,7 @@ def report_sync(call: Call, report: Report) -> None:
         report.problems.append(f"{fault} To try again: {command_line('sync')}")
 
 
+@AFTER_ERASURE.add
 def drop_lost_copies(log: Log) -> None:
     """Drop git's copies of memories that are gone, since no sync will clean them."""
     store = log.store
@@ -19954,11 +19959,6 @@ def drop_lost_copies(log: Log) -> None:
         remote = Remote(store, store.settings.get(f"sync.{name}.remote", ""))
         remote.folder = store.git_folder(remote.address, name)
         remote.drop_copy()
-
-
-AFTER_ERASURE.add(drop_lost_copies)
-MORE_STATUS.add(report_sync)
-MORE_CHECKS.add(report_sync)
 
 
 # == Completion ==
@@ -21271,11 +21271,13 @@ def push(call: Call, name: str, history: bool, background: bool) -> Reply:
     return {"messages": messages, "problems": problems}
 
 
+@DELIVER.add
 def deliver_later(store: Store) -> None:
     if any(each.wants_delivery(background=True) for each in providers(store)):
         run_in_background(store, "provider", "push", "--background")
 
 
+@BEFORE_ERASURE.add
 def find_before_erasing(call: Call, log: Log, targets: list[Erasable]) -> Iterator[str]:
     """Ask the providers that find by text for their ids, while there is a text."""
     for each in providers(call.store):
@@ -21293,10 +21295,6 @@ def find_before_erasing(call: Call, log: Log, targets: list[Erasable]) -> Iterat
             why = each.describe(error)
             said = f"{each.name} could not be asked for its copy ({why})."
             yield f"{said} The machine that sent it deletes it there after a sync."
-
-
-DELIVER.add(deliver_later)
-BEFORE_ERASURE.add(find_before_erasing)
 
 
 # == Embeddings ==
@@ -21551,6 +21549,7 @@ class Route(Source):
         return [line for line in lines if line["relevance"] >= self.threshold]
 
 
+@MORE_HITS.add
 def routes(asked: Search) -> list[Source]:
     store = asked.call.store
     name = asked.profile or ("hook" if asked.is_automatic else "default")
@@ -21565,9 +21564,6 @@ def routes(asked: Search) -> list[Source]:
         if each.takes(asked.project) and is_in_time and (chosen or not profile):
             found.append(Route(asked, each, chosen))
     return found
-
-
-MORE_HITS.add(routes)
 
 
 # == Providers ==
@@ -21712,6 +21708,8 @@ def report_provider(provider: Provider, check: Task, report: Report) -> None:
     report.messages.append(f"{text}, last error: {error}" if error else text)
 
 
+@MORE_CHECKS.add
+@MORE_STATUS.add
 def report_providers(call: Call, report: Report) -> None:
     found = providers(call.store)
     adapters = [each.adapter(SEARCH_SECONDS, call.memory.cwd) for each in found]
@@ -21719,10 +21717,6 @@ def report_providers(call: Call, report: Report) -> None:
     report.data["providers"] = []
     for each, check in zip(found, checks):
         report_provider(each, check, report)
-
-
-MORE_CHECKS.add(report_providers)
-MORE_STATUS.add(report_providers)
 
 
 def list_providers(call: Call) -> Reply:
@@ -22535,6 +22529,7 @@ def outdated_wiring(store: Store, host: Host) -> list[str]:
     return list(changes)
 
 
+@MORE_STATUS.add
 def report_hooks(call: Call, report: Report) -> None:
     """Report the hosts that are set up, and the latest hook calls by event."""
     for name, host in HOSTS.items():
@@ -22555,6 +22550,7 @@ def report_hooks(call: Call, report: Report) -> None:
         report.messages.append(f"Hook {host_name} {event}: {', '.join(facts)}")
 
 
+@MORE_CHECKS.add
 def check_wiring(call: Call, report: Report) -> None:
     for host in [host for host in HOSTS.values() if host.choices(call.store)]:
         try:
@@ -22565,8 +22561,6 @@ def check_wiring(call: Call, report: Report) -> None:
             report.problems.append(str(error))
 
 
-MORE_STATUS.add(report_hooks)
-MORE_CHECKS.add(check_wiring)
 ADVICE["prompt"] = "Or wire memo into your agents, for all projects", ["setup"]
 ADVICE["sandbox"] = "If an agent's sandbox is the cause, run this outside it", ["setup"]
 

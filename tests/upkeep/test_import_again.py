@@ -85,3 +85,10 @@ def test_a_wholly_different_file_at_the_same_path_replaces_nothing(m):
     bring(m, FILE)
     bring(m, "## Style\n- Lint with ruff\n- Indent by four\n")
     assert current(m) == NOTES | {"Style: Lint with ruff", "Style: Indent by four"}
+
+
+def test_a_line_that_was_inserted_later_can_be_edited_too(m):
+    bring(m, FILE)
+    bring(m, FILE.replace("- Backups", "- The pool has 5\n- Backups"))
+    bring(m, FILE.replace("- Backups", "- The pool has 9\n- Backups"))
+    assert current(m) == NOTES | {"DB: The pool has 9"}

@@ -11,6 +11,7 @@ CASES = {
         "Never do these:\n- Push to main\n- Skip tests\n",
         ["Never do these: Push to main", "Never do these: Skip tests"],
     ),
+    "lead-in with a full stop": ("Never do these.\n- push", ["Never do these. push"]),
     "lead-in before a gap": ("Avoid:\n\n- Mocks\n", ["Avoid: Mocks"]),
     "table, then bullets": (
         "| Host | Note |\n|---|---|\n| db1 | slow |\n| db2 | fast |\n\n- Use uv\n",
