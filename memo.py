@@ -151,6 +151,7 @@ if TYPE_CHECKING:
     import threading
     import unicodedata
     import urllib.parse
+    import zipfile
     from collections.abc import (
         Callable,
         Container,
@@ -208,7 +209,7 @@ class LateImport:
 
 for late_module in """bisect calendar collections csv datetime difflib errno functools
     glob hashlib itertools json math pathlib re shutil signal sqlite3 subprocess
-    threading unicodedata urllib.parse""".split():
+    threading unicodedata urllib.parse zipfile""".split():
     LateImport(late_module)
 
 
@@ -308,6 +309,7 @@ if TYPE_CHECKING:
         providers: list[Json]
         hooks: list[Json]
         sync: Json
+        bytes: dict[str, int]
 
 
 def local_time(epoch: float | None = None) -> str:
@@ -4363,7 +4365,8 @@ def folder_identity(folder: str) -> str:
     """Return what stays with a folder when it is renamed or, failing that, its path."""
     with Ignoring(OSError):
         stat = os.stat(folder)
-        if born := getattr(stat, "st_birthtime", 0):
+        # Before Python 3.12, Windows gives the time of birth as `st_ctime`.
+        if born := getattr(stat, "st_birthtime", stat.st_ctime if ON_WINDOWS else 0):
             return f"folder {stat.st_ino} {born}"
         if sys.platform == "linux":
             import fcntl
@@ -4376,6 +4379,18 @@ def folder_identity(folder: str) -> str:
             if any(generation):
                 return f"folder {stat.st_ino} {generation.hex()}"
     return f"path {folder}"
+
+
+def identities(folder: str) -> list[str]:
+    """Return a folder's identity and, on Windows, the one that 0.2.0 may have used."""
+    return [folder_identity(folder), *([f"path {folder}"] if ON_WINDOWS else [])]
+
+
+def is_no_project(folder: str, home: str) -> bool:
+    """Say whether a folder is one in which programs start when they are given none."""
+    system = os.environ.get("SYSTEMROOT", "").lower()
+    is_systems = bool(system) and is_within(folder.lower(), system)
+    return is_systems or folder in (os.path.dirname(folder), os.path.realpath(home))
 
 
 class Repository:
@@ -4660,6 +4675,9 @@ class Project:
                 # A later repository here must not get them.
                 self.withdrawn = [Fact("home", as_a_folder, log, "") for log in logs]
                 return logs
+        for former in identities(self.root)[1:] if not repository else ():
+            if logs := self.homes(former):
+                return logs
         log = project_log(self.root)
         is_aliased = self.address and any(log == to for _, to in aliases(self.store))
         if log not in self.store.logs or is_aliased or f"\t{log}\t" in self.facts.text:
@@ -4760,8 +4778,7 @@ class Projects:
         return self.project.root if self.project else self.folder
 
     def project_of(self, folder: str) -> Project | None:
-        is_root = folder == os.path.dirname(folder)
-        if folder == self.home or is_root or is_within(folder, self.store.folder):
+        if is_no_project(folder, self.home) or is_within(folder, self.store.folder):
             return None
         if repository := find_repository(folder, self.home):
             return Project(self.facts, repository.root, repository)
@@ -4769,7 +4786,9 @@ class Projects:
             is_catch_all = os.path.basename(each).lower() in CATCH_ALLS
             if each != folder and (is_catch_all or is_within(self.home, each)):
                 break
-            if ON in self.facts.values("home", folder_identity(each)).values():
+            if any(
+                ON in self.facts.values("home", i).values() for i in identities(each)
+            ):
                 return Project(self.facts, each, None)
         return Project(self.facts, folder, None)
 
@@ -7695,6 +7714,8 @@ class Pattern:
     def __init__(self, source: str) -> None:
         if not 0 < len(source) <= LONGEST_PATTERN:
             raise MemoError(f"A pattern has from 1 to {LONGEST_PATTERN:,} characters.")
+        if "++" in source:  # as in C++, which `re` takes for a repeat
+            source = re.sub(r"(?<=\w)(?<!\\\w)\+\+", r"\\+\\+", source)
         self.source = source
         may_leave_ascii = any(sign in source for sign in ("\\u", "\\U", "\\N", "(?"))
         self.is_ascii = source.isascii() and not may_leave_ascii
@@ -11021,6 +11042,10 @@ def find_period(text: str, latest: int = 0) -> tuple[Span | None, str]:
 def period_of(text: str) -> Span:
     """Return the period that a text names. It must name nothing else."""
     text = text.strip()
+    start, *ends = re.split(r"\.\.| to | until | till ", text.lower())
+    if start and ends and (end := ends[-1].strip()) in WEEKDAYS:  # the next such day
+        first = period_of(start)[0]
+        return first, first + (WEEKDAYS.index(end) + 1 - first) % 7
     period, rest = find_period(text)
     if period and FILLERS.issuperset(rest.lower().split()):
         has_no_start = text.lower().startswith(("until", "till", "to ", ".."))
@@ -11060,8 +11085,10 @@ UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "IDEOGRAPHIC", "THA
 LONGEST_TERM = 64
 SHORTEST_BEGINNING = 3
 LEXICON_TOKENS = 200_000
+STROKED_LETTERS = "łŁđĐøØħĦı"  # Unicode does not take these apart
 SIGNS = b"!\"#$%&'()*+,./:;<=>?@[\\]^`{|}~"
-NO_ACCENTS = dict.fromkeys(range(0x300, 0x370))
+NO_ACCENTS: dict[int, int | None] = dict.fromkeys(range(0x300, 0x370))
+NO_ACCENTS |= str.maketrans(STROKED_LETTERS, "lLdDoOhHi")
 NO_SIGNS = bytes.maketrans(SIGNS, b" " * len(SIGNS))
 
 
@@ -13001,8 +13028,10 @@ class Wiring:
         if "start" not in self.host.events.values():
             words.append("--wake")
         if self.shell == "sh":
-            return command_line(*words, shell="sh") + " 2>/dev/null || true"
-        return command_line(*words, shell="powershell") + " 2>$null; exit 0"
+            line = command_line(*words, shell="sh") + " 2>/dev/null || true"
+            return f"{{ {line}; }}" if self.host.may_get_here_document else line
+        line = command_line(*words, shell="powershell") + " 2>$null; exit 0"
+        return line.removeprefix("& ") if self.host.adds_call_operator else line
 
     def matchers(self) -> dict[str, Json]:
         """Return the events to hook, each with what limits it to some tools, if any."""
@@ -13048,6 +13077,8 @@ class Host:
     distrusts_printed_paths = False
     has_rules_file = True  # if not, the prompt comes with the wake
     keeps_wake_on_resume = True
+    may_get_here_document = False  # after its hook's line, as Cursor's CLI adds one
+    adds_call_operator = False  # before that line, in PowerShell
     writes_transcript_late = False  # after it has called the hook
     is_told_hook_shell = False
     compaction_tag = ""  # in its transcript, if no hook tells of a compaction
@@ -13160,6 +13191,7 @@ class Host:
 
 class Claude(Host):
     name = "claude"
+    may_get_here_document = True  # Cursor runs its hooks too
     session_variable = "CLAUDE_CODE_SESSION_ID"
     project_variable = "CLAUDE_PROJECT_DIR"
     config_home = ("CLAUDE_CONFIG_DIR", ".claude")
@@ -13305,10 +13337,24 @@ class Codex(Host):
             transcript.cwd = payload.get("cwd").text()
             transcript.is_subagent = payload.get("thread_source").value == "subagent"
         elif event in self.older_roles:
+            transcript.host_state["is_older"] = True  # so no item tells of its calls
             role = self.older_roles[event]
             yield row["timestamp"].text(), role, payload["message"].text()
         elif event == "item_completed":
             yield from self.read_item(payload["item"])
+        elif kind == "response_item" and "is_older" in transcript.host_state:
+            yield from self.read_older_call(payload)
+
+    def read_older_call(self, call: Answer) -> Said:
+        kind = call.get("type").text()
+        if kind == "function_call":
+            arguments = parse_answer(call["arguments"].text())
+        elif kind == "custom_tool_call":  # a patch
+            paths = re.findall(r"(?m)^\*\*\* \w+ File: (.*)", call["input"].text())
+            arguments = Answer({"path": ", ".join(paths)})
+        else:
+            return
+        yield call["call_id"].text(), "tool", trace(call["name"].text(), arguments)
 
     def read_item(self, item: Answer) -> Said:
         kind = item["type"].text()
@@ -13796,6 +13842,8 @@ class Cline(Host):
 
 class Cursor(Host):
     name = "cursor"
+    may_get_here_document = True
+    adds_call_operator = True
     marker_variable = "CURSOR_AGENT"
     has_rules_file = False
     config_home = ("", ".cursor")
@@ -13849,7 +13897,7 @@ class ClaudeDesktop(Host):
     name = "claude-desktop"
     events = {}
     tool_events = ()
-    advice = "It gets the MCP server only. Quit and reopen it."
+    advice = "It gets the MCP server only. If it is running, quit it and repeat this."
 
     def folder(self, store: Store) -> str:
         if sys.platform == "darwin":
@@ -15548,7 +15596,8 @@ button {
   cursor: pointer;
 }
 input,
-select {
+select,
+textarea {
   min-width: 0;
   padding: 0.4rem 0.6rem;
   border: 1px solid var(--line);
@@ -15761,6 +15810,9 @@ a:not([href]) {
   margin-top: 0.3rem;
   font-size: 0.88rem;
 }
+.command textarea {
+  grid-column: 1 / -1;
+}
 .command select {
   max-width: 7rem;
   padding: 0 0.2rem;
@@ -15768,6 +15820,18 @@ a:not([href]) {
 
 /* Phones */
 @media (max-width: 40rem) {
+  header {
+    flex-wrap: wrap;
+    justify-content: space-between;
+    row-gap: 0.3rem;
+  }
+  header input {
+    flex-basis: 100%;
+    order: 1;
+  }
+  main * {
+    scroll-margin-top: 7rem;
+  }
   .chart .bar {
     height: 1.6rem;
   }
@@ -15874,7 +15938,9 @@ function plain(text) {
   if (!/[^\0-~]/.test(text))
     return ` ${text.toLowerCase()} `.replace(/[^a-z\d]+/g, " ");
   const bare = text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "");
-  return ` ${(bare.normalize().toLowerCase().match(WORD) ?? []).join(" ")} `;
+  const small = bare.normalize().toLowerCase();
+  const unstroked = small.replace(/[łđøħı]/g, (c) => "ldohi"["łđøħı".indexOf(c)]);
+  return ` ${(unstroked.match(WORD) ?? []).join(" ")} `;
 }
 
 /** The later parts of a name such as retryPolicy are words too. */
@@ -15882,7 +15948,11 @@ function searchable(text) {
   return plain([text, ...(text.match(/(?<=[a-z])[A-Z][a-z]+/g) ?? [])].join(" "));
 }
 
-const wordsOf = (item) => (item.words ??= searchable(item.text));
+/** An item is also found by its speaker and by its tags. */
+function wordsOf(item) {
+  const tags = [item.speaker, item.pinned && "pinned", item.todo && "todo to-do"];
+  return (item.words ??= searchable([item.text, ...tags.filter(Boolean)].join(" ")));
+}
 
 function prepareSearch(start = 0) {
   const end = start + 2000;
@@ -15905,12 +15975,13 @@ function inflections(word) {
     : `${single}(?:s|${last}(?:e?s|ed|ing)?)?`;
 }
 
-/** How a word is found: as a whole word, or else at the beginning of one. */
+/** How a word is found: as a whole word, or from three letters as the start of one. */
 function termFor(word) {
   const own = inflections(word);
   const family = families.find((forms) => forms.includes(own)) ?? [own];
   const whole = `(?:${family.join("|")}) `;
-  return { whole: new RegExp(` ${whole}`), any: new RegExp(` (?:${whole}|${word})`) };
+  const any = word.length < 3 ? whole : `(?:${whole}|${word})`;
+  return { whole: new RegExp(` ${whole}`), any: new RegExp(` ${any}`) };
 }
 
 function termsIn(question) {
@@ -15997,20 +16068,36 @@ function readAddress() {
   if (!/^\d{4}(-(0[1-9]|1[0-2])(-\d\d)?)?$/.test(view.when)) view.when = "";
   if (!["notes", "conversations"].includes(view.tab)) view.tab = "";
   draw();
+  if (history.state && !view.open) returnTo(history.state);
 }
 
 const changed = (changes) => ({ ...view, page: "", open: "", part: "", ...changes });
 const addressOf = (some) =>
   "#" + new URLSearchParams(Object.entries(some).filter(([, value]) => value));
 
-function go(changes, how = "pushState") {
+/** The history keeps the row that an item was opened from, for the way back. */
+function go(changes, how = "pushState", row = null) {
+  const [from, wasOpened] = [view.open ? history.state : null, view.open];
+  const origin = from ?? (row && { id: row.dataset.id, y: scrollY });
+  if (origin && !wasOpened) history.replaceState(origin, "");
+  const isReturn = wasOpened && "page" in changes && !changes.open;
   view = changed(changes);
-  history[how](null, "", addressOf(view));
+  history[how](view.open || isReturn ? origin : null, "", addressOf(view));
   draw();
   scrollTo(0, 0);
   if (!document.activeElement.matches("header > *"))
     $("view").focus({ preventScroll: true });
+  if (isReturn) returnTo(origin ?? { id: wasOpened });
   revealOpened();
+}
+
+function returnTo({ id, y }) {
+  const row = [...document.querySelectorAll(".row")].find((r) => r.dataset.id === id);
+  if (!row) return;
+  scrollTo(0, y ?? 0);
+  row.scrollIntoView({ block: "nearest" });
+  row.tabIndex = -1;
+  row.focus({ preventScroll: true });
 }
 
 /** A search is one step of the history, and ends where it began. */
@@ -16036,7 +16123,7 @@ const unfoldedIds = () => view.tree.split(" ").filter(Boolean);
 function setUnfolded(id, isUnfolded) {
   const others = unfoldedIds().filter((each) => each !== id);
   view = { ...view, tree: (isUnfolded ? [...others, id] : others).join(" ") };
-  history.replaceState(null, "", addressOf(view));
+  history.replaceState(history.state, "", addressOf(view));
 }
 
 // -- Small parts. A string only ever becomes a text node. --
@@ -16057,7 +16144,7 @@ function link(label, changes, isCurrent = false) {
   anchor.onclick = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    go(changes);
+    go(changes, "pushState", changes.open && anchor.closest(".row"));
   };
   return anchor;
 }
@@ -16157,15 +16244,46 @@ function moveRow(item, command) {
   return copyRow(make("label", "Move to ", choice), code);
 }
 
+const QUOTED = {
+  sh: (text) => `'${text.replaceAll("'", `'"'"'`)}'`,
+  powershell: (text) => `'${text.replace(/['‘’‚‛]/g, "$&$&")}'`,
+  cmd: (text) => {
+    const escaped = text.replace(/(\\*)("|%|$)/g, "$1$1$2").replaceAll('"', '""');
+    return `"${escaped.replaceAll("%", '"^%"').replaceAll("\n", " ")}"`;
+  },
+};
+
+/** The note's own text is there to be edited. A to-do stays one, and an expiry too. */
+function correctRow(item, command) {
+  const hours = Math.ceil((Date.parse(item.expires) - Date.now()) / 3600000);
+  const options = (item.todo ? " --todo" : "") + (hours ? ` --expires ${hours}h` : "");
+  const text = make("textarea", item.whole ?? item.text);
+  text.ariaLabel = "The corrected text";
+  const quote = QUOTED[memory.shell];
+  const code = make("code");
+  text.oninput = () => {
+    const dashes = text.value.startsWith("-") ? " " + quote("--") : "";
+    code.textContent = `${command}${options}${dashes} ${quote(text.value)}`;
+  };
+  text.oninput();
+  const row = copyRow(make("span", "Correct"), code);
+  row.append(text);
+  return row;
+}
+
 function commandsFor(item) {
   const name = item.lastingId.slice(item.log.prefix.length);
   if (!/^[\w@-]+$/.test(name)) return make("p.aside", "Its id is damaged.");
   const rows = actionsFor(item).map((action) => {
     const command = item.log.commands[action].replace("ID@KEY", name);
     if (action === "Move to") return moveRow(item, command);
+    if (action === "Correct") return correctRow(item, command);
     return copyRow(make("span", action), make("code", command));
   });
-  const help = "Run one in any folder, then export again. Erase asks before it acts.";
+  const help = [
+    "Run one in any folder, then export again. Forget keeps the text, and can be ",
+    "undone. Erase destroys it for good, and asks first.",
+  ];
   const id = copyRow(make("span", "Id"), make("code", item.lastingId));
   return make("div.commands", make("p.aside", help), rows, id);
 }
@@ -16309,6 +16427,7 @@ function itemRow(item) {
   const isOpened = item.id === view.open;
   const parts = ["summary", "excerpt"].includes(item.kind) && make("div.parts");
   const row = make("article.row");
+  row.dataset.id = item.id;
   const meta = make(
     "p.meta",
     make("span.id", itemLink(item.id)),
@@ -16433,16 +16552,13 @@ function wakeItem(line) {
   return { ...item, ...line, branch, folder, log: logOf(line.id), whole: item?.text };
 }
 
-function wakeHeading(item) {
-  if (item.pinned || item.todo || item.expires)
-    return "Pins, to-dos and short-term notes";
-  return `From ${item.log.name}`;
-}
+const ON_TOP = "Pins, to-dos and short-term notes";
 
 function wakeScreen(log) {
-  const groups = new Map();
+  const groups = new Map([ON_TOP, `From ${log.name}`].map((heading) => [heading, []]));
   for (const item of log.wake.map(wakeItem)) {
-    const heading = wakeHeading(item);
+    const isOnTop = item.pinned || item.todo || item.expires;
+    const heading = isOnTop ? ON_TOP : `From ${item.log.name}`;
     groups.set(heading, [...(groups.get(heading) ?? []), item]);
   }
   const place = log.name === "global" ? "outside any project" : `in ${log.name}`;
@@ -16457,8 +16573,9 @@ function wakeScreen(log) {
       make("code", log.commands.Wake),
     ),
     log.withheld && make("p.withheld.aside", withheld),
-    ...[...groups].map(([heading, list]) =>
-      make("section", make("h3", heading), rowList(list)),
+    ...[...groups].map(
+      ([heading, list]) =>
+        list.length && make("section", make("h3", heading), rowList(list)),
     ),
   ];
 }
@@ -16548,10 +16665,14 @@ function draw() {
 function onKey(event) {
   if (event.key === "Escape") {
     event.preventDefault();
-    if (view.open) go({ page: view.page });
+    const fix = [...document.querySelectorAll('.fix[aria-expanded="true"]')].at(-1);
+    if (fix) {
+      fix.click();
+      fix.focus();
+    } else if (view.open) go({ page: view.page });
     else if (view.q) ask("");
     else if (view.when) go({ when: "" });
-  } else if (event.key === "/" && event.target !== $("search")) {
+  } else if (event.key === "/" && !event.target.matches("#search, textarea")) {
     event.preventDefault();
     $("search").focus();
     $("search").select();
@@ -16583,7 +16704,7 @@ def page_commands(call: Call, log: Log) -> dict[str, str]:
     team = option_words(team=log.is_teams)
     commands = {
         "Wake": ["wake", "--project", call.title(log)],
-        "Correct": ["note", *team, "--replaces", name, "What is true now"],
+        "Correct": ["note", *team, "--replaces", name],
         "Forget": ["forget", name],
         "Restore": ["restore", name],
         "Pin": ["pin", name],
@@ -16643,6 +16764,7 @@ def html_page(call: Call, logs: Sequence[Log]) -> str:
     memory = {
         "time": local_time(),
         "leaf": LEAF,
+        "shell": shell_in_use(),
         "stopWords": STOP_WORDS.split(),
         "families": [family.split(":") for family in IRREGULAR_WORDS.split()],
         "destinations": [(title, shell_line([title])) for title in titles],
@@ -16740,7 +16862,7 @@ class Reading:
         self.number = 0
         self.source = ""  # what the notes of this file have in common
         self.scope = ""  # the subfolder that they are about
-        self.left_out: dict[str, None] = {}
+        self.left_out = collections.Counter[str]()
         self.projects: dict[str, Projects] = {}  # by folder
 
     def begin(self, path: str) -> None:
@@ -16791,7 +16913,7 @@ class Reading:
     def leave_out(self, what: str, text: str = "", line: int = 0) -> None:
         words = safe_excerpt(drop_private(clean(text))[0], ECHO_WIDTH)
         quoted = f": {inert(words)}" if words else "."
-        self.left_out[f"{self.where(line)}: left out {what}{quoted}"] = None
+        self.left_out[f"{self.where(line)}: left out {what}{quoted}"] += 1
 
     def log_of(self, folder: str) -> str:
         if folder not in self.projects:
@@ -17248,6 +17370,8 @@ class Prose:
                 continue
             if is_placeholder(passage.text):
                 self.reading.leave_out("a placeholder", passage.text, passage.line)
+            elif re.fullmatch(r"(!\[\[[^]]*\]\]\s*)+", passage.text):
+                self.reading.leave_out("an embedded file", passage.text, passage.line)
             elif leads_in and self.is_lead_in(passage):
                 self.enter_last_sentence(passage)
             else:
@@ -18304,7 +18428,8 @@ def write_stage(stage: Stage) -> Reply:
     messages += [remark for each in imports for remark in each.remarks()]
     messages += stage.writer.messages() + (backlog if notes else [])
     reply: Reply = {"added": notes + turns, "messages": messages}
-    reply["closing"] = list(stage.reading.left_out)
+    left_out = stage.reading.left_out.items()
+    reply["closing"] = [f"{s} ({n:,} times)" if n > 1 else s for s, n in left_out]
     if call.caller.reads_text and (more := reply["closing"][MOST_LEFT_OUT:]):
         reply["closing"][MOST_LEFT_OUT:] = [f"--json names {len(more):,} more."]
     if stage.dry_run:
@@ -18394,7 +18519,8 @@ def keep(memory: Memory, turns: Iterable[Mapping[str, Any]]) -> Reply:
 # What other programs have remembered, as formats for `import`. Where one says which
 # folder a memory is about, it goes to that folder's project.
 
-CHAT_FILES = r"(?:.*/)?(?:conversations[-_\d]*|memories|projects(?:/[^/]+)?)\.json"
+CHAT_FILES = r"(?:.*/)?(?:conversations[-_\d]*|(?:memories|projects)(?:/[^/]+)?)\.json"
+ZIP_DEPTH = 2  # of zip files in one another
 CODEX_PATH = r"""(?<![\w.])(?:~?/|[A-Za-z]:\\)(?:[^\s,`'"]| (?=[^\s/\\,]+[/\\]))+"""
 CLAUDE_MEM_COLUMNS = {
     "observations": "title subtitle narrative text facts concepts files_modified",
@@ -18433,14 +18559,20 @@ def chat_turns(reading: Reading, text: str, name: str, **labels: Any) -> Iterato
 
 
 def chatgpt_conversation(reading: Reading, talk: Answer) -> Iterator[Json]:
-    """Yield the turns of all its branches, in the order written."""
+    """Yield the turns of the branch that the user went on with."""
     began = talk.get("create_time").value
     session = talk.get("conversation_id").text() or talk.get("id").text() or str(began)
     labels = {"agent": "chatgpt", "session": session, "time": began}
     title = talk.get("title").text()
     yield from chat_turns(reading, title, "title", role="system", **labels)
-    for name in talk["mapping"].fields():
-        message = talk["mapping"][name].get("message")
+    nodes = talk["mapping"]
+    branch = set()
+    name = talk.get("current_node").text()
+    while nodes.get(name) and name not in branch:
+        branch.add(name)
+        name = nodes[name].get("parent").text()
+    for name in nodes.fields():
+        message = nodes[name].get("message")
         content = message.get("content")
         parts = [*content.get("parts"), content]
         texts = [part.get("text").text() or part.text() for part in parts]
@@ -18448,7 +18580,11 @@ def chatgpt_conversation(reading: Reading, talk: Answer) -> Iterator[Json]:
         role = message.get("author").get("role").text()
         is_hidden = message.get("metadata").get("is_visually_hidden_from_conversation")
         labels["time"] = message.get("create_time").value or labels["time"]
-        if text and role in ("user", "assistant") and not is_hidden:
+        if text and branch and name not in branch:
+            reading.leave_out("a message of an abandoned branch")
+        elif message.get("recipient").text() not in ("", "all"):
+            reading.leave_out("a call of a tool, such as the canvas")
+        elif text and role in ("user", "assistant") and not is_hidden:
             yield from chat_turns(reading, text, name, role=role, **labels)
         elif text or len(content.fields()) > 2:
             reading.leave_out("hidden messages, reasoning and what tools answered")
@@ -18475,11 +18611,18 @@ def claude_conversation(reading: Reading, talk: Answer) -> Iterator[Json]:
 
 def prose_of(reading: Reading, text: str, scope: str = "") -> Iterator[Json]:
     lines = public_lines(text.splitlines(keepends=True), reading.removed)
-    return ({**row, "line": None} for row in Prose(reading, True, scope).read(lines))
+    fields, _, lines = front_matter(lines)
+    prose = Prose(reading, True, scope)
+    prose.take_fields(fields)
+    return ({**row, "line": None} for row in prose.read(lines))
 
 
 def claude_memories(reading: Reading, memories: Answer) -> Iterator[Json]:
     yield from prose_of(reading, memories.get("conversations_memory").text())
+    for file in memories.get("memory_files"):
+        scope = file.get("path").text().strip("/").removesuffix(".md")
+        for row in prose_of(reading, file.get("content").text(), scope):
+            yield row | {"time": row.get("time") or file.get("updated_at").text()}
     projects = memories.get("project_memories")
     for name in projects.fields():
         yield from prose_of(reading, str(projects[name].value), f"Project {name[:8]}")
@@ -18500,37 +18643,56 @@ JSON_SHAPES["mapping", "title"] = chatgpt_conversation
 JSON_SHAPES["chat_messages", "uuid"] = claude_conversation
 JSON_SHAPES[("conversations_memory",)] = claude_memories
 JSON_SHAPES[("project_memories",)] = claude_memories
+JSON_SHAPES[("memory_files",)] = claude_memories
 JSON_SHAPES["prompt_template", "docs"] = claude_project
 
 
+def unpacked(
+    files: Iterable[tuple[str, IO[bytes]]], depth: int = ZIP_DEPTH
+) -> Iterator[tuple[str, IO[bytes]]]:
+    """Yield each named file or, of a zip file, the files that it holds."""
+    for name, data in files:
+        with data:
+            if depth and name.lower().endswith(".zip"):
+                archive = zipfile.ZipFile(data)
+                names = (each for each in archive.namelist() if each[-1:] != "/")
+                inside = ((f"{name}/{each}", archive.open(each)) for each in names)
+                yield from unpacked(inside, depth - 1)
+            else:
+                yield name, data
+
+
 class ChatExport(Format):
-    """What ChatGPT or Claude.ai sends, as a zip file or unpacked."""
+    """What ChatGPT or Claude.ai sends: a zip file, several in a folder, or unpacked."""
 
     name = "chats"
     endings = (".zip",)
 
     def knows(self, path: str) -> bool:
-        names = [name for name in list_folder(path) if name.endswith(".json")]
-        return super().knows(path) or any(n.startswith("conversations") for n in names)
+        pattern = r"conversations.*\.json|(conversations|memories)-\d+\.zip"
+        is_chats = any(re.fullmatch(pattern, name) for name in list_folder(path))
+        return super().knows(path) or is_chats
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
-        import zipfile
-
         reading.names_files = True
-        foreign = "This is not an export of ChatGPT or Claude.ai."
-        if os.path.isdir(path):
-            for name in reading.choose_files(files_under(path), CHAT_FILES, foreign):
-                yield from FORMATS["json"].rows(reading, os.path.join(path, name))
-            return
+        paths = [f"{path}/{name}" for name in files_under(path)] or [path]
+        others = []
+        is_export = False
         try:
-            with zipfile.ZipFile(path) as archive:
-                names = [name for name in archive.namelist() if name[-1:] != "/"]
-                for name in reading.choose_files(names, CHAT_FILES, foreign):
-                    reading.begin(f"{path}/{name}")
-                    lines = reading.lines(archive.open(name))
-                    yield from FORMATS["json"].read(reading, lines)
+            for name, data in unpacked((p, open(p, "rb")) for p in paths):
+                if re.fullmatch(CHAT_FILES, name):
+                    is_export = True
+                    reading.begin(name)
+                    yield from FORMATS["json"].read(reading, reading.lines(data))
+                else:
+                    others.append(name.removeprefix(path + "/"))
         except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
             raise MemoError(f"This zip file cannot be read: {error}.") from None
+        reading.begin(path)
+        if not is_export:
+            raise MemoError("This is not an export of ChatGPT or Claude.ai.")
+        if others:
+            reading.leave_out(plural(len(others), "other file"), ", ".join(others))
 
 
 def claude_slug(path: str) -> str:
@@ -18620,6 +18782,7 @@ class CodexMemories(Format):
             others = [n for n in list_folder(path) if n != "MEMORY.md" and n[0] != "."]
             reading.leave_out("Codex's digests and working files", ", ".join(others))
             path = os.path.join(path, "MEMORY.md")
+        reading.names_files = True
         text = "".join(public_lines(reading.open(path), reading.removed))
         before = 0
         for group in re.split(r"(?m)^(?=# )", text):
@@ -18663,7 +18826,8 @@ class ClaudeMemDatabase(Format):
             if project == CLAUDE_MEM_ITSELF:
                 reading.leave_out("its own background conversations")
             else:
-                reading.log = log_called(str(project or "claude-mem"))
+                name, _, _worktree = str(project or "claude-mem").partition("/")
+                reading.log = log_called(name)
                 yield row
 
     def entries(self, reading: Reading, path: str) -> Iterator[tuple[object, Json]]:
@@ -18727,7 +18891,8 @@ def memories_here(store: Store) -> dict[str, list[str]]:
     claude = glob.escape(HOSTS["claude"].folder(store))
     topics = glob.glob(f"{claude}/projects/*/memory/*.md")
     codex = f"{HOSTS['codex'].folder(store)}/memories"
-    claude_mem = f"{store.home}/.claude-mem/claude-mem.db"
+    claude_mem = home_folder(store, "CLAUDE_MEM_DATA_DIR", ".claude-mem")
+    claude_mem += "/claude-mem.db"
     optmem = f"{store.home}/.optmem/memory"
     found = {
         "Claude Code's auto memory": sorted(set(map(os.path.dirname, topics))),
@@ -18736,6 +18901,16 @@ def memories_here(store: Store) -> dict[str, list[str]]:
         "OptMem's memory": [optmem] if FORMATS["optmem"].knows(optmem) else [],
     }
     return {name: paths for name, paths in found.items() if paths}
+
+
+def memories_of_no_project(store: Store) -> Iterator[str]:
+    """Name the memories on this machine that do not say which project they are of."""
+    settings = RawJson(read_bytes(f"{HOSTS['claude'].folder(store)}/settings.json"))
+    claude = os.path.expanduser(settings.text("autoMemoryDirectory"))
+    codex = f"{HOSTS['codex'].folder(store)}/memories_v2"
+    for folder in filter(os.path.isdir, [claude, codex]):
+        cure = command_line("import", folder, "--dry-run")
+        yield f"Left out {folder}, which names no project. In its project, try: {cure}"
 
 
 # == Backfill ==
@@ -18815,9 +18990,10 @@ def backfill_command(
     for paths in () if host else memories_here(store).values():
         replies += [read_memories(call, path, dry_run) for path in paths]
     messages = [message for reply in replies for message in reply["messages"]]
+    messages += [] if host else memories_of_no_project(store)
     return {
         "added": sum(reply["added"] for reply in replies),
-        "messages": messages if replies else ["Found nothing to bring in."],
+        "messages": messages or ["Found nothing to bring in."],
         "problems": [problem for reply in replies for problem in reply["problems"]],
     }
 
@@ -19159,13 +19335,27 @@ def report_log(call: Call, log: Log, report: Report) -> None:
     report.messages.append(f"{data['name']}{here}: {', '.join(facts)}")
 
 
+def bytes_under(folder: str) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with Ignoring(OSError):
+                size += os.lstat(f"{parent}/{name}").st_size
+    return size
+
+
 @command(traits=[ONLY_READS])
 def status_command(call: Call) -> Reply:
     """Show what is stored and what is due."""
     names = unique([*call.scope(all_=True), call.here])
     logs = [tended_log(call.store, name) for name in names]
     report = Report()
-    report.messages.append(f"Memory: {call.store.folder}")
+    store = call.store
+    size = bytes_under(store.folder)
+    local = bytes_under(store.state) + bytes_under(store.cache)
+    report.data["bytes"] = {"memory": size, "local": local}
+    sizes = f"{size / 1e6:,.1f} MB, and {local / 1e6:,.1f} MB of spares and caches"
+    report.messages.append(f"Memory: {store.folder} ({sizes})")
     for log in logs:
         report_log(call, log, report)
     load_later_parts()
@@ -22584,6 +22774,10 @@ INSTRUCTIONS = (
     "When a reply asks for a nap, answer it with the nap tool. Use the search, recall, "
     "zoom and timeline tools to find old memories. Subagents leave the memory alone."
 )
+WHEN_TO_CALL = {  # some clients never show their model the instructions
+    "wake": "Call it before anything else, unless its output is in your context.",
+    "note": "Call it when you learn something worth knowing next month.",
+}
 NAME_THE_PROJECT = (
     "No folder is open, so give `project` in every call that is about one project or "
     "client. Without it, a note goes to the global log, which every project reads."
@@ -22820,11 +23014,14 @@ class Server:
                 caller.agent = agent
         self.has_roots = capabilities.get("roots").value is not None
 
+    def about_projects(self) -> str:
+        """Return what to add to the instructions, if no folder is open."""
+        is_nowhere = is_no_project(working_folder(None), self.memory.home)
+        has_folder = self.start_folder or self.has_roots or not is_nowhere
+        return "" if has_folder else f" {NAME_THE_PROJECT}"
+
     def greeting(self) -> Json:
-        folder = working_folder(None)
-        nowhere = os.path.dirname(folder), os.path.realpath(self.memory.home)
-        has_folder = self.start_folder or self.has_roots or folder not in nowhere
-        text = INSTRUCTIONS if has_folder else f"{INSTRUCTIONS} {NAME_THE_PROJECT}"
+        text = INSTRUCTIONS + self.about_projects()
         return {"capabilities": {"tools": {}}, "instructions": text}
 
     def call_tool(self, params: Answer) -> Json:
@@ -22862,7 +23059,10 @@ class Server:
 
     def tools_result(self, method: str, params: Answer) -> Json:
         if method == "tools/list":
-            return {"tools": [tool.description() for tool in mcp_tools().values()]}
+            tools = {name: tool.description() for name, tool in mcp_tools().items()}
+            for name, when in WHEN_TO_CALL.items():
+                tools[name]["description"] += f" {when}{self.about_projects()}"
+            return {"tools": list(tools.values())}
         if method == "tools/call":
             return self.call_tool(params)
         raise RpcError(-32601, "Method not found")
@@ -22870,7 +23070,10 @@ class Server:
     def stateless_result(self, method: str, params: Answer) -> Json:
         """Answer a stateless client. It is asked for roots by having it call again."""
         meta = params["_meta"]
-        self.meet(meta.get(META + "clientInfo"), meta.get(META + "clientCapabilities"))
+        capabilities = meta.get(META + "clientCapabilities")
+        if not isinstance(capabilities.value, dict):
+            raise RpcError(INVALID_PARAMETERS, "_meta needs clientCapabilities.")
+        self.meet(meta.get(META + "clientInfo"), capabilities)
         if method == "server/discover":
             return {"supportedVersions": [STATELESS], **self.greeting(), **NOT_CACHED}
         if method != "tools/call":
@@ -22893,7 +23096,9 @@ class Server:
                 self.roots_are_known = False
             if "id" not in message or "result" in message or "error" in message:
                 return None
-        envelope = {"jsonrpc": "2.0", "id": Answer(message).get("id").value}
+        envelope: Json = {"jsonrpc": "2.0"}
+        if type(id := Answer(message).get("id").value) in (str, int, float):
+            envelope["id"] = id
         try:
             return envelope | {"result": self.result(Answer(message))}
         except RpcError as refusal:
@@ -22904,7 +23109,7 @@ class Server:
             message = from_json(line)
         except ValueError:
             error = {"code": -32700, "message": "Parse error"}
-            return {"jsonrpc": "2.0", "id": None, "error": error}
+            return {"jsonrpc": "2.0", "error": error}
         if isinstance(message, list) and message:
             return list(filter(None, map(self.answer, message)))
         return self.answer(message)

@@ -7,6 +7,8 @@ import pytest
 from support.folder_sync import sync
 from support.projects import BLOG, SHOP, found, offered, plain, run_offered, texts
 
+import memo
+
 
 @pytest.fixture
 def shop(m):
@@ -517,3 +519,14 @@ def test_a_pattern_in_the_ssh_configuration_names_the_host(m, shop):
     (plain(m, ".ssh") / "config").write_text("Host *.w\n  HostName example.com\n")
     assert "in shop" in texts(m, m.repository("a", "git@code.w:acme/shop.git"))
     assert "in shop" not in texts(m, m.repository("b", "git@code.x:acme/shop.git"))
+
+
+def test_a_plain_folder_on_windows_keeps_its_log_in_any_python(m, monkeypatch):
+    (folder := m.home / "papers" / "drafts").mkdir(parents=True)
+    with monkeypatch.context() as before_3_12:
+        before_3_12.setattr(memo, "folder_identity", lambda path: f"path {path}")
+        memo.note(m.api(folder.parent), "The walrus likes clams")
+    monkeypatch.setattr(memo, "ON_WINDOWS", True)
+    assert memo.folder_identity(str(folder)).endswith(f" {folder.stat().st_ctime}")
+    for each in (folder, folder.parent):
+        assert [line["id"] for line in memo.wake(m.api(each))["lines"]] == ["0"]

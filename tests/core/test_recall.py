@@ -202,3 +202,10 @@ def test_a_bad_pattern_is_an_error(m, pattern):
 def test_a_pattern_that_would_take_forever_is_given_up(m):
     m("note", "a" * 80 + "!")
     assert "time limit" in m.fails("recall", "(a+)+$", timeout=60)
+
+
+@pytest.mark.parametrize("pattern", ["C++", "c++|rust", r"C\+\+"])
+def test_two_plus_signs_after_a_letter_are_text(m, pattern):
+    m("note", "The core is in C++")
+    m("note", "The cache is cold")
+    assert [hit["id"] for hit in m.json("recall", pattern)["hits"]] == ["0"]

@@ -1,6 +1,7 @@
 """Copilot, Qwen, Cline, Cursor and Claude Desktop, without their clients."""
 
 import json
+import re
 
 import pytest
 from support import SAMPLES
@@ -324,3 +325,14 @@ def test_a_line_is_approved_only_if_it_runs_memo_alone(line, shells):
         return memo.is_approved(spelled, shell)
 
     assert list(filter(is_approved, BOTH)) == shells
+
+
+@pytest.mark.parametrize("host", ["cursor", "claude"])
+def test_cursors_here_document_reaches_the_hook(m, host):
+    m("note", "The walrus likes clams")
+    m("setup", host)
+    name = {"cursor": ".cursor/hooks.json", "claude": ".claude/settings.json"}[host]
+    line = re.search(r'"command": (".*hook.*")', (m.home / name).read_text())[1]
+    payload = {"hook_event_name": "sessionStart", "cursor_version": "2"}
+    document = f" <<'CURSOR_HOOK_EOF'\n{json.dumps(payload)}\nCURSOR_HOOK_EOF"
+    assert "walrus" in m.shell(json.loads(line) + document).stdout

@@ -279,3 +279,19 @@ def test_workers_store_and_index_what_one_process_does(m):
     assert memo.backfill(m.api(), "claude")["added"] == 660
     memo.index(m.api(), all_=True)
     assert outcome() == side_by_side
+
+
+def test_an_older_codex_rollout_has_a_line_for_each_tool_call(m):
+    arguments = json.dumps({"command": ["bash", "-lc", "make test"]})
+    patch = "*** Begin Patch\n*** Update File: src/a.py\n+secret plans\n*** End Patch"
+    calls = [
+        {"type": "function_call", "name": "shell", "arguments": arguments},
+        {"type": "custom_tool_call", "name": "apply_patch", "input": patch},
+        {"type": "function_call_output", "output": "3 passed"},
+    ]
+    rows = [
+        {"type": "response_item", "timestamp": TIME, "payload": {**call, "call_id": n}}
+        for n, call in enumerate(calls)
+    ]
+    put(m, CODEX.format("s1"), meta(m, "s1"), codex("Fix it"), *rows)
+    assert backfilled(m) == ["Fix it", "apply_patch: src/a.py", "shell: make test"]

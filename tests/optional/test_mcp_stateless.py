@@ -112,3 +112,23 @@ def test_a_client_may_fall_back_to_the_handshake(m):
     probe = stateless("server/discover", can=ROOTS)
     *_, called = results(m, probe, hello, request("tools/call", **NOTE))
     assert not called["isError"] and "resultType" not in called
+
+
+def test_a_request_without_the_clients_capabilities_is_refused(m):
+    message = stateless("tools/list")
+    del message["params"]["_meta"][META + "clientCapabilities"]
+    assert serve(m, message)[0]["error"]["code"] == -32602
+
+
+def test_the_descriptions_say_to_wake_first_and_with_no_folder_to_name_the_project(m):
+    def descriptions(**options):
+        (answer,) = serve(m, stateless("tools/list"), **options)
+        return {tool["name"]: tool["description"] for tool in answer["result"]["tools"]}
+
+    in_a_project = descriptions(cwd=m.repository("shop"))
+    assert "before anything else" in in_a_project["wake"]
+    assert "`project`" not in in_a_project["note"]
+    system = m.home / "Windows" / "System32"
+    system.mkdir(parents=True)
+    nowhere = descriptions(cwd=system, env={"SYSTEMROOT": str(system.parent)})
+    assert "`project`" in nowhere["wake"] and "`project`" in nowhere["note"]

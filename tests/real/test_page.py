@@ -79,6 +79,7 @@ def test_a_project_shows_what_its_agent_wakes_with(m, view):
     m("note", "Long. " * 70, cwd=shop)
     m("config", "WAKE_LINES=20")
     lines = m.json("wake", cwd=shop)["lines"]
+    lines[2:] = sorted(lines[2:], key=lambda line: not line["id"][0].isdigit())
     page = view()
     page.click("h2 a", "shop")
     assert page.texts("h2") == ["What the agent wakes with in shop"]
@@ -179,8 +180,12 @@ def run(m):
     elsewhere = m.repository("elsewhere")
     m("note", "Not this one.", cwd=elsewhere)
 
-    def copy_and_run(page, label):
+    def copy_and_run(page, label, typed=""):
         page.click(".fix")
+        if typed:
+            page.click("textarea")
+            page.value("document.activeElement.select()")
+            page.press(typed)
         labels = page.texts(".command > :first-child")
         at = next(n for n, text in enumerate(labels) if text.startswith(label))
         page.devtools(
@@ -208,7 +213,8 @@ def test_a_notes_commands_work_in_another_folder(m, story, view, run, name):
     run(view(f"#q={name}"), "Restore")
     run(view(f"#q={name}"), "Unpin")
     assert not line().keys() & {"pinned", "forgotten"}
-    run(view(f"#q={name}"), "Correct")
+    assert "Already noted" in run(view(f"#q={name}"), "Correct")
+    run(view(f"#q={name}"), "Correct", "Something else")
     assert "replaced_by" in line()
     assert line()["text"] in run(view(f"#q={name}"), "Erase")
     assert m.json("zoom", "elsewhere:0")["lines"][0].keys().isdisjoint({"replaced_by"})
@@ -428,3 +434,58 @@ def test_20_000_notes_are_all_searched_but_few_are_drawn(m, view):
     page.click("#search")
     page.press(" 12345")
     assert page.texts(".text")[0] == "Crate 12345 shipped."
+
+
+def test_a_correction_keeps_the_todo_and_the_expiry_and_any_text(m, view, run):
+    m("note", "Renew it", "--todo", "--expires", "3d")
+    typed = '-- it\'s "$HOME" a/b `x`'
+    run(view("#q=g0"), "Correct", typed)
+    old, new = m.json("zoom", "g0")["lines"]
+    assert new["text"] == typed and new["todo"]
+    assert new["expires"][:10] >= old["expires"][:10]
+
+
+@pytest.mark.parametrize("way", ["escape", "link", "back", "reload and escape"])
+def test_going_back_returns_to_the_row_that_was_opened(m, view, way):
+    m.fill(45)
+    page = view("#q=note")
+    name = page.ids()[30]
+    page.click(f".row[data-id={name}] .id a")
+    if way.startswith("reload"):
+        page.call("/refresh")
+    if way == "link":
+        page.click("nav a", "‹ Back to the matches")
+    elif way == "back":
+        page.call("/back")
+    else:
+        page.press(ESCAPE)
+    for _ in range(2):
+        assert page.value("document.activeElement.dataset.id") == name
+        assert page.is_in_view(f".row[data-id={name}]") and len(page.ids()) == 45
+        page.call("/refresh")
+
+
+def test_a_projects_own_notes_come_before_the_global_ones(m, story, view):
+    assert view("#project=shop").texts("h3") == ["From shop", "From global"]
+
+
+def test_search_goes_by_speakers_and_tags_and_a_short_word_is_whole(m, view):
+    turn = {"role": "user", "session": "s", "speaker": "Melanie", "text": "So good!"}
+    load(m, turn, {"text": "We use Go."}, {"text": "Płatności", "todo": True})
+    m("note", "Be kind.", "--pin")
+    found = {"melanie": "So good!", "go": "We use Go.", "pinned": "Be kind."}
+    found |= {"todo": "Płatności", "platnosci": "Płatności"}
+    for question, text in found.items():
+        assert view(f"#q={question}").texts(".text") == [text]
+
+
+def test_escape_closes_a_fix_panel_and_keeps_the_search(story, view):
+    page = view("#q=crate")
+    page.click(".fix")
+    page.press(ESCAPE)
+    assert page.texts(".commands") == [] and page.value("location.hash") == "#q=crate"
+
+
+def test_a_phones_search_box_is_as_wide_as_the_page(story, view):
+    page = view(width=360)
+    assert page.value("document.getElementById('search').offsetWidth") > 300

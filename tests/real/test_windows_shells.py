@@ -130,7 +130,7 @@ def test_claude_code_gets_lines_for_git_bash_where_there_is_one(w):
     settings = json.loads((w.home / ".claude/settings.json").read_bytes())
     line = settings["hooks"]["SessionStart"][0]["hooks"][0]["command"]
     payload = json.dumps({"hook_event_name": "SessionStart"})
-    done = w.shell(line.removesuffix(" || true"), stdin=payload)
+    done = w.shell(line.removeprefix("{ ").partition(" || ")[0], stdin=payload)
     assert "Zoë’s café" in str(json.loads(done.stdout))
     prompt = (w.home / ".claude/CLAUDE.md").read_text("utf-8")
     rule = settings["permissions"]["allow"][1].removeprefix("Bash(").removesuffix("*)")

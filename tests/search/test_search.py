@@ -579,3 +579,12 @@ def test_words_said_twice_with_no_time_are_two_turns(m):
     assert (
         m.json("import", "-", stdin="\n".join(map(json.dumps, said * 2)))["added"] == 2
     )
+
+
+@pytest.mark.parametrize(
+    ("word", "typed"),
+    [("płatności", "platnosci"), ("đăng", "dang"), ("Işık", "ışık"), ("Øl", "ol")],
+)
+def test_a_letter_with_a_stroke_is_found_without_it(m, word, typed):
+    m("note", f"Zebra {word} zebra")
+    assert word in m("search", typed)

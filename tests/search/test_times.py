@@ -1,9 +1,12 @@
 """Things are ordered by when they happened, and a date means what it says."""
 
+import datetime
 import json
 import re
 
 import pytest
+
+import memo
 
 WORDS = ["alder", "birch", "cedar", "dogwood"]
 # Each is in order of instant and on one day, but not in order as text.
@@ -166,3 +169,10 @@ def test_since_and_until_together_are_a_range(m):
     load(m, [{"time": day, "text": word} for day, word in zip(days, WORDS)])
     output = m("timeline", "since 2026-05-01 until 2026-06-01")
     assert order(output) == ["birch", "cedar"]
+
+
+@pytest.mark.parametrize("text", ["monday..friday", "Monday to Friday"])
+def test_a_range_of_weekdays_ends_after_it_starts(text):
+    first, last = map(datetime.date.fromordinal, memo.period_of(text))
+    assert (first.weekday(), (last - first).days) == (0, 4)
+    assert 0 <= (datetime.date.today() - first).days < 7

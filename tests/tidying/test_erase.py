@@ -323,8 +323,8 @@ def test_erasing_leaves_the_spare_of_another_memory_alone(m, machine, tmp_path):
 
 
 @pytest.mark.parametrize("words", [["project", "erase", "shop"], ["erase", "g0"]])
-def test_all_files_blanks_what_an_earlier_command_has_erased(m, machine, words):
-    shop = {"MEMO_PROJECT": "shop"}
+def test_all_files_blanks_what_an_earlier_command_has_erased(machine, words):
+    m, shop = machine("first"), {"MEMO_PROJECT": "shop"}
     m("note", "The walrus is here", env=shop)
     if words[0] == "erase":
         m("move", 0, "global", env=shop)

@@ -456,3 +456,11 @@ def test_fuzzed_records_cause_no_traceback_and_no_hang(writer, reader, kind, mut
             assert memo.zoom(reader.api(), saved)["lines"][0]["text"] == "the next note"
     finally:
         faulthandler.cancel_dump_traceback_later()
+
+
+def test_status_gives_the_size_on_disk(machine):
+    m = machine("sized")
+    m.fill(5000)
+    on_disk = sum(path.stat().st_size for path in m.memory.rglob("*") if path.is_file())
+    assert m.json("status")["bytes"]["memory"] == on_disk
+    assert "(2.0 MB, and " in m("status")

@@ -12,6 +12,7 @@ CASES = {
         ["Never do these: Push to main", "Never do these: Skip tests"],
     ),
     "lead-in with a full stop": ("Never do these.\n- push", ["Never do these. push"]),
+    "embedded file": ("![[map.png]]\n\n- ![[a]]\n- See ![[b]]", ["See ![[b]]"]),
     "lead-in before a gap": ("Avoid:\n\n- Mocks\n", ["Avoid: Mocks"]),
     "table, then bullets": (
         "| Host | Note |\n|---|---|\n| db1 | slow |\n| db2 | fast |\n\n- Use uv\n",

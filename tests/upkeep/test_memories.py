@@ -216,3 +216,32 @@ def test_a_codex_memory_may_spell_the_home_folder(m, shop, home):
     m("import", codex_memory(m, f"{home}/code/shop"))
     assert "Tag before publishing" in m("wake", cwd=shop)
     assert "Tag before publishing" not in m("wake")
+
+
+def test_claude_mem_is_found_where_it_was_moved_and_a_worktree_is_its_project(m, shop):
+    path = claude_mem(m, shop)
+    with closing(sqlite3.connect(path)) as db, db:
+        row = "shop/fix-login", "[auth] Fix login", None, 1780272000000
+        db.execute("INSERT INTO observations VALUES (?,?,?,?)", row)
+    moved = path.parent.rename(m.home / "elsewhere")
+    m("backfill", env={"CLAUDE_MEM_DATA_DIR": str(moved)})
+    assert "[auth] Fix login" in texts(m, "--project", "shop")
+    assert [each["name"] for each in m.json("project")["projects"]] == [
+        "global",
+        "shop",
+    ]
+
+
+def test_a_broken_character_in_codexs_memory_is_named_by_file_and_line(m, shop):
+    path = codex_memory(m, shop) / "MEMORY.md"
+    path.write_bytes(path.read_bytes() + b"- caf\xe9\n")
+    assert f"{path}, line 9: This is not UTF-8" in m.fails("backfill")
+
+
+def test_memories_that_name_no_project_are_named_with_a_command_that_works(m):
+    put(m.home / ".claude/settings.json", '{"autoMemoryDirectory": "~/kept"}')
+    put(m.home / "kept/MEMORY.md", "- Use uv\n")
+    put(m.home / ".codex/memories_v2/memory_summary.md", "- Tag first\n")
+    commands = re.findall(r"try: (.*)", m("backfill"))
+    shown = [m.shell(line).stdout for line in commands]
+    assert "Use uv" in shown[0] and "Tag first" in shown[1]
