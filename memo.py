@@ -18647,7 +18647,7 @@ JSON_SHAPES[("memory_files",)] = claude_memories
 JSON_SHAPES["prompt_template", "docs"] = claude_project
 
 
-def unpacked(
+def files_inside(
     files: Iterable[tuple[str, IO[bytes]]], depth: int = ZIP_DEPTH
 ) -> Iterator[tuple[str, IO[bytes]]]:
     """Yield each named file or, of a zip file, the files that it holds."""
@@ -18657,7 +18657,7 @@ def unpacked(
                 archive = zipfile.ZipFile(data)
                 names = (each for each in archive.namelist() if each[-1:] != "/")
                 inside = ((f"{name}/{each}", archive.open(each)) for each in names)
-                yield from unpacked(inside, depth - 1)
+                yield from files_inside(inside, depth - 1)
             else:
                 yield name, data
 
@@ -18679,7 +18679,7 @@ class ChatExport(Format):
         others = []
         is_export = False
         try:
-            for name, data in unpacked((p, open(p, "rb")) for p in paths):
+            for name, data in files_inside((p, open(p, "rb")) for p in paths):
                 if re.fullmatch(CHAT_FILES, name):
                     is_export = True
                     reading.begin(name)

@@ -87,7 +87,7 @@ def test_a_project_shows_what_its_agent_wakes_with(m, view):
     assert [name.removeprefix("shop:") for name in page.ids()] == [
         line["id"] for line in lines
     ]
-    assert page.texts("h3")[1:] == ["From global", "From depot", "From shop"]
+    assert page.texts("h3")[1:] == ["From shop", "From global", "From depot"]
     assert "until" in page.texts()[1] and "lift" in page.texts()[1]
 
 

@@ -115,6 +115,7 @@ def test_a_hook_line_runs_in_powershell_and_never_fails(w, m, host, name, event)
     (entry,) = json.loads((w.home / name).read_bytes())["hooks"][event]
     (entry,) = entry.get("hooks", [entry])
     line = entry.get("command") or entry["powershell"]
+    line = f"& {line}" if host == "cursor" else line  # as Cursor itself does
     payload = json.dumps({"hook_event_name": event, "prompt": "Hello"})
     output = in_powershell(w, m, line, stdin=payload).stdout
     assert output.isascii() and "Zoë’s café" in str(json.loads(output))
