@@ -152,25 +152,8 @@ if TYPE_CHECKING:
     import unicodedata
     import urllib.parse
     import zipfile
-    from collections.abc import (
-        Callable,
-        Container,
-        Iterable,
-        Iterator,
-        Mapping,
-        Sequence,
-    )
-    from typing import (
-        IO,
-        Any,
-        BinaryIO,
-        Concatenate,
-        ParamSpec,
-        Protocol,
-        TextIO,
-        TypedDict,
-        TypeVar,
-    )
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from typing import IO, Any, Concatenate, ParamSpec, TextIO, TypedDict, TypeVar
 
 __version__ = "0.3.0"
 
@@ -231,10 +214,12 @@ class MemoError(Exception):
 
 
 if TYPE_CHECKING:
+    Bytes = Iterable[bytes]  # in chunks
     Json = dict[str, Any]
     Labels = dict[str, str]
     Path = str | None  # or else the default
     Span = tuple[int, int]  # a start, and an end that is left out
+    Tilings = list[list[Span]]  # of several logs
     Value = TypeVar("Value")
     Findable = TypeVar("Findable", str, "bytes | bytearray")
     Arguments = ParamSpec("Arguments")
@@ -518,20 +503,17 @@ NUMBERED = 2  # hunter2, 482113
 JUMBLED = 3  # Tr0ub4dor, p@ss!1
 RANDOM = 4  # as a program makes them
 
-KEY_PREFIXES = tuple(
-    """sk- sk_live_ sk_test_ rk_live_ rk_test_ whsec_ ghp_ gho_ ghu_ ghs_
+KEY_PREFIXES = """sk- sk_live_ sk_test_ rk_live_ rk_test_ whsec_ ghp_ gho_ ghu_ ghs_
     ghr_ github_pat_ glpat- xoxa- xoxb- xoxp- xoxr- xoxs- xapp- AKIA ASIA AIza ya29.
     GOCSPX- hf_ npm_ pypi-Ag SG. gsk_ xai- m0- dop_v1_ shpat_ lin_api_ hvs. eyJ
     AGE-SECRET-KEY- hooks.slack.com/services/ discord.com/api/webhooks/""".split()
-)
 
 # The words that announce a secret, and the shortest cues that find them all.
 PASSWORD_NAMES = tuple("password passwd passwort passphrase identified".split())
-LOGIN_NAMES = tuple("pass pwd pw pin passcode login creds credentials".split())
+LOGIN_NAMES = "pass pwd pw pin passcode login creds credentials".split()
 KEY_NAMES = tuple(
     "secret token key auth authorization bearer cookie sig signature salt".split()
 )
-NAMES = PASSWORD_NAMES + LOGIN_NAMES + KEY_NAMES
 CUES = """pass pw pin login cred identified secret token key auth bearer cookie sig
     salt""".split()
 FOREIGN_PASSWORDS = """密码 密碼 口令 パスワード 비밀번호 암호 пароль пароля паролем
@@ -540,18 +522,15 @@ FOREIGN_PASSWORDS = """密码 密碼 口令 パスワード 비밀번호 암호 
 FOREIGN_KEYS = """密钥 秘钥 密鑰 金鑰 令牌 トークン キー 鍵 토큰 키 токен ключ clave
     chave clé jeton chiave sleutel klucz schlüssel anahtarı""".split()
 ALL_CUES = CUES + [name.replace("_", " ") for name in FOREIGN_PASSWORDS + FOREIGN_KEYS]
-ASCII_CUES = list(filter(str.isascii, ALL_CUES))
 
 # In a sentence these are more often a topic, unless one of the others comes first.
 VAGUE_NAMES = "auth login key pass pin sig signature salt".split()
 KEY_KINDS = "api secret access private master signing encryption license vault".split()
 
 # With one of these words, a name or a sentence is about something that is not secret.
-PUBLIC_WORDS = set(
-    """public pub publishable primary foreign partition sort cache idempotency id ids
-    name file path url hash commit sha digest checksum fingerprint version length count
-    max min type algorithm""".split()
-)
+PUBLIC_WORDS = """public pub publishable primary foreign partition sort cache
+    idempotency id ids name file path url hash commit sha digest checksum fingerprint
+    version length count max min type algorithm""".split()
 # "The password is ..." ends in one of these more often than in a password.
 STATES = """optional mandatory empty blank missing wrong incorrect invalid valid correct
     weak strong secure insecure secret private public unknown hidden random short long
@@ -572,10 +551,7 @@ LONGEST_NAME = 60
 LONGEST_VALUE = 200  # characters of a value that the rules look at
 SHORTEST_KEY = 16
 SHORTEST_PASSWORD = 6
-SHORTEST_PHRASE = 12
-SHORTEST_SETTING = 8
 LONGEST_WORD = 23
-JUMBLED_RUN = 3.0  # a word's runs of letters or digits are longer than this on average
 
 # The rules read a shadow of the text, of the same length. There, wide and typographic
 # marks are plain ones, and a letter of a script without spaces is one of two spaces.
@@ -650,8 +626,8 @@ def is_jumble(piece: str) -> bool:
         return len(runs) == 1 and len(piece) > LONGEST_WORD and not piece.istitle()
     if len(piece) >= SHORTEST_KEY and sum(map(str.isdigit, runs)) >= 2:
         return True
-    least = JUMBLED_RUN if len(piece) < 20 else JUMBLED_RUN + 0.5  # more is more sure
-    return len(piece) >= SHORTEST_PASSWORD and len(piece) / len(runs) < least
+    run_of_words = 3.0 if len(piece) < 20 else 3.5  # on average; more is more sure
+    return len(piece) >= SHORTEST_PASSWORD and len(piece) / len(runs) < run_of_words
 
 
 def has_jumble(text: str) -> bool:
@@ -747,7 +723,7 @@ class Name:
         is_login = any(w in LOGIN_NAMES or w[3:].endswith("pass") for w in words)
         self.is_chosen = self.is_password or is_login  # by a person, so less random
         is_named = self.is_chosen or any(word.endswith(KEY_NAMES) for word in words)
-        is_public = not PUBLIC_WORDS.isdisjoint([word_before, *words])
+        is_public = not {word_before, *words}.isdisjoint(PUBLIC_WORDS)
         self.announces_a_secret = is_named and not is_public
         self.is_option = text.startswith("-")
         self.is_setting = text.isupper() or self.is_option
@@ -778,8 +754,8 @@ class Name:
         if is_code or (words[0] in STATES and len(words) < 4):
             return False
         if not self.is_password:
-            least = SHORTEST_SETTING if self.is_setting else SHORTEST_PHRASE
-            is_phrase = len(value.text) >= least and " " not in value.text
+            shortest = 8 if self.is_setting else 12
+            is_phrase = len(value.text) >= shortest and " " not in value.text
             is_mention = self.is_vague and link == "implied"  # pass `some-long-name`
             is_given = link == "assigned" or (is_literal and not is_mention)
             return is_given and is_phrase and (self.is_chosen or "secret" in self.words)
@@ -847,8 +823,6 @@ def named_values(text: str, spaced: str, low: str, cues: list[str]) -> Iterator[
         if is_foreign:
             english = "Token" if cue in FOREIGN_KEYS else "Password"
             word = text[start:at] + english + text[end:done]
-        if word.isalpha() and word[1:].islower() and not word.lower().endswith(NAMES):
-            continue  # such as "design" or "mapping"
         word_before = ascii_lower(lead).removesuffix(" ").split(" ")[-1].split("?")[-1]
         name = Name(word, word_before, is_foreign)
         is_in_account = "://" in word_before and word_before.count("/") == 2
@@ -917,22 +891,10 @@ def prefixed_keys(text: str, mask: str, prefixes: list[str]) -> Iterator[Span]:
             is_random = is_in_capitals or is_mixed or has_jumble(body)
             if is_random and len(body) >= SHORTEST_KEY:
                 yield at, at + len(prefix + body)
-
-
-def aws_secrets(text: str, mask: str) -> Iterator[Span]:
-    """Yield what may be the secret half of an AWS key, which has no prefix."""
-    for at in find_all(" " + mask, f" {'x' * 40} "):
-        if has_jumble(word := text[at : at + 40]) and not is_hex(word, 40):
-            yield at, at + 40
-
-
-def after_long_words(text: str) -> str:
-    end = 0
-    for word in text.split():
-        if len(word) < SHORTEST_KEY:
-            break
-        end = text.index(word, end) + len(word)
-    return text[end:]
+    if "AKIA" in prefixes or "ASIA" in prefixes:  # their secret half has no prefix
+        for at in find_all(" " + mask, f" {'x' * 40} "):
+            if has_jumble(word := text[at : at + 40]) and not is_hex(word, 40):
+                yield at, at + 40
 
 
 def private_keys(text: str) -> Iterator[Span]:
@@ -942,7 +904,8 @@ def private_keys(text: str) -> Iterator[Span]:
         title, _, body = text[start + len("-----") : end].partition("-----")
         if "PRIVATE KEY" in title and len(title) < LONGEST_NAME:
             _, ending, rest = body.partition("-----END ")
-            rest = rest.partition("-----")[2] if ending else after_long_words(body)
+            after_long_words = re.sub(r"^(\s*\S{16,})+", "", body)
+            rest = rest.partition("-----")[2] if ending else after_long_words
             yield start, end - len(rest)
 
 
@@ -960,8 +923,7 @@ def outside(text: str, spans: list[Span]) -> list[str]:
 def scrub(text: str) -> tuple[str, int]:
     """Return a text with a marker for each secret, and how many there were."""
     lower = text.replace("İ", "i").lower()  # the one letter that would become two
-    known = ASCII_CUES if text.isascii() else ALL_CUES
-    cues = [cue for cue in known if cue in lower]
+    cues = [cue for cue in ALL_CUES if cue in lower]
     plain = text if text.isascii() else ascii_lower(text).replace("?", " ")
     mask = plain.encode().translate(KEY_MASK).decode() + " "  # x for a key's letter
     is_long = "x" * (SHORTEST_KEY + len("sk-")) in mask
@@ -975,10 +937,7 @@ def scrub(text: str) -> tuple[str, int]:
     spans = list(named_values(text, spaced, lower, cues))
     spans += prefixed_keys(text, mask, prefixes)
     spans += address_values(text, spaced)
-    if " -" in spaced:
-        spans += option_values(text, spaced)
-    if "AKIA" in prefixes or "ASIA" in prefixes:
-        spans += aws_secrets(text, mask)
+    spans += option_values(text, spaced) if " -" in spaced else ()
     spans += private_keys(spaced)
     kept = outside(original, spans)
     return REDACTED.join(kept), len(kept) - 1
@@ -1043,9 +1002,8 @@ def drop_private(text: str) -> tuple[str, int]:
 class Removed:
     """What was taken out of some texts on their way in."""
 
-    def __init__(self) -> None:
-        self.secrets = 0
-        self.private_spans = 0
+    secrets = 0
+    private_spans = 0
 
     def messages(self) -> list[str]:
         said = []
@@ -1259,11 +1217,9 @@ def make_folder(folder: str) -> None:
     if os.path.isdir(folder):
         return
     parent = os.path.dirname(folder)
-    if parent == folder:
-        raise FileNotFoundError(0, "There is no such drive", folder)
-    make_folder(parent)
-    if os.path.lexists(folder) and not os.path.isdir(folder):
+    if parent == folder or (os.path.lexists(folder) and not os.path.isdir(folder)):
         raise NotADirectoryError(0, "A folder is needed, and this is none", folder)
+    make_folder(parent)
     os.makedirs(folder, 0o700, exist_ok=True)
     flush_folder(parent)
 
@@ -1296,16 +1252,14 @@ def let_go_of(path: str) -> None:
             file.close()
 
 
-def append_file(
-    path: str, chunks: Iterable[bytes], flush: bool = True, mode: int = 0o600
-) -> None:
+def append_file(path: str, data: Bytes, flush: bool = True, mode: int = 0o600) -> None:
     """Add all of some bytes to a file, or none. Every write goes through here."""
     make_folder(os.path.dirname(path))
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY | NO_LINK
     handle = patiently(lambda: os.open(path, flags, mode))
     old_size = os.fstat(handle).st_size
     try:
-        for chunk in chunks:
+        for chunk in data:
             write_all(handle, chunk)
         if flush:
             flush_to_drive(handle)
@@ -1324,14 +1278,12 @@ def remove_file(path: str) -> None:
         patiently(lambda: os.remove(path))
 
 
-def replace_file(
-    path: str, chunks: Iterable[bytes], flush: bool = True, mode: int = 0o600
-) -> None:
+def replace_file(path: str, data: Bytes, flush: bool = True, mode: int = 0o600) -> None:
     """Give a file new contents atomically."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{new_key()[:8]}.tmp")
     try:
-        append_file(draft, chunks, flush, mode)
+        append_file(draft, data, flush, mode)
         let_go_of(path)
         patiently(lambda: os.replace(draft, path), IN_USE_SECONDS if flush else 0.1)
     finally:
@@ -1428,13 +1380,11 @@ class Lock:
             make_folder(os.path.dirname(self.path))
             self.handle = os.open(self.path, os.O_RDWR | os.O_CREAT | NO_LINK, 0o600)
             deadline = time.monotonic() + self.wait
-            pause = 0.001
             while not self.take():
                 if time.monotonic() >= deadline:
                     os.close(self.handle)
                     raise Busy("Another memo is still writing. Try again in a moment.")
-                time.sleep(pause)
-                pause = min(pause * 1.5, 0.02)
+                time.sleep(0.005)
         self.depth += 1
 
     def take(self) -> bool:
@@ -1456,24 +1406,21 @@ class Lock:
             os.close(self.handle)
 
 
-class OpenFiles:
+class OpenFiles(dict["File | Database", None]):
     """The files that one command has open, kept few however many logs it reads."""
 
-    def __init__(self) -> None:
-        # The latest user is last. One that was closed opens its file again if need be.
-        self.holders: dict[File | Database, None] = {}
-
     def use(self, holder: File | Database) -> None:
-        self.holders.pop(holder, None)
-        self.holders[holder] = None
-        if len(self.holders) > MOST_OPEN_FILES:
-            oldest = next(iter(self.holders))
-            del self.holders[oldest]
+        """Put a holder last. One that gets closed opens its file again if need be."""
+        self.pop(holder, None)
+        self[holder] = None
+        if len(self) > MOST_OPEN_FILES:
+            oldest = next(iter(self))
+            del self[oldest]
             oldest.close()
 
     def close(self) -> None:
-        while self.holders:
-            self.holders.popitem()[0].close()
+        while self:
+            self.popitem()[0].close()
 
 
 class File:
@@ -1511,26 +1458,15 @@ class File:
             self.handle = -1
             IN_USE.discard(self)
 
-    def is_here(self, try_it: bool) -> bool:
-        """Say whether the file's contents are on this disk, and not only in iCloud."""
-        try:
-            if try_it and not self.is_evicted:
-                self.read(0, min(1, self.size))
-        except OSError as error:  # EDEADLK is how macOS says that iCloud has it
-            return error.errno != errno.EDEADLK
-        return not self.is_evicted
-
     def seal_before(self, end: int) -> bytes:
         """Return the seal before an offset. If it is unchanged, so is all above it."""
         return self.read(max(0, end - SEAL), min(end, SEAL))
 
     def fields_at(self, offset: int) -> list[str]:
         """Return the fields of the line at an offset, or none if it is damaged."""
-        data = self.read(offset, 1024)
-        while b"\n" not in data:
-            if not (more := self.read(offset + len(data), 4 * len(data))):
-                return []
-            data += more
+        size = 1024
+        while b"\n" not in (data := self.read(offset, size)) and len(data) == size:
+            size *= 4
         line = unseal(data[: data.find(b"\n") + 1])
         return fields_of(line) if line else []
 
@@ -1638,13 +1574,15 @@ def check_format(where: str, marker: str) -> None:
         raise MemoError(f"{cause} Update memo to read it.")
 
 
-def move_from_optmem(folder: str) -> str:
+def refusal_of_optmem(folder: str) -> MemoError:
     first, second = command_line("init"), command_line("import", folder)
-    return {
+    line = {
         "sh": f"unset MEMORY_DIR; {first} && {second}",
         "powershell": f"$env:MEMORY_DIR = $null; {first}; {second}",
         "cmd": f'set "MEMORY_DIR=" & {first} && {second}',
     }[shell_in_use()]
+    cure = f"Take MEMORY_DIR out of your shell's profile, then run: {line}"
+    return MemoError(f"{folder} is an OptMem folder. {cure}")
 
 
 class Store:
@@ -1659,7 +1597,6 @@ class Store:
         self.spare = os.path.join(self.state, "spare")
         self.cache = os.path.join(self.root, "state", "cache", checksum(folder))
         self.open_files = OpenFiles()
-        self.tries_files = False  # whether to make sure that each can be read
         self.settings = read_pairs(f"{self.root}/settings")
         chosen, self.config_faults = read_config(f"{folder}/config")
         self.config = {name: each.default for name, each in CONFIG.items()} | chosen
@@ -1683,10 +1620,7 @@ class Store:
         if "format.txt" in self.entries:
             check_format(self.folder, read_if_allowed(f"{self.folder}/format.txt"))
         elif "LOG.txt" in self.entries:
-            raise MemoError(
-                f"{self.folder} is an OptMem folder. Take MEMORY_DIR out of your "
-                f"shell's profile, then run: {move_from_optmem(self.folder)}"
-            )
+            raise refusal_of_optmem(self.folder)
         else:
             cure = f"Check MEMORY_DIR, or run: {command_line('init')}"
             raise MemoError(f"There is no memory at {self.folder}. {cure}")
@@ -1708,9 +1642,6 @@ class Store:
             self.write_lock = Lock("", 0) if self.writes_only_to_mounts() else lock
             self.tended = {}
         return self.write_lock if name == "write" else lock
-
-    def can_cache(self) -> bool:
-        return may_write(self.cache)
 
     def synced_folders(self) -> dict[str, str]:
         """Return each memory that this machine syncs, by its connection's name."""
@@ -1991,9 +1922,8 @@ class LogFiles:
         start = f"{kind}-{machine_tag(self.store)}"
         for name, spare in self.spares.items():
             file = self.readable.get(name)
-            is_original = name == f"{kind}-{spare.writer}.txt"
-            is_original &= name.startswith(start)
-            if file and is_original and name not in self.changed_by_others:
+            is_ours = name.startswith(start) and name == f"{kind}-{spare.writer}.txt"
+            if file and is_ours and name not in self.changed_by_others:
                 if file.size == spare.size and file.ends_cleanly():
                     return file
         name = f"{start}{os.urandom(3).hex()}.txt"
@@ -2023,30 +1953,20 @@ class LogFiles:
         os.utime(spare.path, ns=(file.stamp, file.stamp))
         spare.measure()
         if file.kind in ("notes", "marks"):
-            self.announce_size(file, old_size)
+            # Publish its size as a name, which even a tool that reverts files brings.
+            prefix = f"{self.sizes_folder}/{file.kind}-{file.writer}-"
+            ignore = f"{os.path.dirname(self.sizes_folder)}/.gitignore"
+            with Ignoring(OSError):  # the lines are saved all the same
+                if not os.path.exists(ignore):
+                    append_file(ignore, [b"*\n"], flush=False)
+                remove_file(f"{prefix}{old_size}")
+                append_file(f"{prefix}{file.size}", [], flush=False)
         return offsets
-
-    def announce_size(self, file: LogFile, old_size: int) -> None:
-        """Publish a file's size as the name of an empty file.
-
-        A copy tool that keeps putting an old version back still brings new names.
-        """
-        prefix = f"{self.sizes_folder}/{file.kind}-{file.writer}-"
-        ignore = f"{os.path.dirname(self.sizes_folder)}/.gitignore"
-        with Ignoring(OSError):  # the lines are saved all the same
-            if os.path.exists(f"{prefix}{old_size}"):
-                os.replace(f"{prefix}{old_size}", f"{prefix}{file.size}")
-                return
-            if not os.path.exists(ignore):
-                append_file(ignore, [b"*\n"], flush=False)
-            append_file(f"{prefix}{file.size}", [], flush=False)
 
     def longer_elsewhere(self) -> list[str]:
         """Return the files that their writers say are longer than they are here."""
-        sizes: dict[str, int] = {}
-        for file in self.readable.values():
-            name = f"{file.kind}-{file.writer}"
-            sizes[name] = max(file.size, sizes.get(name, 0))
+        longest_last = sorted(self.readable.values(), key=lambda file: file.size)
+        sizes = {f"{file.kind}-{file.writer}": file.size for file in longest_last}
         ours = writers_of(self.spares)
         names = []
         for entry in list_folder(self.sizes_folder):
@@ -2062,10 +1982,10 @@ class LogFiles:
             if name.partition("-")[0] in KINDS:
                 with Ignoring(FileNotFoundError):  # a sync tool renamed it just now
                     file = self.file(prefix + name, f"{folder}/{name}")
-                    if file.is_here(self.store.tries_files):
-                        files[prefix + name] = file
-                    else:
+                    if file.is_evicted:
                         self.not_downloaded.append(name)
+                    else:
+                        files[prefix + name] = file
             elif name.endswith(".icloud"):
                 self.not_downloaded.append(name[1:].removesuffix(".icloud"))
         return files
@@ -2086,23 +2006,12 @@ def sizes_of_kind(store: Store, log: str, kind: str) -> list[tuple[str, int]]:
 # catches up, and saves itself when that was much work. A cache is only a shortcut, and
 # one that is missing, stale, damaged or unwritable changes no answer.
 
-CACHE_HEADER = 16  # bytes: the length and the checksum of what follows
 OFFSET_BITS = 40  # a pointer is one number: a file's number, then a line's offset
 POINTER_BYTES = 8
 
-if TYPE_CHECKING:
 
-    class Run(Protocol):
-        """Items that are only ever added to, unless a sync changes their order."""
-
-        size: int
-
-        def shape(self, size: int) -> int:
-            """Return a checksum of which items the first `size` are."""
-
-
-def begins_with(items: Run, size: int, shape: int) -> bool:
-    """Say whether what was worked out from a run's first items still holds."""
+def begins_with(items: Order | Turns, size: int, shape: int) -> bool:
+    """Say whether a log's first items are those of before. A sync may reorder them."""
     return size <= items.size and items.shape(size) == shape
 
 
@@ -2115,18 +2024,15 @@ def load_cache(path: str, any_version: bool = False) -> Any:
     """Return what was saved, or None if it is missing, damaged or another memo's."""
     with Ignoring(OSError, ValueError, EOFError, TypeError):  # or another Python's
         saved = memoryview(read_bytes(path))
-        data = saved[CACHE_HEADER:]
-        if saved[:CACHE_HEADER] == b"%08x%08x" % (len(data), zlib.adler32(data)):
+        header, data = saved[:16], saved[16:]
+        if header == b"%08x%08x" % (len(data), zlib.adler32(data)):
             version, value = marshal.loads(data)
             return value if any_version or version == __version__ else None
     return None
 
 
 class Saved:
-    """An object that keeps in a cache file the attributes that its `reset` sets.
-
-    An attribute that was set before that is not kept.
-    """
+    """An object that caches those attributes which its `reset` is the first to set."""
 
     def __init__(self, cache: str, any_version: bool = False) -> None:
         self.cache = cache
@@ -2141,7 +2047,6 @@ class Saved:
 
     def reset(self) -> None:
         """Set the attributes as they are when nothing is known."""
-        raise NotImplementedError
 
     def snapshot(self) -> Json:
         return {name: getattr(self, name) for name in self.kept}
@@ -2156,25 +2061,23 @@ def cell(number: int, width: int = POINTER_BYTES) -> slice:
 
 
 class View(Saved):
-    """A cached result of one kind of file. Subclasses write `reset` and `catch_up`."""
+    """A result of one kind of file, in a cache that is named after its class."""
 
     kind = ""  # of the files that it reads
-    suffix = ""  # of its cache
     worth_saving = 0  # up to this much work is quicker to redo than to save
 
-    def __init__(self, files: LogFiles, notes: Run | None = None) -> None:
+    def __init__(self, files: LogFiles, notes: Order | None = None) -> None:
         """Load and update the view. Pass `notes` if it depends on their positions."""
         self.files = files
         self.notes = notes
         self.unsaved_work = 0
-        super().__init__(files.cache + self.suffix)
+        super().__init__(f"{files.cache}.{type(self).__name__.lower()}")
         self.update()
 
     def reset(self) -> None:
         # By file: its size and its stamp, how far it was read, and the seal there.
         self.cursors: dict[str, tuple[int, int, int, bytes]] = {}
-        self.notes_size = 0
-        self.notes_shape = 0
+        self.notes_seen: tuple[int, int] | None = None  # their size and shape
         self.file_names: list[str] = []  # pointers count by these
 
     def catch_up(self) -> int:
@@ -2183,8 +2086,7 @@ class View(Saved):
 
     def save(self) -> None:
         if self.notes:
-            self.notes_size = self.notes.size
-            self.notes_shape = self.notes.shape(self.notes.size)
+            self.notes_seen = self.notes.size, self.notes.shape(self.notes.size)
         super().save()
         self.unsaved_work = 0
 
@@ -2197,8 +2099,8 @@ class View(Saved):
             if (file.size, file.stamp) != (size, stamp):
                 if file.size <= size or file.seal_before(offset) != ending:
                     return False
-        if self.notes and self.notes_size:
-            return begins_with(self.notes, self.notes_size, self.notes_shape)
+        if self.notes and self.notes_seen:
+            return begins_with(self.notes, *self.notes_seen)
         return True
 
     def update(self) -> None:
@@ -2238,8 +2140,6 @@ class View(Saved):
     def fields_at(self, pointer: int) -> list[str]:
         """Return the fields of the line at a pointer, or none if it is damaged."""
         number, offset = divmod(pointer, 1 << OFFSET_BITS)
-        if number >= len(self.file_names):
-            return []
         return self.files.readable[self.file_names[number]].fields_at(offset)
 
 
@@ -2290,11 +2190,8 @@ def run_of(record: bytes) -> int:
 def body_of(record: bytes) -> tuple[str, dict[str, str]]:
     """Return the text and the attributes that a record holds."""
     text, *pairs = record[BODY_AT].decode(errors="replace").rstrip().split("\t")
-    attributes = {}
-    for pair in pairs:
-        name, _, value = pair.partition("=")
-        attributes[name] = unescape(value)
-    return unescape(text), attributes
+    attributes = (pair.partition("=") for pair in pairs)
+    return unescape(text), {name: unescape(value) for name, _, value in attributes}
 
 
 def keys_in(chunk: bytes) -> list[bytes]:
@@ -2338,11 +2235,6 @@ class Chain:
         self.payloads.append(f"{head} {flag} {body}".encode().ljust(RECORD - SEAL))
         self.position += 1
 
-    def adopt(self, count: int, last_position: int, last_link: int) -> None:
-        body = f"{count:x} {last_position:x} {last_link:x}"
-        self.add(local_time(), new_key(), 0, ADOPTION, body)
-        self.position += count - 1
-
 
 class Records:
     """A file of notes. One that an editor or a merge has shifted is read by lines."""
@@ -2353,12 +2245,10 @@ class Records:
         self.salvaged: list[bytes] | None = None
         self.ends_in_damage = False
         self.ends_in_lost_note = False  # that is, in damage which is no torn write
-        if self.count and not self.get(self.count - 1):
-            self.salvage()
-
-    def salvage(self) -> None:
+        if not self.count or self.get(self.count - 1):
+            return
         last = self.read(self.count - 1, 1)
-        lines = [line for _, line in self.file.lines() if b"#" in line]
+        lines = [line for _, line in file.lines() if b"#" in line]
         lines = [line.rstrip()[1 - RECORD :] + b"\n" for line in lines]
         self.salvaged = list(filter(is_record, lines))
         self.count = len(self.salvaged)
@@ -2383,37 +2273,33 @@ class Records:
             end -= 1
             if not (last := self.get(end)):
                 continue
-            start = end
-            if self.salvaged is None:
-                start = max(floor, end - run_of(last))
-            else:
-                lines = self.salvaged
-                while start > floor and follows(lines[start], lines[start - 1]):
-                    start -= 1
-            while not (first := last if start == end else self.get(start)):
-                start += 1
-            yield Piece(self, start, end + 1 - start, first, last)
-            end = start
+            start = end if self.salvaged else max(floor, end - run_of(last))
+            lines = self.salvaged
+            while lines and start > floor and follows(lines[start], lines[start - 1]):
+                start -= 1
+            piece = Piece(self, start, end, last)
+            yield piece
+            end = piece.index
 
 
 class Piece:
     """Records that follow one another both in a file and in their writer's order."""
 
-    def __init__(
-        self, records: Records, index: int, count: int, first: bytes, last: bytes
-    ) -> None:
+    def __init__(self, records: Records, index: int, final: int, last: bytes) -> None:
+        """Begin at the first sound record from an index on. `last` is at `final`."""
+        while not (first := last if index == final else records.get(index)):
+            index += 1
         self.records = records
         self.index = index
         self.first = first
         self.last = last
         self.is_adoption = flag_of(first) == ADOPTION
+        # How many notes it adopts, and the last one's position and link.
+        numbers = first[BODY_AT].split() if self.is_adoption else []
+        self.adopted = [int(number, 16) for number in numbers]
         self.start = int(first[POSITION_AT])
-        self.end = self.start + (self.adopted()[0] if self.is_adoption else count)
+        self.end = self.start + (self.adopted[0] if numbers else final + 1 - index)
         self.limit = self.end  # from here on, its notes were adopted at other positions
-
-    def adopted(self) -> list[int]:
-        """Return how many notes it adopts, and the last one's position and link."""
-        return [int(word, 16) for word in self.first[BODY_AT].split()]
 
     def carries_on(self, link: int) -> bool:
         """Say whether it holds ordinary notes that come straight after a link."""
@@ -2444,11 +2330,8 @@ class Piece:
         same = min(self.end, copy.end)
         if not agree(same):
             same = last_that_holds(agree, self.start + 1, same + 1)
-        for start in range(same, self.end):
-            if first := self.record(start):
-                index = self.index + start - self.start
-                return Piece(self.records, index, self.end - start, first, self.last)
-        return None
+        index, final = (self.index + at - self.start for at in (same, self.end - 1))
+        return Piece(self.records, index, final, self.last) if index <= final else None
 
 
 # == Order ==
@@ -2474,22 +2357,30 @@ class Forest:
 
         self.pieces: list[Piece] = []
         self.buckets: dict[int, list[Piece]] = {}
+        # The records of each piece that have had their turn, while an order is built.
+        self.taken: dict[Piece, bytearray] = {}
+        self.keys: set[bytes] = set()
         found = [piece for records in files for piece in records.pieces()]
         for piece in sorted(found, key=precedence):
             self.add(piece)
+        # Whether writers have always taken turns, so that no note is there twice.
+        row = sorted(self.pieces, key=lambda piece: piece.start)
+        links = (link_of(piece.last) for piece in row)
+        self.is_straight = all(map(Piece.carries_on, row[1:], links))
 
     def add(self, piece: Piece) -> None:
-        while copy := self.copy_of(piece):
+        """Add those of a piece's records that have no copy here yet."""
+        position = piece.end - 1 if piece.is_adoption else piece.start
+        while copy := self.find(position, link_of(piece.first)):
             if piece.is_adoption or not (rest := piece.beyond(copy)):
                 return
             piece = rest
+            position = rest.start
         self.pieces.append(piece)
+        if not piece.is_adoption:
+            self.taken[piece] = bytearray(piece.end - piece.start)
         for bucket in range(piece.start // BUCKET, (piece.end - 1) // BUCKET + 1):
             self.buckets.setdefault(bucket, []).append(piece)
-
-    def copy_of(self, piece: Piece) -> Piece | None:
-        position = piece.end - 1 if piece.is_adoption else piece.start
-        return self.find(position, link_of(piece.first))
 
     def find(self, position: int, link: int) -> Piece | None:
         """Return the piece that has a record with this link at this position."""
@@ -2503,15 +2394,6 @@ class Forest:
 
     def parent_of(self, piece: Piece) -> Piece | None:
         return self.find(piece.start - 1, parent_link_of(piece.first))
-
-    def is_straight(self) -> bool:
-        """Say whether writers have always taken turns, so no note is there twice."""
-        row = sorted(self.pieces, key=lambda piece: piece.start)
-        pairs = zip(row, row[1:])
-        return all(piece.carries_on(link_of(before.last)) for before, piece in pairs)
-
-    def has_orphans(self) -> bool:
-        return any(piece.start and not self.parent_of(piece) for piece in self.pieces)
 
     def nearest_below(self, end: int) -> Piece | None:
         """Return the piece that reaches nearest to `end`, to stand in as a parent."""
@@ -2550,7 +2432,7 @@ class Forest:
             if not piece.is_adoption:
                 spans.append((piece, (end, top)))
             elif is_main and top == piece.end:
-                count, last, link = piece.adopted()
+                count, last, link = piece.adopted
                 adopted = self.find(last, link)
                 spans += self.chain(adopted, last + 1, last + 1 - count, is_main=False)
             else:
@@ -2560,18 +2442,9 @@ class Forest:
             piece = self.parent_of(piece)
         return spans
 
-
-class Taken:
-    """The records of each piece that have had their turn, while an order is built."""
-
-    def __init__(self, forest: Forest) -> None:
-        pieces = [piece for piece in forest.pieces if not piece.is_adoption]
-        self.flags = {piece: bytearray(piece.end - piece.start) for piece in pieces}
-        self.keys: set[bytes] = set()
-
     def flag_repeats(self, piece: Piece, start: int, end: int) -> None:
         """Flag the notes already seen, as both sides of a fork may import one."""
-        flags = self.flags[piece]
+        flags = self.taken[piece]
         for first in range(start - piece.start, end - piece.start, RECORDS_AT_ONCE):
             count = min(RECORDS_AT_ONCE, end - piece.start - first)
             keys = keys_in(piece.records.read(piece.index + first, count))
@@ -2583,7 +2456,7 @@ class Taken:
 
     def take(self, piece: Piece, start: int, end: int) -> Iterator[tuple[bool, Span]]:
         """Flag a span as taken. Yield its stretches, each with whether it was new."""
-        flags = self.flags[piece]
+        flags = self.taken[piece]
         at = start - piece.start
         while at < end - piece.start:
             is_new = not flags[at]
@@ -2595,25 +2468,18 @@ class Taken:
 
 
 class Order(View):
-    """Which record stands at each position.
-
-    It is a list of stretches, each in one file, kept as columns so as to load at once.
-    """
+    """Which record stands at each position: a list of stretches, each in one file."""
 
     kind = "notes"
-    suffix = ".order"
-    worth_saving = 3
 
     def __init__(self, files: LogFiles) -> None:
         self.records_by_name: dict[str, Records] = {}
         self.met_damage = False
-        self.sums: dict[int, int] = {}  # recent answers, as blocks share their ends
         super().__init__(files)
 
     def reset(self) -> None:
         super().reset()
-        self.sums.clear()
-        self.starts: list[int] = []  # of each stretch: its first position,
+        self.starts: list[int] = []  # columns, to load at once: a stretch's position,
         self.names: list[str] = []  # its file,
         self.indexes: list[int] = []  # where in that file it begins,
         self.bases: list[int] = []  # and what to add to a link to get a sum of keys
@@ -2634,17 +2500,13 @@ class Order(View):
         grown = self.grown_files()
         for file, _ in grown:
             self.records_by_name.pop(file.name, None)
-        stretches = len(self.starts)
-        if self.extend(grown):
-            work = max(len(grown), len(self.starts) - stretches)
-        else:
+        if not self.extend(grown):
             self.reset()
             grown = self.grown_files()
             self.build()
-            work = self.worth_saving + 1
         for file, _ in grown:
             self.advance(file, file.size)
-        return work
+        return len(grown)
 
     def extend(self, grown: list[tuple[LogFile, int]]) -> bool:
         """Catch up, if all that happened is that writers took turns at the tip."""
@@ -2671,17 +2533,16 @@ class Order(View):
             return
         tip = max(forest.pieces, key=lambda piece: (piece.end, link_of(piece.last)))
         self.tip = link_of(tip.last)
-        is_straight = forest.is_straight()
-        self.has_orphans = not is_straight and forest.has_orphans()
-        taken = Taken(forest)
+        parents = (forest.parent_of(piece) for piece in forest.pieces if piece.start)
+        self.has_orphans = not forest.is_straight and not all(parents)
         main_chain = forest.chain(tip, tip.end, 0, is_main=True)
         for piece, (start, end) in reversed(main_chain):
             if not piece:
                 self.add_stretch(NOT_ARRIVED, 0, self.total, end - start)
                 continue
-            if not is_straight:
-                taken.flag_repeats(piece, start, end)
-            for is_new, span in taken.take(piece, start, end):
+            if not forest.is_straight:
+                forest.flag_repeats(piece, start, end)
+            for is_new, span in forest.take(piece, start, end):
                 if is_new:
                     self.add_piece(piece, *span)
                 else:
@@ -2690,16 +2551,12 @@ class Order(View):
             if records.ends_in_lost_note and tip.last in (records.salvaged or []):
                 self.add_stretch(NOT_ARRIVED, 0, self.total, 1)
                 break
-        self.gather_loose(taken)
-
-    def gather_loose(self, taken: Taken) -> None:
-        """Append the notes that the main chain left out."""
-        loose = [piece for piece, flags in taken.flags.items() if 0 in flags]
+        loose = [piece for piece, flags in forest.taken.items() if 0 in flags]
         loose.sort(key=lambda piece: (piece.start, link_of(piece.first)))
-        for piece in loose:
-            first_loose = piece.start + taken.flags[piece].find(0)
-            taken.flag_repeats(piece, first_loose, piece.end)
-            for is_new, (start, end) in taken.take(piece, piece.start, piece.end):
+        for piece in loose:  # the notes that the main chain left out
+            first_loose = piece.start + forest.taken[piece].find(0)
+            forest.flag_repeats(piece, first_loose, piece.end)
+            for is_new, (start, end) in forest.take(piece, piece.start, piece.end):
                 if is_new:
                     self.add_piece(piece, start, end)
                     self.loose.append((end - start, end - 1, piece.link_before(end)))
@@ -2792,27 +2649,25 @@ class Order(View):
                 at = chunk.find(part, at - at % RECORD + RECORD + BODY_AT.start)
 
     def locate(self, hints: Mapping[str, int]) -> dict[str, int]:
-        """Return each key's position, or -1. The search starts at the key's hint."""
+        """Return each key's position, or -1. A key's hint is tried first."""
         found = dict.fromkeys(hints, -1)
-        missing = {}
+        missing = set()
         for key, hint in hints.items():
             record = self.record(hint) if hint < self.size else None
             if record and record[KEY_AT] == key.encode():
                 found[key] = hint
             else:
-                missing[key.encode()] = min(hint, self.size)
-        nearest = min(missing.values(), default=0)
-        for span in ((nearest, self.size), (0, nearest)):
-            for start, chunk in self.chunks(*span):
-                if not missing:
-                    return found
-                for number, name in enumerate(keys_in(chunk)):
-                    if name in missing:
-                        line = chunk[cell(number, RECORD)]
-                        # A damaged line counts, but not a sound one that has shifted.
-                        if self.record(start + number) or not is_sealed(line):
-                            found[name.decode()] = start + number
-                            del missing[name]
+                missing.add(key.encode())
+        for start, chunk in self.chunks(0, self.size if missing else 0):
+            for number, name in enumerate(keys_in(chunk)):
+                if name in missing:
+                    line = chunk[cell(number, RECORD)]
+                    # A damaged line counts, but not a sound one that has shifted.
+                    if self.record(start + number) or not is_sealed(line):
+                        found[name.decode()] = start + number
+                        missing.remove(name)
+            if not missing:
+                break
         return found
 
     def sum_before(self, position: int) -> int:
@@ -2832,14 +2687,10 @@ class Order(View):
 
     def keys_sum(self, start: int, end: int) -> str:
         """Return a checksum of which notes a span holds, from two reads."""
-        if len(self.sums) > RECORDS_AT_ONCE:
-            self.sums.clear()
-        for position in (start, end):
-            if position not in self.sums:
-                self.sums[position] = self.sum_before(position)
-        return f"{(self.sums[end] - self.sums[start]) % LINKS:012x}"
+        return f"{(self.sum_before(end) - self.sum_before(start)) % LINKS:012x}"
 
     def shape(self, size: int) -> int:
+        """Return a checksum of which notes the first `size` are."""
         count = self.stretch_at(size - 1) + 1 if size else 0
         columns = self.starts[:count], self.bases[:count], self.sum_before(size) % LINKS
         return zlib.crc32(marshal.dumps(columns, 2))  # version 2 has no references
@@ -2950,7 +2801,6 @@ class Marks(View):
     """What the marks add up to, by position. Any new mark has them all read again."""
 
     kind = "marks"
-    suffix = ".marks"
 
     def __init__(self, files: LogFiles, order: Order) -> None:
         self.order = order
@@ -2994,8 +2844,6 @@ class Marks(View):
 
     def catch_up(self) -> int:
         grown = self.grown_files()
-        if not grown and not self.cursors:
-            return 0
         notes = self.files.of_kind("notes")
         notes_stamp = sum(file.stamp + file.size for file in notes)
         notes_came = self.awaits_notes and notes_stamp != self.notes_stamp
@@ -3067,11 +2915,8 @@ class Marks(View):
             self.apply(mark)
         branch_changes = self.gather_replacements(marks)
         self.keep_copies_of_moved(marks)
-        corrected = {position for position, _, _ in self.corrections}
+        corrected = {at for at, _, id in self.corrections if id not in self.verdicts}
         self.returned = sorted(corrected - self.replaced.keys())
-        for mark in marks:
-            if mark.kind == "settle":
-                self.count_as_correction(mark)
         self.corrections += self.corrections_of_quotes(branch_changes)
         self.quoting_erased = self.blocks_quoting_erased(marks)
         self.corrections.sort()
@@ -3090,10 +2935,7 @@ class Marks(View):
                 self.conflicts.setdefault(end, []).extend(set(ends) - {end})
 
     def apply_viewpoint(self, changes: list[Change], unshared: set[int]) -> None:
-        """Apply what holds only in one checkout. This is never cached.
-
-        That is the changes of the branches it has, and the notes its team log lacks.
-        """
+        """Apply one checkout's branch changes and unshared notes, but never cache."""
         self.unshared = unshared
         for position in unshared:
             self.replaced.pop(position, None)
@@ -3130,13 +2972,23 @@ class Marks(View):
         elif mark.kind == "erase":
             if position >= 0 and mark.key not in self.erased:
                 self.invalidations.append((position, 1, int(mark.key[:12], 16)))
-            self.apply_erasure(mark)
+            destination = mark.value.removeprefix(MOVED)
+            if destination == mark.value:
+                self.erased_alone.discard(mark.key)
+            elif mark.key not in self.erased:
+                self.erased_alone.add(mark.key)
+            self.erased.add(mark.key)
+            if is_log_name(destination):  # that is how 0.2.0 recorded a move
+                link = f"{destination} {moved_key(mark.key, destination)}"
+                self.links.setdefault(mark.key, []).append(link)
+                self.moved.setdefault(position, link)
         elif mark.kind == "link":
             self.links.setdefault(mark.key, []).append(mark.value)
         elif mark.kind == "late":
             self.late[mark.key] = position
         elif mark.kind == "settle":
             self.verdicts.add(int(mark.id, 16))
+            self.count_as_correction(mark)
             if not mark.value:
                 self.merged.add(position)
             elif mark.value.startswith(DROPPED):
@@ -3149,24 +3001,9 @@ class Marks(View):
         elif mark.kind == "todo" and position >= 0:
             self.own_todos.add(position)
 
-    def apply_erasure(self, mark: Mark) -> None:
-        destination = mark.value.removeprefix(MOVED)
-        if destination == mark.value:
-            self.erased_alone.discard(mark.key)
-        elif mark.key not in self.erased:
-            self.erased_alone.add(mark.key)
-        self.erased.add(mark.key)
-        if is_log_name(destination):  # that is how 0.2.0 recorded a move
-            link = f"{destination} {moved_key(mark.key, destination)}"
-            self.links.setdefault(mark.key, []).append(link)
-            self.moved.setdefault(self.positions[mark.key], link)
-
     def keep_copies_of_moved(self, marks: list[Mark]) -> None:
-        """Keep the copies of notes that had left a project when 0.2.0 erased it.
-
-        Its tombstones are those whose counts follow on from its `clear`.
-        """
-        next_count = -1
+        """Keep the copies of notes that had left a project when 0.2.0 erased it."""
+        next_count = -1  # the counts of its tombstones follow on from its `clear`
         for mark in marks:
             is_in_run = mark.kind == "erase" and mark.count == next_count
             if is_in_run and self.positions.get(mark.key) in self.moved:
@@ -3190,12 +3027,10 @@ class Marks(View):
     def line_from(self, position: int) -> list[int]:
         """Return a note and then its corrections. Forks can make them a circle."""
         line = [position]
-        for _ in range(len(self.replaced)):
-            successor = self.replaced.get(position, -1)
-            if successor in (-1, position):
+        for _ in self.replaced:
+            if (successor := self.replaced.get(line[-1], -1)) in (-1, line[-1]):
                 break
             line.append(successor)
-            position = successor
         return line
 
     def gather_replacements(self, marks: list[Mark]) -> list[Span]:
@@ -3242,27 +3077,20 @@ class Marks(View):
         return branch_changes
 
     def has_ended(self, mark: Mark) -> bool:
-        """Say whether a short-term correction is over and, if so, record that.
-
-        It is over when it expires or is erased, unless it was replaced too.
-        """
+        """Say whether a short-term correction is over and, if so, record that."""
         position, successor = self.positions[mark.key], self.positions[mark.value]
         until = self.expiry.get(successor, NEVER)
-        was_erased = until != NEVER and mark.value in self.erased
-        if not was_erased and (until == NEVER or until > utc_time()):
+        if until == NEVER or (until > utc_time() and mark.value not in self.erased):
             self.next_expiry = min(self.next_expiry, until)
-            return False
-        if successor in self.replaced:
-            return False
-        self.count_as_correction(mark)
-        self.ended.append((position, successor))
-        return True
+        elif successor not in self.replaced:  # or else what replaced it holds on
+            self.count_as_correction(mark)
+            self.ended.append((position, successor))
+            return True
+        return False
 
     def corrections_of_quotes(self, branch_changes: list[Span]) -> list[Correction]:
         """Return a correction for each note whose summary may quote a changed one."""
-        by_position: dict[int, list[Correction]] = {}
-        for correction in self.corrections:
-            by_position.setdefault(correction[0], []).append(correction)
+        own = sorted(self.corrections)
         onward: dict[int, set[int]] = {}
         for old, new in {*self.replaced.items(), *self.rivals, *branch_changes}:
             onward.setdefault(old, set()).add(new)
@@ -3275,7 +3103,7 @@ class Marks(View):
                     break
                 quoted |= more
             for later in (at for at in quoted if at // LEAF != old // LEAF):
-                found += [(old, n, id) for _, n, id in by_position.get(later, ())]
+                found += [(old, n, id) for _, n, id in within(own, later, later + 1)]
         return found
 
     def blocks_quoting_erased(self, marks: list[Mark]) -> list[int]:
@@ -3304,11 +3132,10 @@ class Marks(View):
             latest = self.latest(position)
             is_its_own = self.own_pins.get(latest) and latest != position
             pinned[latest] = is_pinned or bool(is_its_own)
-        rules = [at for at, is_pinned in self.own_pins.items() if is_pinned and rivals]
+        firsts = filter(self.own_pins.get, self.own_pins if rivals else ())
+        rules = {at for first in firsts for at in self.line_from(first)}
         for old, rival in rivals:  # its writer was told that it is pinned, too
-            if rival not in (-1, old) and any(
-                old in self.line_from(at) for at in rules
-            ):
+            if rival not in (-1, old) and old in rules:
                 pinned.setdefault(self.latest(rival), True)
         self.pins = sorted(set(filter(pinned.get, pinned)) - self.replaced.keys())
 
@@ -3528,11 +3355,9 @@ class Log:
         """Say whether a note was moved, so that only its copy is shown."""
         return position in self.marks.moved and position in self.marks.replaced
 
-    def notes(
-        self, positions: Iterable[int], even_moved: bool = False
-    ) -> Iterator[Note]:
-        """Yield those of some notes that are here and have their text."""
-        for position in positions:
+    def notes(self, wanted: Iterable[int], even_moved: bool = False) -> Iterator[Note]:
+        """Yield the notes at some positions that are here and have their text."""
+        for position in wanted:
             if (note := self.note(position, even_moved=even_moved)) and note.stored:
                 yield note
 
@@ -3557,10 +3382,8 @@ class Log:
                 for at, line in file.lines()
                 if unseal(line) and line.count(b"\t") == 2
             }
-        if note.key not in self.long_lines:
-            return ""
-        holder, at = self.long_lines[note.key]
-        return unescape("".join(holder.fields_at(at)[1:]))
+        holder, at = self.long_lines.get(note.key, (None, 0))
+        return unescape("".join(holder.fields_at(at)[1:])) if holder else ""
 
     def current(self, positions: Iterable[int]) -> list[Note]:
         return [note for note in self.notes(positions) if note.is_current()]
@@ -3578,13 +3401,11 @@ class Log:
         return pin_size(note.text)
 
     def sizes_on_top(self, kind: str) -> dict[int, int]:
-        """Return by position the bytes that the "pin" or the "todo" notes take.
-
-        A pinned rule keeps its own room while a short-term exception stands in for it.
-        """
+        """Return by position the bytes that the "pin" or the "todo" notes take."""
         marks = self.marks
         notes = self.current(marks.pins if kind == "pin" else marks.todos)
         sizes = {note.position: self.size_on_top(note) for note in notes}
+        # A pinned rule keeps its room while a short-term exception stands in for it.
         for rule in self.notes(filter(marks.own_pins.get, marks.own_pins)):
             exception = marks.latest(rule.position)
             if kind == "pin" and exception in sizes and exception in marks.expiry:
@@ -3607,20 +3428,17 @@ class Log:
         if end - start > 1 or self.marks.replaced.get(start, -1) < 0:
             return False
         latest = self.marks.latest(start)
-        is_circle = self.marks.replaced.get(latest, -1) not in (-1, latest)
-        return not is_circle
-
-    def is_incomplete(self) -> bool:
-        """Say whether notes are known to be damaged or missing."""
-        order = self.order
-        is_damaged = order.ends_in_damage or order.met_damage or self.marks.is_damaged
-        is_missing = NOT_ARRIVED in order.names or self.files.not_downloaded
-        return bool(is_damaged or is_missing or self.files.longer_elsewhere())
+        return self.marks.replaced.get(latest, -1) in (-1, latest)  # else, a circle
 
     def warnings(self) -> list[str]:
         """Return what its reader should know of its files."""
-        damage = "Some notes are damaged or have not been synced yet. To see which:"
-        said = [f"{damage} {command_line('doctor')}"] if self.is_incomplete() else []
+        order = self.order
+        is_damaged = order.ends_in_damage or order.met_damage or self.marks.is_damaged
+        is_missing = NOT_ARRIVED in order.names or self.files.not_downloaded
+        said = []
+        if is_damaged or is_missing or self.files.longer_elsewhere():
+            fault = "Some notes are damaged or have not been synced yet."
+            said.append(f"{fault} To see which: {command_line('doctor')}")
         return [*said, PUT_BACK] if self.blanked_again else said
 
     def write(self, kind: str, rows: Sequence[Sequence[object]]) -> None:
@@ -3635,17 +3453,6 @@ class Log:
         self.write("marks", [mark.fields() for mark in marks])
         self.update_marks()
 
-    def bodies(self, notes: Sequence[NewNote]) -> list[str]:
-        """Return each record's body, and write any text that overflows to `long`."""
-        bodies = [note.body() for note in notes]
-        long = {at: notes[at] for at, b in enumerate(bodies) if size_of(b) > BODY_BYTES}
-        if long:
-            file = self.files.own_file("long")
-            offsets = self.files.append(file, map(NewNote.long_line, long.values()))
-            for (at, note), offset in zip(long.items(), offsets):
-                bodies[at] = note.start_of_body(file.writer, offset)
-        return bodies
-
     def add(self, notes: Sequence[NewNote], imported: bool = False) -> int:
         """Append notes, and return the position of the first."""
         order = self.order
@@ -3653,11 +3460,19 @@ class Log:
         if first + len(notes) > LOG_NOTES:
             cure = "Start another with MEMO_PROJECT=NAME."
             raise MemoError(f"A log holds {LOG_NOTES:,} notes. {cure}")
-        bodies = self.bodies(notes)
+        bodies = [note.body() for note in notes]
+        long = {at: notes[at] for at, b in enumerate(bodies) if size_of(b) > BODY_BYTES}
+        if long:  # these overflow their records
+            file = self.files.own_file("long")
+            offsets = self.files.append(file, map(NewNote.long_line, long.values()))
+            for (at, note), offset in zip(long.items(), offsets):
+                bodies[at] = note.start_of_body(file.writer, offset)
         file = self.files.own_file("notes")
         chain = Chain(first - sum(count for count, _, _ in order.loose), order.tip)
-        for loose in order.loose:
-            chain.adopt(*loose)
+        for count, position, link in order.loose:
+            adopted = f"{count:x} {position:x} {link:x}"
+            chain.add(local_time(), new_key(), 0, ADOPTION, adopted)
+            chain.position += count - 1
         is_unsure = imported and (order.has_orphans or NOT_ARRIVED in order.names)
         flag = UNSURE if is_unsure else NOTE
         last = file.read(file.size - RECORD, RECORD) if file.size else b""
@@ -3723,63 +3538,46 @@ def parts_of(start: int, end: int) -> list[Span]:
     return halves(start, end) if is_block(start, end) else tile(start, end)
 
 
-def join_oldest(spans: list[Span]) -> None:
-    """Join the two oldest spans, but join single notes before a whole block."""
-    (_, first_end), (start, end) = spans[:2]
-    is_block_then_note = first_end >= LEAF and end - start < LEAF
-    at = 1 if is_block_then_note and len(spans) > 3 else 0
-    spans[at : at + 2] = [(spans[at][0], spans[at + 1][1])]
-
-
-def cover(sizes: Sequence[int], lines: int) -> list[list[Span]]:
-    """Return spans that cover logs of these sizes, at most `lines` in all.
-
-    With too few lines even for the coarsest tiling, spans are joined.
-    """
-
-    def open_block(log: int, block: Span) -> tuple[list[Span], int]:
-        return (parts := halves(*block)), len(parts)
-
+def cover(sizes: Sequence[int], lines: int) -> Tilings:
+    """Return spans that cover logs of these sizes, at most `lines` in all."""
     covers = [tile(0, size) for size in sizes]
     lines_left = lines - sum(map(len, covers))
-    while lines_left < 0 and len(longest := max(covers, key=len)) > 1:
-        join_oldest(longest)
+    while lines_left < 0 and len(spans := max(covers, key=len)) > 1:
+        # Join the two oldest spans, but join single notes before a whole block.
+        (_, first_end), (start, end) = spans[:2]
+        at = 1 if first_end >= LEAF and end - start < LEAF and len(spans) > 3 else 0
+        spans[at : at + 2] = [(spans[at][0], spans[at + 1][1])]
         lines_left += 1
-    return refine(covers, lines_left, open_block)
+    return refine(covers, lines_left)
 
 
-def refine(
-    covers: list[list[Span]],
-    lines_left: int,
-    open_block: Callable[[int, Span], tuple[list[Span], int]],
-) -> list[list[Span]]:
-    """Open blocks for as long as there are lines left.
+def refine(covers: Tilings, lines_left: int, trees: Sequence[Tree] = ()) -> Tilings:
+    """Open blocks for as long as there are lines left, as their `trees` would.
 
     Spans grow finer towards the present, since the block that is largest for its age
-    is opened first. `open_block` gives a block's parts, and the lines that they take.
+    is opened first.
     """
     sizes = [spans[-1][1] if spans else 0 for spans in covers]
-    refined: list[list[Span]] = [[] for _ in covers]
+    refined: list[set[Span]] = [set() for _ in covers]
     unopened = []
 
     def enter(log: int, spans: list[Span]) -> None:
+        refined[log].update(spans)
         for start, end in spans:
             if is_block(start, end):
                 unopened.append(((end - start) / (sizes[log] - start), log, start, end))
-            else:
-                refined[log].append((start, end))
 
     for log, spans in enumerate(covers):
         enter(log, spans)
-    while unopened:
+    while unopened and lines_left > 0:
         unopened.sort()
         _, log, start, end = unopened.pop()
-        parts, lines = open_block(log, (start, end)) if lines_left > 0 else ([], 0)
-        if parts and lines - 1 <= lines_left:
+        parts = trees[log].parts(start, end) if trees else halves(start, end)
+        lines = trees[log].lines_for(parts) if trees else len(parts)
+        if lines - 1 <= lines_left:
             lines_left -= lines - 1
+            refined[log].remove((start, end))
             enter(log, parts)
-        else:
-            refined[log].append((start, end))
     return [sorted(spans) for spans in refined]
 
 
@@ -3799,10 +3597,7 @@ def drop_summary(log: Log, start: int, end: int, for_good: bool = False) -> Mark
 
 
 def marks_to_drop_summaries(log: Log, positions: Iterable[int]) -> list[Mark]:
-    """Return the marks that void each summary which may tell of some notes.
-
-    That is those over them, and those over the notes that they have replaced.
-    """
+    """Return the marks that void the summaries of some notes and what they replace."""
     told = set(positions)
     told.update(old for old in log.marks.replaced if log.marks.latest(old) in told)
     starts = sorted({position - position % LEAF for position in told})
@@ -3836,18 +3631,16 @@ class Summary:
 
 
 def parse_summary(fields: Sequence[str]) -> Summary | None:
-    try:
+    with Ignoring(ValueError):
         summary = Summary(fields)
-    except ValueError:
-        return None
-    return summary if is_block(*summary.block) and summary.block[0] >= 0 else None
+        return summary if is_block(*summary.block) and summary.block[0] >= 0 else None
+    return None
 
 
 class Tree(View):
     """A log's valid summaries: the state of each block, and the pointer of its line."""
 
     kind = "tree"
-    suffix = ".tree"
     worth_saving = 12
 
     def __init__(self, log: Log) -> None:
@@ -3876,41 +3669,29 @@ class Tree(View):
             corrections ^= set(marks.corrections)
             for position, _, _ in invalidations | corrections:
                 changed.update(self.blocks_over(position))
-        has_new_edits = edits != self.edits
+        textless = marks.textless_positions() if edits != self.edits else set()
         self.size = self.log.size
         self.edits = edits
         self.states = self.states.ljust(2 * (self.size // LEAF), b"\0")
         self.pointers += bytes(POINTER_BYTES * len(self.states) - len(self.pointers))
-        for block in changed:
-            self.reconsider(block)
-        if has_new_edits:
-            self.find_empty_blocks()
+        for block in changed:  # its summaries are weighed again
+            number = block_number(*block)
+            pointers = self.unmatched.pop(block, [])
+            if self.states[number] in (STALE, FRESH):
+                pointers.append(self.pointer_of(number))
+            self.states[number] = MISSING
+            for pointer in pointers:
+                self.consider(pointer, self.summary_at(pointer))
+        for start in textless:  # a block of nothing but such notes is empty
+            end = start + LEAF
+            while is_block(start, end) and textless.issuperset(range(start, end)):
+                self.states[block_number(start, end)] = EMPTY
+                end += end - start
         work = len(changed)
         for pointer, fields in self.new_lines():
             self.consider(pointer, parse_summary(fields))
             work += 1
         return work
-
-    def find_empty_blocks(self) -> None:
-        def is_empty(start: int, end: int) -> bool:
-            is_note = end - start == 1
-            return start in erased if is_note else self.state(start, end) == EMPTY
-
-        erased = self.log.marks.textless_positions()
-        for start in sorted(position for position in erased if not position % LEAF):
-            for block in self.blocks_over(start):
-                if not all(is_empty(*part) for part in halves(*block)):
-                    break
-                self.states[block_number(*block)] = EMPTY
-
-    def reconsider(self, block: Span) -> None:
-        number = block_number(*block)
-        pointers = self.unmatched.pop(block, [])
-        if self.states[number] in (STALE, FRESH):
-            pointers.append(self.pointer_of(number))
-        self.states[number] = MISSING
-        for pointer in pointers:
-            self.consider(pointer, self.summary_at(pointer))
 
     def consider(self, pointer: int, summary: Summary | None) -> None:
         """Take a valid summary, unless another knows of more corrections."""
@@ -4011,7 +3792,7 @@ class Tree(View):
         return len(self.outdated_in(summary)) if summary else 0
 
     def without_gaps(
-        self, spans: list[Span], most_lines: int, planned: Container[Span] = ()
+        self, spans: list[Span], most_lines: int, planned: Iterable[Span] = ()
     ) -> list[Span] | None:
         """Open each block that has no summary, and none planned, down to what has.
 
@@ -4044,10 +3825,8 @@ class Tree(View):
     def due(self, start: int, end: int) -> Iterator[Span]:
         """Yield the blocks within one that need a summary: halves and newest first."""
         numbers = 2 * start // LEAF, 2 * end // LEAF - 1
-        states = self.states
-        if end - start < LEAF:
-            return
-        if states.find(MISSING, *numbers) >= 0 or states.find(STALE, *numbers) >= 0:
+        found = (self.states.find(state, *numbers) for state in (MISSING, STALE))
+        if end - start >= LEAF and max(found) >= 0:
             for half in reversed(halves(start, end)):
                 yield from self.due(*half)
             if self.is_due(start, end):
@@ -4076,8 +3855,6 @@ class Tree(View):
 # A machine answers for its own files. It publishes again what a copy tool took away,
 # and blanks erased text. Any command does this in passing, when it can write.
 
-MOST_LATE_IDS = 20  # in one command
-
 
 def late_items(log: Log) -> list[str]:
     """Report the items whose writer did not know that their project was erased."""
@@ -4089,7 +3866,7 @@ def late_items(log: Log) -> list[str]:
     ]
     if not ids:
         return []
-    words = ["erase", *ids] if len(ids) <= MOST_LATE_IDS else ["project", "erase", name]
+    words = ["erase", *ids] if len(ids) <= 20 else ["project", "erase", name]
     count = plural(len(ids), "item")
     news = f"When {short_name(log.name)} was erased, {count} had not been synced yet"
     return [f"{news}, and stayed. To see and erase that too: {command_line(*words)}"]
@@ -4122,14 +3899,6 @@ def make_spare(files: LogFiles, name: str) -> None:
     os.utime(spare, ns=(file.stamp, file.stamp))
 
 
-def publish_again(files: LogFiles, spare: LogFile) -> None:
-    """Add a spare's sound lines under a new name, so that no file is written twice."""
-    name = f"{spare.kind}-{spare.writer}.{new_key()[:8]}.txt"
-    lines = (line for _, line in spare.lines() if line == b"\n" or unseal(line))
-    replace_file(f"{files.folder}/{name}", in_chunks(lines))
-    make_spare(files, name)
-
-
 def reconcile(files: LogFiles, name: str) -> None:
     """Bring one of this machine's files and its spare into step again."""
     if "/" in name:  # in a copy of the whole folder, which has no spare
@@ -4140,8 +3909,11 @@ def reconcile(files: LogFiles, name: str) -> None:
     if file and spare and file.size > spare.size:
         append_file(file.path, [])  # flush what a killed command wrote
     has_lost_lines = spare is not None and lacks_lines(file, spare)
-    if spare and has_lost_lines:
-        publish_again(files, spare)
+    if spare and has_lost_lines:  # they get a new name, so no file is written twice
+        copy = f"{spare.kind}-{spare.writer}.{new_key()[:8]}.txt"
+        lines = (line for _, line in spare.lines() if line == b"\n" or unseal(line))
+        replace_file(f"{files.folder}/{copy}", in_chunks(lines))
+        make_spare(files, copy)
     if has_lost_lines or not spare or not file:
         files.store.open_files.close()
         replace_file(spare_path, [])  # only its time is still of use
@@ -4150,39 +3922,34 @@ def reconcile(files: LogFiles, name: str) -> None:
         os.utime(spare_path, ns=(stamp, stamp))
 
 
-def tend(log: Log) -> Log:
-    """Blank a log's erased text, put back its lost lines, and read it again."""
-    store, name = log.store, log.name
-    others = OBEY_ERASURES(log) if log.marks.has_tombstones or log.marks.duties else []
-    files = LogFiles(store, name)
-    for file_name in files.changed_by_others:
-        reconcile(files, file_name)
-    tended = store.tended[name] = read_log(store, name)
-    tended.blanked_again = log.blanked_again
-    for other in others:
-        tended_log(store, other)
-    return store.tended[name]
-
-
 def tended_log(store: Store, name: str) -> Log:
-    """Return a log after tending it, which is left for later if the lock is taken.
+    """Return a log with its erased text blanked and its lost lines put back.
 
-    Under the write lock, this is the one snapshot that may be written to.
+    That is left for later if the lock is taken. Under the write lock, this is the one
+    snapshot that may be written to.
     """
     is_writing = store.write_lock.depth > 0
     known = store.tended.get(name) if is_writing else None
     log = known or read_log(store, name)
-    has_erasures = log.marks.duties or log.marks.quoting_erased
-    was_touched = log.files.changed_by_others and not known
-    needs_tending = (has_erasures or was_touched) and not log.is_teams
-    needs_tending = needs_tending and not store.writes_only_to_mounts()
     if is_writing:
         store.tended[name] = log
-        return tend(log) if needs_tending else log
-    if needs_tending:
+    was_touched = log.files.changed_by_others and not known
+    needs_tending = log.marks.duties or log.marks.quoting_erased or was_touched
+    if not needs_tending or log.is_teams or store.writes_only_to_mounts():
+        return log
+    if not is_writing:
         with Ignoring(OSError, MemoError), store.lock(wait=0):
             return tended_log(store, name)
-    return log
+        return log
+    others = OBEY_ERASURES(log) if log.marks.has_tombstones or log.marks.duties else []
+    files = LogFiles(store, name)
+    for file_name in files.changed_by_others:
+        reconcile(files, file_name)
+    store.tended[name] = read_log(store, name)
+    store.tended[name].blanked_again = log.blanked_again
+    for other in others:
+        tended_log(store, other)
+    return store.tended[name]
 
 
 def add_marks(store: Store, name: str, marks: Sequence[Mark]) -> Log:
@@ -4200,13 +3967,6 @@ def mark_in_passing(log: Log, marks: Sequence[Mark]) -> bool:
     return False
 
 
-def ask_for_downloads(logs: Sequence[Log]) -> None:
-    """Read the files that iCloud has taken, since only that makes it bring them."""
-    for log in logs if sys.platform == "darwin" else ():
-        if paths := [f"{log.files.folder}/{name}" for name in log.files.not_downloaded]:
-            start_program(["/usr/bin/head", "-c", "1", *paths], {})
-
-
 def follow_erasures(store: Store, opened: Sequence[Log]) -> list[Log]:
     """Open the other logs that this machine wrote to, if they have new marks.
 
@@ -4214,7 +3974,7 @@ def follow_erasures(store: Store, opened: Sequence[Log]) -> list[Log]:
     """
     others = set(list_folder(store.spare)) - {log.name for log in opened}
     sizes = {name: sizes_of_kind(store, name, "marks") for name in others}
-    if not any(sizes.values()) or not store.can_cache():
+    if not any(sizes.values()) or not may_write(store.cache):
         return []
     path = f"{store.cache}/followed"
     followed = load_cache(path) or {}
@@ -4229,7 +3989,10 @@ def follow_erasures(store: Store, opened: Sequence[Log]) -> list[Log]:
 def catch_up_with_others(store: Store, logs: Sequence[Log]) -> list[str]:
     """Do the upkeep that goes with a wake, and return what the user should know."""
     others = follow_erasures(store, logs)
-    ask_for_downloads(logs)
+    for log in logs if sys.platform == "darwin" else ():
+        if paths := [f"{log.files.folder}/{name}" for name in log.files.not_downloaded]:
+            # Only reading them makes iCloud bring back the files that it has taken.
+            start_program(["/usr/bin/head", "-c", "1", *paths], {})
     sync_in_background(store)
     return news_of_late_items(store, [*logs, *others])
 
@@ -4271,41 +4034,22 @@ def config_entries(text: str) -> Iterator[tuple[str, str, str, str]]:
             yield section.lower(), subsection.strip('" '), name.strip().lower(), value
 
 
-def expand_shorthand(url: str, git_config: str) -> str:
-    """Return a URL as git's `insteadOf` rewrites it. The longest match wins."""
-    if "insteadof" not in git_config.lower():
-        return url
-    rules = [
-        (len(short), base + url.removeprefix(short))
-        for section, base, name, short in config_entries(git_config)
-        if section == "url" and name == "insteadof" and url.startswith(short)
-    ]
-    return max(rules, default=(0, url))[1]
-
-
 def fits_pattern(name: str, pattern: str) -> bool:
     """Say whether a name fits a pattern with one `*` at most. `fnmatch` is slow."""
     start, star, end = pattern.partition("*")
     return name.startswith(start) and name.endswith(end) if star else name == pattern
 
 
-def included_paths(ssh_config: str, home: str) -> Iterator[str]:
-    for keyword, *patterns in filter(None, map(str.split, ssh_config.splitlines())):
-        if keyword.lower() != "include":
-            continue
-        for pattern in patterns:
+def real_host(alias: str, home: str) -> str:
+    """Return the host that ssh's configuration means by a name."""
+    config = read_if_allowed(f"{home}/.ssh/config")
+    for keyword, *patterns in filter(None, map(str.split, config.splitlines())):
+        for pattern in patterns if keyword.lower() == "include" else ():
             path = os.path.join(home, ".ssh", pattern.replace("~", home, 1))
             folder, name = os.path.split(path)
             for each in list_folder(folder):
                 if fits_pattern(each, name):
-                    yield f"{folder}/{each}"
-
-
-def real_host(alias: str, home: str) -> str:
-    """Return the host that ssh's configuration means by a name."""
-    config = read_if_allowed(f"{home}/.ssh/config")
-    if "include" in config.lower():
-        config += "".join(map(read_if_allowed, included_paths(config, home)))
+                    config += read_if_allowed(f"{folder}/{each}")
     is_meant = False
     for line in config.lower().replace("=", " ").replace('"', " ").splitlines():
         keyword, *values = line.split() or [""]
@@ -4398,6 +4142,11 @@ class Repository:
 
     def __init__(self, folder: str, marker: str, home: str) -> None:
         self.folder = folder
+        is_workspace = marker == ".jj" and os.path.isfile(f"{folder}/.jj/repo")
+        if is_workspace:  # a further one, whose repository lies in the first
+            target = read_if_allowed(f"{folder}/.jj/repo").strip()
+            folder = os.path.realpath(os.path.join(folder, ".jj", target, "../.."))
+            marker = ".git" if os.path.exists(f"{folder}/.git") else ".jj"
         self.root = folder  # of the main work tree, if this is another
         self.home = home
         self.is_git = marker == ".git"
@@ -4410,6 +4159,8 @@ class Repository:
             self.data = os.path.realpath(os.path.join(data, common))
             is_in_work_tree = os.path.basename(self.data) == ".git"
             self.root = os.path.dirname(self.data) if is_in_work_tree else self.data
+        if is_workspace:
+            self.own_data = ""  # git knows nothing of what is checked out here
         config = "config" if self.is_git else "hgrc"
         if marker == ".jj":
             target = read_if_allowed(f"{self.data}/repo/store/git_target") or "git"
@@ -4421,21 +4172,14 @@ class Repository:
                 self.remotes.setdefault(remote, url)
             elif (section, name) == ("paths", "default"):
                 self.remotes["origin"] = url
-        self.born = 0  # in nanoseconds
-        self.identity = self.find_identity(f"{self.data}/{BIRTH_FILES[marker]}")
-
-    def find_identity(self, birth_file: str) -> str:
-        """Return and record its time of birth, which outlasts a change of disk."""
-        with Ignoring(OSError):
-            stat = os.stat(birth_file)
+        try:  # its time of birth outlasts a change of disk
+            stat = os.stat(f"{self.data}/{BIRTH_FILES[marker]}")
             self.born = stat.st_mtime_ns
-            is_precise = self.born % 1_000_000_000
-            return f"clone {self.born}" + ("" if is_precise else f" {stat.st_ino}")
-        return folder_identity(self.data)
-
-    def was_cloned(self) -> bool:
-        reflog = read_if_allowed(f"{self.data}/logs/HEAD")
-        return "\tclone: " in reflog.partition("\n")[0]
+            inode = "" if self.born % 1_000_000_000 else f" {stat.st_ino}"
+            self.identity = f"clone {self.born}{inode}"
+        except OSError:
+            self.born = 0
+            self.identity = folder_identity(self.data)
 
     def addresses(self, remote: str) -> list[str]:
         """Return the spellings of a remote, the best first, without its login."""
@@ -4444,7 +4188,13 @@ class Repository:
             return []
         xdg = os.environ.get("XDG_CONFIG_HOME") or f"{self.home}/.config"
         users = map(read_if_allowed, [f"{self.home}/.gitconfig", f"{xdg}/git/config"])
-        expanded = expand_shorthand(url, "\n".join([*users, self.config]))
+        entries = config_entries("\n".join([*users, self.config]))
+        rewritten = [
+            (len(short), base + url.removeprefix(short))
+            for section, base, name, short in entries
+            if section == "url" and name == "insteadof" and url.startswith(short)
+        ]
+        _, expanded = max(rewritten, default=(0, url))  # git takes the longest match
         spellings = []
         for each in unique([expanded, url]):
             scheme, host, path = split_url(each)
@@ -4468,17 +4218,6 @@ class Repository:
         return above if self.folder in map(os.path.normpath, paths) else None
 
 
-def workspace_at(folder: str, home: str) -> Repository:
-    """Return the repository of which a folder is a further Jujutsu workspace."""
-    data = os.path.join(folder, ".jj", read_if_allowed(f"{folder}/.jj/repo").strip())
-    first = os.path.dirname(os.path.dirname(os.path.realpath(data)))
-    marker = ".git" if os.path.exists(f"{first}/.git") else ".jj"
-    repository = Repository(first, marker, home)
-    repository.folder = folder
-    repository.own_data = ""  # git knows nothing of what is checked out here
-    return repository
-
-
 def find_repository(folder: str, home: str) -> Repository | None:
     """Return the repository around a folder, unless it holds the home folder too."""
     for each in ancestors(folder):
@@ -4486,8 +4225,6 @@ def find_repository(folder: str, home: str) -> Repository | None:
             break
         if os.path.isfile(f"{each}/.git/HEAD") or os.path.isfile(f"{each}/.git"):
             return Repository(each, ".git", home)
-        if os.path.isfile(f"{each}/.jj/repo"):
-            return workspace_at(each, home)
         for marker in (".hg", ".jj"):
             if os.access(f"{each}/{marker}", os.F_OK):
                 return Repository(each, marker, home)
@@ -4550,8 +4287,6 @@ class Facts(View):
     """All facts as one text, since a few are found sooner than all are loaded."""
 
     kind = "facts"
-    suffix = ".facts"
-    worth_saving = 8
 
     def reset(self) -> None:
         super().reset()
@@ -4567,15 +4302,11 @@ class Facts(View):
     def find(self, kind: str, subject: str | None = None) -> list[Fact]:
         """Return the facts of a kind, and perhaps of one subject, the newest last."""
         start = f"\n{kind}\t" + ("" if subject is None else escape(subject) + "\t")
-        rows = []
-        for at in find_all(self.text, start):
-            end = self.text.find("\n", at + 1)
-            line = self.text[at + 1 : end if end > 0 else None]
-            *fields, count, fact_id = line.split("\t")
-            rows.append((int(count), fact_id, fields))
+        lines = (start + rest.partition("\n")[0] for rest in self.text.split(start)[1:])
+        rows = [line[1:].split("\t") for line in lines]
         newest: dict[tuple[str, str], Fact] = {}
-        for _, _, fields in sorted(rows):
-            fact = Fact(*map(unescape, fields))
+        for row in sorted(rows, key=lambda row: (int(row[4]), row[5], row)):
+            fact = Fact(*map(unescape, row[:4]))
             newest.pop((fact.subject, fact.target), None)
             newest[fact.subject, fact.target] = fact
         return list(newest.values())
@@ -4617,10 +4348,16 @@ class Project:
         homes = [fact for subject in subjects for fact in facts.find("home", subject)]
         self.unlinked = {fact.target for fact in homes if not fact.value}
         self.withdrawn: list[Fact] = []
-        self.by_address = self.usable(self.logs_of_addresses())
+        named = [project_log(address) for address in self.addresses]
+        followed = [log for address in self.addresses for log in self.homes(address)]
+        aliased = sorted(log for alias, log in aliases(self.store) if alias in named)
+        self.by_address = self.usable(named + followed + aliased)
         self.own = self.usable(self.homes(self.identity) or self.logs_of_path())
         self.undo_detour()
-        self.logs = unique(self.by_address + self.own) or [self.new_log()]
+        new_log = project_log(self.address or root)
+        if new_log in self.store.logs:  # it is another's, or was unlinked
+            new_log = project_log(root, self.identity)
+        self.logs = unique(self.by_address + self.own) or [new_log]
 
     def own_identity(self, repository: Repository | None) -> str:
         """Return the identity of the folder or clone. A copy of a clone has its own."""
@@ -4660,16 +4397,11 @@ class Project:
         known = (log for log in unique(logs) if log in self.store.logs)
         return [log for log in known if log not in self.unlinked]
 
-    def logs_of_addresses(self) -> list[str]:
-        named = [project_log(address) for address in self.addresses]
-        followed = [log for address in self.addresses for log in self.homes(address)]
-        aliased = sorted(log for alias, log in aliases(self.store) if alias in named)
-        return named + followed + aliased
-
     def logs_of_path(self) -> list[str]:
         """Return the logs that it wrote at this path before it had an identity."""
         repository = self.repository
-        if repository and not repository.was_cloned():
+        reflog = read_if_allowed(f"{repository.data}/logs/HEAD") if repository else ""
+        if repository and "\tclone: " not in reflog.partition("\n")[0]:
             as_a_folder = folder_identity(self.root)
             if logs := self.homes(as_a_folder):
                 # A later repository here must not get them.
@@ -4685,12 +4417,6 @@ class Project:
         files = LogFiles(self.store, log).readable.values()
         last_write = max((file.stamp for file in files), default=0)
         return [log] if not repository or repository.born <= last_write else []
-
-    def new_log(self) -> str:
-        name = project_log(self.address or self.root)
-        if name in self.store.logs:  # it is another's, or was unlinked
-            return project_log(self.root, self.identity)
-        return name
 
     def sighting(self) -> Fact:
         return Fact("seen", self.identity, self.root, self.address or NO_ADDRESS)
@@ -4741,10 +4467,8 @@ class Project:
 
 
 def lack_of_team() -> MemoError:
-    return MemoError(
-        "This folder has no team log. Run that in a repository that has one, or "
-        f"ask the user, who can start one with: {command_line('share')}"
-    )
+    cure = f"Go to one that has, or ask the user to run: {command_line('share')}"
+    return MemoError(f"This folder has no team log. {cure}")
 
 
 class Projects:
@@ -4765,7 +4489,11 @@ class Projects:
             self.project = None
         self.current: list[str] = []  # the first is written to, and all are read
         if self.project:
-            self.current = self.project.logs + self.logs_of_parents(self.project)
+            self.current += self.project.logs
+            repository = self.project.repository
+            while repository and (repository := repository.parent()):  # of a submodule
+                above = Project(self.facts, repository.root, repository)
+                self.current += above.usable(above.logs)
         elif name and name.lower() != GLOBAL:
             self.current = [self.find_or_make(name)]
         self.current = self.with_links(self.current)
@@ -4791,14 +4519,6 @@ class Projects:
             ):
                 return Project(self.facts, each, None)
         return Project(self.facts, folder, None)
-
-    def logs_of_parents(self, project: Project) -> list[str]:
-        """Return the logs of the repositories that a submodule is a part of."""
-        parent = project.repository and project.repository.parent()
-        if not parent:
-            return []
-        above = Project(self.facts, parent.root, parent)
-        return above.usable(above.logs) + self.logs_of_parents(above)
 
     def with_links(self, logs: list[str]) -> list[str]:
         """Return some logs with those linked to them, and without those unlinked."""
@@ -4840,10 +4560,9 @@ class Projects:
 
     def check_not_ignored(self) -> None:
         if self.ignored_as():
-            raise MemoError(
-                "The user has told memo to ignore this folder, so nothing was saved. "
-                f"They can undo that with: {command_line('project', 'ignore', '--off')}"
-            )
+            cause = "The user has told memo to ignore this folder, so nothing was saved"
+            cure = command_line("project", "ignore", "--off")
+            raise MemoError(f"{cause}. They can undo that with: {cure}")
 
     def called(self, name: str) -> list[str]:
         """Return the logs of a name. A log's first name holds, if no other has it."""
@@ -5113,7 +4832,6 @@ class Memory:
         self.cwd = cwd
         self.project = os.environ.get("MEMO_PROJECT", "").strip()
         self.caller = Caller()
-        self.has_met_eviction = False
 
 
 class Call:
@@ -5121,9 +4839,8 @@ class Call:
         self.memory = memory
         self.caller = memory.caller
         self.store = store = Store(memory.folder, memory.home, self.caller.lock_seconds)
-        store.tries_files = memory.has_met_eviction
         self.config = store.config
-        only_team = needs == ANY_LOG and not store.entries and store.was_never_made()
+        only_team = needs == ANY_LOG and store.was_never_made()
         if needs != NO_MEMORY and not only_team:
             store.check()
         project = GLOBAL if needs == NO_MEMORY else memory.project
@@ -5208,26 +4925,15 @@ class Call:
 
 
 def run_call(memory: Memory, needs: str, work: Callable[[Call], Value]) -> Value:
-    """Do some work on a memory, and start the syncing and delivery that it calls for.
-
-    If iCloud takes a file away meanwhile, the work is done again without that file.
-    That is safe, since every command can be repeated after a crash.
-    """
-    try:
-        with Call(memory, needs) as call:
-            try:
-                return work(call)
-            finally:
-                call.place.finish()
-                if call.store.has_changed:
-                    start_delivery(call.store)
-                    sync_in_background(call.store)
-    except OSError as error:
-        is_final = memory.has_met_eviction or memory.caller.has_written
-        if error.errno != errno.EDEADLK or is_final:
-            raise
-    memory.has_met_eviction = True
-    return run_call(memory, needs, work)
+    """Do some work on a memory, and start the syncing and delivery it calls for."""
+    with Call(memory, needs) as call:
+        try:
+            return work(call)
+        finally:
+            call.place.finish()
+            if call.store.has_changed:
+                start_delivery(call.store)
+                sync_in_background(call.store)
 
 
 def option_name(keyword: str) -> str:
@@ -5859,11 +5565,6 @@ class Wake:
 
     def cover(self, sizes: Sizes, count: int, opens_gaps: bool) -> list[list[Span]]:
         """Cover some logs. With `opens_gaps`, open blocks without a summary first."""
-
-        def open_block(log: int, block: Span) -> tuple[list[Span], int]:
-            parts = trees[log].parts(*block)
-            return parts, trees[log].lines_for(parts)
-
         trees = list(sizes)
         choices = [[tile(0, size) for size in sizes.values()]]
         if opens_gaps:
@@ -5871,7 +5572,7 @@ class Wake:
             choices.insert(0, [t.without_gaps(c, count) or c for t, c in pairs])
         for covers in choices:
             if (lines_left := count - sum(map(Tree.lines_for, trees, covers))) >= 0:
-                return refine(covers, lines_left, open_block)
+                return refine(covers, lines_left, trees)
         return cover(list(sizes.values()), count)
 
     def spans_of(self, sizes: Sizes, count: int, opens_gaps: bool) -> Covers:
@@ -9568,7 +9269,6 @@ class Turns(View):
     """A log's turns, each once, numbered in the order that this machine met them."""
 
     kind = "turns"
-    suffix = ".turns"
     worth_saving = 16
 
     def __init__(self, log: Log) -> None:
@@ -11220,7 +10920,7 @@ WORTH_A_WORKER = 200_000  # bytes to read
 
 def start_worker(
     work: Callable[[Any], Any], items: Sequence[Any]
-) -> tuple[int, BinaryIO]:
+) -> tuple[int, IO[bytes]]:
     """Fork a worker. Return its process, and the pipe that brings its results."""
     outlet, inlet = os.pipe()
     if process := os.fork():
@@ -11348,14 +11048,14 @@ class Database:
         query = "SELECT size, shape FROM step WHERE run = ? ORDER BY size DESC"
         return self.rows([int, int], query, name)
 
-    def reached(self, name: str, items: Run) -> int:
+    def reached(self, name: str, items: Order | Turns) -> int:
         """Return how many of a run's items were taken in, and are still the same."""
         for size, shape in self.steps(name):
             if size >= 0 and begins_with(items, size, shape):
                 return size
         return 0
 
-    def step(self, name: str, items: Run, size: int) -> None:
+    def step(self, name: str, items: Order | Turns, size: int) -> None:
         """Record that so many of a run's items were taken in, and commit."""
         old = "size >= ? OR size < ? AND size % ?"
         values = name, size, size - RECENT_STEPS, BATCH
@@ -11448,7 +11148,7 @@ class Index(Database):
                 return position
         return done
 
-    def work_for(self, name: str, items: Run, done: int) -> int:
+    def work_for(self, name: str, items: Order | Turns, done: int) -> int:
         """Count the items to add, and one more if any must be taken out."""
         has_wrong_items = any(size > done for size, _ in self.steps(name))
         return items.size - done + has_wrong_items
@@ -11563,7 +11263,7 @@ def narrow_by_trigrams(
     index = Trigrams(log)
     query = "SELECT rowid FROM grams WHERE grams MATCH ? AND rowid BETWEEN 0 AND ?"
     try:
-        if index.work_left() > UNINDEXED_NOTES and log.store.can_cache():
+        if index.work_left() > UNINDEXED_NOTES and may_write(log.store.cache):
             index.catch_up_if_near(SCAN_LIMIT)
         if index.has_edition() and (done := index.notes_done()):
             positions = index.column(int, query, match, done - 1)
@@ -12576,7 +12276,6 @@ class Days(View):
     """The first and the last day of each whole group of notes."""
 
     kind = "notes"
-    suffix = ".days"
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -14222,7 +13921,6 @@ class Mentions(View):
     """Two columns: a checksum of a file's name or an identifier, and a note with it."""
 
     kind = "notes"
-    suffix = ".mentions"
     worth_saving = 8
 
     def __init__(self, log: Log) -> None:
@@ -17878,7 +17576,7 @@ class StagedNote(NewNote):
     other_keys: Sequence[str] = ()  # under which it may be here already
     summaries: Sequence[tuple[Any, ...]] = ()
     has_marks = False  # whether it needs any, for the fields from here to `verdicts`
-    flags: Container[str] = ()  # some of: pinned, todo, erased, spared, merged
+    flags: Sequence[str] = ()  # some of: pinned, todo, erased, spared, merged
     own_pin: bool | None = None  # as it was before any correction took it over
     replaced_by = ""
     moved_to = ""
