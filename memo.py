@@ -4687,18 +4687,14 @@ class Place:
                 files.append(f"{number}{FROM_ROOT}")
         found = self.branch_attributes()
         found |= {"folder": self.folder, "files": ",".join(files[:MOST_FILES_NAMED])}
-        return {
-            name: value
-            for name, value in found.items()
-            if value and value == fit_attribute(name, one_line(clean(value)))
-        }
+        stored = {n: fit_attribute(n, one_line(clean(v))) for n, v in found.items()}
+        return {name: v for name, v in found.items() if v and v == stored[name]}
 
     def holds_here(self, note: Note) -> bool:
         """Say whether noting its words again from here would add nothing."""
-        if note.log.name not in self.logs:
-            return True
-        is_same_folder = note.attributes.get("folder", "") == self.folder
-        return is_same_folder and not self.lacks_branch_of(note)
+        is_from_here = note.attributes.get("folder", "") == self.folder
+        is_from_here = is_from_here and not self.lacks_branch_of(note)
+        return is_from_here or note.log.name not in self.logs
 
     def add_tags(self, note: Note, line: Line, for_anyone: bool = False) -> None:
         """Add to a note's line what its reader, or any later one, must know."""
@@ -4781,14 +4777,10 @@ class Caller:
 
     def __init__(self) -> None:
         self.name = f"python {new_key()}"
-        self.agent: Agent | None = None
-        self.session = ""
-        for agent in AGENTS.values():
-            value = os.environ.get(agent["variable"], "")
-            is_likelier = agent["names_session"] or not self.agent
-            if value and is_likelier and not self.session:
-                self.agent = agent
-                self.session = value if agent["names_session"] else ""
+        present = [each for each in AGENTS.values() if os.environ.get(each["variable"])]
+        naming = [each for each in present if each["names_session"]]
+        self.agent = next(iter(naming + present), None)
+        self.session = os.environ[naming[0]["variable"]] if naming else ""
 
     def join(self, agent: Agent | None, session: str) -> None:
         """Take the name that an agent's shell shares with all that speaks for it."""
@@ -4807,10 +4799,6 @@ class Caller:
         if self.agent and self.agent["hides_path_if"] in store.settings:
             return "your memo command with: " + shell_line(words)
         return command_line(*words)
-
-    def is_appending(self) -> bool:
-        """Say whether the reply goes to the end of a file, perhaps in mid-line."""
-        return False
 
     def progress(self, text: str) -> None:
         """Tell how far a long job has come."""
@@ -4856,6 +4844,7 @@ class Call:
         self.names_logs = False  # whether every id says which log it is in
         self.meanings: Labels = {}  # of the ids that the reply may show
         self.shown: list[str] = []  # the rows of the journal of those, once read
+        self.trees: dict[str, Tree] = {}  # by log: that of its last snapshot
 
     def __enter__(self) -> Call:
         return self
@@ -4874,6 +4863,14 @@ class Call:
 
     def title(self, log: Log) -> str:
         return self.projects.title(log.name)
+
+    def tree(self, log: Log) -> Tree:
+        """Return a log's tree as it stands, and load it only once for a snapshot."""
+        if (tree := self.trees.get(log.name)) and tree.log is log:
+            tree.update()
+        else:
+            tree = self.trees[log.name] = Tree(log)
+        return tree
 
     def prefix(self, log: Log) -> str:
         """Return how the ids of a log begin in this reply."""
@@ -4964,6 +4961,7 @@ TURN_ID_LENGTH = 12
 
 if TYPE_CHECKING:
     Located = tuple[Log, int, int]  # a log, and the start and end of a span in it
+    Ids = str | Sequence[str]
 
 
 class Id:
@@ -4973,8 +4971,7 @@ class Id:
         self.text = str(text).strip().replace("#", "").rstrip(".,")
         name, _, self.anchor = self.text.lower().partition("@")
         if "/" in name:
-            cure = "search shows all that memo has of it."
-            raise MemoError(f"{cite(text)} is kept elsewhere. {cure}")
+            raise MemoError(f"{cite(text)} is kept elsewhere. Only search shows it.")
         self.project, colon, self.name = name.rpartition(":")
         if not colon and name.startswith("g"):
             self.project = GLOBAL
@@ -4999,7 +4996,7 @@ class Id:
         return unique(team + likely + call.store.logs)
 
 
-def id_list(ids: str | Sequence[str]) -> list[str]:
+def id_list(ids: Ids) -> list[str]:
     """Return the ids that were given singly, in a list, or with commas between."""
     text = " ".join(map(str, ids)) if isinstance(ids, (list, tuple)) else str(ids)
     return unique(text.replace(",", " ").split())
@@ -5068,16 +5065,14 @@ def find_span(call: Call, text: str) -> Located:
             if start < log.size:
                 return log, start, end
             holds = f"the {call.title(log)} log has {plural(log.size, 'note')}"
-            message = f"There is no #{span_id(call, log, start, end)}: {holds}."
-            if log.name != GLOBAL:
-                message += f" The global log's ids begin with g, as in g{given.name}."
-            raise MemoError(message)
+            hint = "" if log.name == GLOBAL else f" Global ids begin with g: g{start}."
+            raise MemoError(f"There is no #{given.text}: {holds}.{hint}")
         if end - start == 1:
             position = log.order.locate({given.anchor: start})[given.anchor]
             if position >= 0:
                 return log, position, position + 1
         elif end <= log.size:
-            anchors = anchor_of(log, start, end), Tree(log).token(start, end)
+            anchors = anchor_of(log, start, end), call.tree(log).token(start, end)
             if given.anchor in anchors:
                 return log, start, end
     if given.project == TEAM and not call.team:
@@ -5103,11 +5098,8 @@ def find_note(call: Call, text: str) -> Note:
 def find_block(call: Call, text: str) -> Located:
     log, start, end = find_span(call, text)
     if not is_block(start, end) or end > log.size:
-        raise MemoError(
-            f"#{span_id(call, log, start, end)} is not a block. Blocks are "
-            "8, 16, 32... notes that the log already has, such as 0-7, 8-15 and 0-15. "
-            f"See what is due: {call.say('nap')}"
-        )
+        cause = f"#{span_id(call, log, start, end)} is not a block, as 0-7 or 16-31 is."
+        raise MemoError(f"{cause} See what is due: {call.say('nap')}")
     return log, start, end
 
 
@@ -5125,23 +5117,17 @@ def with_leeway(width: int) -> int:
     return width * 3 // 2
 
 
-def shorten_line(line: Line, width: int) -> Line:
-    """Put a line's text on one line of at most so many characters."""
-    text = line["text"]
-    if len(text) > width or "\n" in text:
+def with_text(line: Line, text: str, width: int) -> Line:
+    """Give a line a text, with its secrets masked. A width makes it one short line."""
+    # Of a long text, only as much is masked as can be shown.
+    start = masked(text[: 4 * width]) if 0 < 4 * width < len(text) else ""
+    is_enough = start and len(one_line(start)) > width + LONGEST_VALUE
+    line["text"] = text = start + text[4 * width :] if is_enough else masked(text)
+    if width and (len(text) > width or "\n" in text):
         line["text"] = shorten(text, width)
         if len(text) > width or line["kind"] == "note":
             line["more"] = max(1, len(text) - len(line["text"]))
     return line
-
-
-def masked_for(text: str, width: int) -> str:
-    """Mask the secrets in as much of a text as will be shown at a width."""
-    if not width or len(text) < 4 * width:
-        return masked(text)
-    start = masked(text[: 4 * width])
-    is_enough = len(one_line(start)) > width + LONGEST_VALUE
-    return start + text[4 * width :] if is_enough else masked(text)
 
 
 def tell_of_other_values(call: Call, note: Note, line: Line) -> None:
@@ -5169,7 +5155,7 @@ def note_line(call: Call, note: Note, width: int = 0) -> Line:
         "id": note_id(call, note),
         "kind": "note",
         "time": note.time,
-        "text": masked_for(note.stored, width),
+        "text": "",
         "key": note.key,
     }
     if note.missing_text_at is not None:  # the rest has not arrived
@@ -5198,13 +5184,7 @@ def note_line(call: Call, note: Note, width: int = 0) -> Line:
         line["unshared"] = True
         for old in team_notes_corrected_by(call, note):
             line["conflicts"] = [note_id(call, old)]
-    return shorten_line(line, width) if width else line
-
-
-def without_outer_headings(note: Note) -> str:
-    path, colon, rest = (text := note.text).partition(": ")
-    is_imported = colon and "src" in note.attributes
-    return path.rpartition(" > ")[2] + colon + rest if is_imported else text
+    return with_text(line, note.stored, width)
 
 
 def excerpt(tree: Tree, start: int, end: int, width: int) -> tuple[str, list[str]]:
@@ -5219,20 +5199,17 @@ def excerpt(tree: Tree, start: int, end: int, width: int) -> tuple[str, list[str
         if (summary := tree.summary(*part)) and tree.state(*part) == FRESH:
             texts.append(summary.text)
             days += summary.days
-    if len(texts) < len(parts):
-        for position in sorted({start, (start + end) // 2, end - 1}):
-            if note := tree.log.note(position, whole=False):
-                days.append(day_of(note.time))
-                if note.is_current() and not note.needs_a_tag():
-                    texts.append(without_outer_headings(note))
+    samples = sorted({start, (start + end) // 2, end - 1})
+    for position in samples if len(texts) < len(parts) else ():
+        if note := tree.log.note(position, whole=False):
+            days.append(day_of(note.time))
+            if note.is_current() and not note.needs_a_tag():
+                headings, colon, rest = note.text.partition(": ")
+                if colon and "src" in note.attributes:  # it was imported under them
+                    headings = headings.rpartition(" > ")[2]
+                texts.append(headings + colon + rest)
     share = max(10, width // max(1, len(texts)) - len(" / "))
     return " / ".join([shorten(text, share) for text in texts]), days
-
-
-def authors_of(log: Log, start: int, end: int) -> str:
-    """Return the authors of the notes that an excerpt is taken from."""
-    notes = log.notes(unique([start, (start + end) // 2, end - 1]))
-    return ", ".join(unique(note.attributes["author"] for note in notes)) or NO_AUTHOR
 
 
 def correction_lines(call: Call, log: Log, position: int, width: int) -> list[Line]:
@@ -5293,8 +5270,12 @@ def span_line(
         "last": max(days, default=""),
         "text": text,
     }
-    if log.is_teams:
-        line["author"] = summary.author if summary else authors_of(log, start, end)
+    if log.is_teams and summary:
+        line["author"] = summary.author
+    elif log.is_teams:
+        quoted = log.notes([start, (start + end) // 2, end - 1])
+        authors = unique(note.attributes["author"] for note in quoted)
+        line["author"] = ", ".join(authors) or NO_AUTHOR
     outdated = tree.outdated_in(summary) if summary and log.marks.corrections else []
     most = 2 if log.is_teams else MOST_CORRECTIONS
     for position in outdated[:most]:
@@ -5305,15 +5286,6 @@ def span_line(
     if len(outdated) > most:
         line["more"] = len(outdated) - most
     return line
-
-
-def speaker_tag(line: Line) -> str:
-    who = [line["role"], line.get("speaker")]
-    where = [line.get("agent"), "session", line.get("session", "")[:8]]
-    parts = [" ".join(filter(None, words)) for words in (who, where)]
-    if "turns" in line:
-        parts.append(f"first of {plural(line['turns'], 'turn')}")
-    return ", ".join(parts)
 
 
 def other_values(line: Line) -> Iterator[str]:
@@ -5334,7 +5306,10 @@ def tags_of(line: Line) -> Iterator[str]:
     if "author" in line:
         yield f"by {masked(line['author'])}"
     if "role" in line:
-        yield speaker_tag(line)
+        who = f"{line['role']} {line.get('speaker', '')}".strip()
+        where = f"{line.get('agent', '')} session {line.get('session', '')[:8]}".strip()
+        first = f", first of {plural(line['turns'], 'turn')}" if "turns" in line else ""
+        yield f"{who}, {where}{first}"
     if "replaced_by" in line:
         yield f"replaced by #{line['replaced_by']}"
     flags = ("moved" if "moved" in line else "forgotten", "pinned", "todo", "weak")
@@ -5353,12 +5328,6 @@ def tags_of(line: Line) -> Iterator[str]:
         yield f"{state} {day_of(line['expires'])}"
     if "derived" in line:
         yield "derived"
-
-
-def weekday_of(day: str) -> str:
-    with Ignoring(ValueError):
-        return datetime.date.fromisoformat(day).strftime(" %a")
-    return ""
 
 
 def inside_tag(text: str) -> str:
@@ -5386,7 +5355,8 @@ def show(line: Line) -> str:
     if line.get("last", days) != days:
         days += ".." + line["last"]
     if line["kind"] == "turn":
-        days += weekday_of(days)
+        with Ignoring(ValueError):
+            days += datetime.date.fromisoformat(days).strftime(" %a")
     text = f"#{inert(line['id'])} {days} "
     for tag in tags_of(line):
         text += f"[{inside_tag(tag)}] "
@@ -5465,36 +5435,29 @@ def split_line(line: Line, size: int) -> list[Line]:
 
 
 def in_parts(
-    call: Call,
-    reply: Reply,
-    skip: int,
-    next_command: Callable[[int], str],
-    newest_first: bool = False,
-    most_lines: int = UNLIMITED,
+    call: Call, reply: Reply, skip: int, again: list[str], newest_first: bool = False
 ) -> Reply:
     """Return as much of a reply as its reader can take, from some line on.
 
-    Unless that is the end, it closes with what `next_command` makes of the next line's
-    number. With `newest_first` the parts go back in time, so a new line loses none.
+    Unless that is the end, it closes with the command `again`, which takes --skip.
+    With `newest_first` the parts go back in time, so a new line loses none.
     """
+
+    def more(done: int) -> str:
+        return f"There is more: {call.say(again[0], '--skip', str(done), *again[1:])}"
+
     is_too_long = call.caller.reads_text and size_of(render(reply)) > call.room()
-    if not skip and not is_too_long and len(lines_of(reply)) <= most_lines:
+    if not skip and not is_too_long:
         return reply
-    page = reply.copy()
-    whole = page.pop("lines", []) + page.pop("hits", [])
+    whole = reply.pop("lines", []) + reply.pop("hits", [])
     lines = [part for line in whole for part in split_line(line, call.room() // 4)]
-    room = call.room() - size_of(render(page) + next_command(len(lines))) - 1
+    room = call.room() - size_of(render(reply) + more(len(lines))) - 1
     direction = -1 if newest_first else 1
     rest = lines[::direction][skip:]
-    page["lines"] = (first_that_fit(rest[:most_lines], room) or rest[:1])[::direction]
-    if (done := skip + len(page["lines"])) < len(lines):
-        page["closing"] = [*page.get("closing", []), next_command(done)]
-    return page
-
-
-def with_skip(call: Call, name: str, *words: str) -> Callable[[int], str]:
-    """Return the `next_command` of a command that takes --skip."""
-    return lambda done: f"There is more: {call.say(name, '--skip', str(done), *words)}"
+    reply["lines"] = (first_that_fit(rest, room) or rest[:1])[::direction]
+    if (done := skip + len(reply["lines"])) < len(lines):
+        reply.setdefault("closing", []).append(more(done))
+    return reply
 
 
 def warnings_about(call: Call, logs: Sequence[Log]) -> list[str]:
@@ -5516,7 +5479,6 @@ NARROWEST = 40  # characters; a shorter line says nothing
 SHORTEST_LINE = 20  # bytes
 LEFT_OUT_BYTES = 80  # for the message that says what did not fit
 TEAM_SHARE = 3  # a team's log gets one in so many of a wake's lines
-
 
 if TYPE_CHECKING:
     Sizes = Mapping[Tree, int]  # how many notes of each log a wake covers
@@ -5546,19 +5508,15 @@ class Wake:
 
     def __init__(self, call: Call, logs: Sequence[Log], sizes: Sequence[int]) -> None:
         self.call = call
-        self.trees = [Tree(log) for log in logs]
-        self.sizes = sizes
-        pairs = list(zip(self.trees, sizes))
-        is_shared = len(logs) > 1  # a team's log that is alone has all of the room
-        self.teams = {t: size for t, size in pairs if t.log.is_teams and is_shared}
-        self.own = {tree: size for tree, size in pairs if tree not in self.teams}
+        self.sizes = dict(zip(map(call.tree, logs), sizes))
+        shared = self.sizes if len(logs) > 1 else {}  # a team's log alone has all room
+        self.teams = {tree: size for tree, size in shared.items() if tree.log.is_teams}
+        self.own = {t: size for t, size in self.sizes.items() if t not in self.teams}
         self.width = call.config["ENTRY_CHARS"]
-        notes = {
-            (g, n.key): n for g in logs for n in g.on_top() + g.unshared()
-        }.values()
-        pins = [note for note in notes if note.is_pinned() or note.is_todo()]
+        notes = {(g, n.key): n for g in logs for n in g.on_top() + g.unshared()}
+        pins = [note for note in notes.values() if note.is_pinned() or note.is_todo()]
         self.pins = [note_line(call, note) for note in pins]  # and the todos
-        self.short_term = [note for note in notes if note not in pins]  # in no summary
+        self.short_term = [note for note in notes.values() if note not in pins]
         self.top = self.pins + [note_line(call, n, self.width) for n in self.short_term]
         self.read: dict[tuple[Tree, Span, int], Line | None] = {}
         self.line_sizes: dict[tuple[str, int], int] = {}  # by id and length of text
@@ -5608,7 +5566,7 @@ class Wake:
         lines = list(self.top)
         on_top = {line["id"] for line in lines}
         spans = self.spans(count - len(lines), opens_gaps)
-        for tree in self.trees:
+        for tree in self.sizes:
             for span in spans[tree]:
                 if tree.log.is_outdated(span):
                     continue
@@ -5628,11 +5586,6 @@ class Wake:
                 self.line_sizes[key] = size_of(show(line)) + 1
             size += self.line_sizes[key]
         return size
-
-    def blocks_shown(self, lines: list[Line]) -> list[tuple[Tree, Span]]:
-        ids = {line["id"] for line in lines}
-        shown = (key for key, line in self.read.items() if line and line["id"] in ids)
-        return unique((tree, span) for tree, span, _ in shown if is_block(*span))
 
     def fit(self, room: int) -> Reply:
         """Return the most lines that fit in some bytes, and say if any are missing."""
@@ -5659,7 +5612,7 @@ class Wake:
         if (count := self.fewest_without_excerpts(most)) <= most:
             for width in narrowing(self.width, self.width * 2 // 3):
                 yield count, width, True
-        coarsest = sum(min(size, size.bit_length() + LEAF) for size in self.sizes)
+        coarsest = sum(min(n, n.bit_length() + LEAF) for n in self.sizes.values())
         for width in narrowing(self.width, 2 * NARROWEST):
             yield min(most, len(self.top) + coarsest), width, False
         yield 0, width, False
@@ -5675,16 +5628,13 @@ class Wake:
         by_importance = reversed(others[:-1] + short_term + needed)
         kept = {line["id"] for line in first_that_fit(by_importance, room)}
         groups = {"pin": self.pins, "short-term note": short_term, "other line": others}
-        missing = ", ".join(
-            plural(count, noun)
-            for noun, group in groups.items()
-            if (count := sum(line["id"] not in kept for line in group))
-        )
+        missing = []
+        for noun, group in groups.items():
+            if count := sum(line["id"] not in kept for line in group):
+                missing.append(plural(count, noun))
+        messages = [f"{', '.join(missing)} did not fit."] if missing else []
         lines = [line for line in self.pins + short_term + others if line["id"] in kept]
-        return {
-            "lines": lines,
-            "messages": [f"{missing} did not fit."] if missing else [],
-        }
+        return {"lines": lines, "messages": messages}
 
 
 # == Shown ==
@@ -5698,6 +5648,7 @@ SHOWN_HITS = 5000  # of one reply
 
 if TYPE_CHECKING:
     Meaning = tuple[str, str]  # what an id stood for: the name of a log, and an anchor
+    Showing = tuple[Meaning, bool]  # and whether its reader asked to see it
     Speller = Callable[[list[str]], str]  # spells a command again, with other ids
 
 
@@ -5742,17 +5693,12 @@ def remember_marks(call: Call) -> None:
         add_to_journal(f"{call.store.state}/marked", "\n".join(rows), SHOWN_BYTES // 16)
 
 
-def showings(
-    call: Call, given: Id, log: str, reader: str
-) -> Iterator[tuple[Meaning, bool]]:
-    """Yield, newest first, what an id stood for and whether it was asked for.
-
-    The id is in `log`, or bare in any. Only rows that begin with `reader` count.
-    """
+def showings(call: Call, given: Id, log: str, reader: str) -> Iterator[Showing]:
+    """Yield, newest first, each showing of an id that is in `log`, or bare in any."""
     name = span_name(*given.span())
     call.shown = call.shown or read_text(f"{call.store.state}/shown").split("\n")
     for row in reversed(call.shown):
-        if row.startswith(reader) and row.count("\t") == 3:
+        if row.startswith(reader) and row.count("\t") == 3:  # a name, or its start
             _, asked, bare_log, ids = row.split("\t")
             for each in unique([log] if given.project else [bare_log, log]):
                 anchor = f" {ids}".partition(f" {each}:{name}@")[2].partition(" ")[0]
@@ -5781,13 +5727,11 @@ def meanings_known(call: Call, given: Id, log: str) -> list[Meaning]:
 
 def first_saved(log: Log, position: int) -> list[Meaning]:
     """Return the note that this machine saved at a position, if there is one."""
-    for file in log.files.of_kind("notes"):
-        if file.name not in log.files.spares:
-            continue
-        for piece in log.order.records(file.name).pieces():
-            if piece.start <= position < piece.end and not piece.is_adoption:
-                if saved := piece.record(position):
-                    return [(log.name, saved[KEY_AT].decode())]
+    ours = [f.name for f in log.files.of_kind("notes") if f.name in log.files.spares]
+    for piece in (each for name in ours for each in log.order.records(name).pieces()):
+        if piece.start <= position < piece.end and not piece.is_adoption:
+            if saved := piece.record(position):
+                return [(log.name, saved[KEY_AT].decode())]
     return []
 
 
@@ -5825,20 +5769,18 @@ def range_as_shown(call: Call, text: str) -> str:
     return f"{given.name}@gone"  # no notes have that anchor
 
 
-def describe_choice(
-    call: Call, ids: list[str], meant: Labels, spell: Speller
-) -> list[str]:
-    """Return the lines that some of the ids may mean, and the command for those."""
+def describe_choice(call: Call, ids: Sequence[str], spell: Speller) -> list[str]:
+    """Return the lines that some ids mean, and the command for those."""
     rows = []
     lasting = {}
-    for text, meaning in meant.items():
-        log, start, end = find_span(call, meaning)
+    for text in (text for text in ids if not Id(text).is_turn):
+        log, start, end = find_span(call, text)
         if end > log.size:
             raise changed_block(call, text)
         lasting[text] = lasting_id(call, log, start, end)
         if end - start == 1 and (note := log.note(start)):
             rows.append("  " + show(note_line(call, note, ECHO_WIDTH)))
-        elif line := span_line(call, Tree(log), start, end, ECHO_WIDTH):
+        elif line := span_line(call, call.tree(log), start, end, ECHO_WIDTH):
             rows.append("  " + show(line))
     again = spell([lasting.get(text, text) for text in ids])
     return [*rows, "To change that, run:", "  " + again]
@@ -5846,21 +5788,15 @@ def describe_choice(
 
 def check_ids(call: Call, ids: Sequence[str], spell: Speller) -> None:
     """Refuse ids that have changed their meaning, with a command for each meaning."""
-    shown = {text: old for text in ids if (old := id_as_shown(call, text)) != text}
-    if not shown:
-        return
-    names = ", ".join("#" + Id(text).text for text in shown)
-    rows = [f"{names} no longer means what you were shown, so nothing was changed."]
-    call.names_logs = True
-    ids = list(ids)
-    for at, text in enumerate(ids):
-        if text not in shown and not Id(text).is_turn:
-            ids[at] = lasting_id(call, *find_span(call, text))
-    now = {text: text for text in shown}
-    for title, meant in ("You were shown:", shown), ("Here, it is now:", now):
-        with Ignoring(MemoError):  # there are no such notes now
-            rows += [title, *describe_choice(call, ids, meant, spell)]
-    raise MemoError("\n".join(rows))
+    shown = [id_as_shown(call, text) for text in ids]
+    if changed := [f"#{Id(text).text}" for text in ids if text not in shown]:
+        cause = f"{', '.join(changed)} no longer means what you were shown"
+        rows = [f"{cause}, so nothing was changed."]
+        call.names_logs = True
+        for title, meant in ("You were shown:", shown), ("Here, it is now:", ids):
+            with Ignoring(MemoError):  # there are no such notes now
+                rows += [title, *describe_choice(call, meant, spell)]
+        raise MemoError("\n".join(rows))
 
 
 # == Commands ==
@@ -5889,9 +5825,8 @@ class Parameter:
         self.is_pairs = not self.is_option and len(words) == 2
         self.is_number = words[-1] in ("N", "PART")
         self.choices = words[1].split("|") if "|" in "".join(words[1:]) else []
-        self.name = self.word.lstrip("-").lower().replace("-", "_")
-        if self.is_pairs:
-            self.name = "summaries"
+        name = self.word.lstrip("-").lower().replace("-", "_")
+        self.name = "summaries" if self.is_pairs else name
         self.keyword = self.name + "_" if self.name in RESERVED else self.name
 
     def read(self, text: str) -> int | str:
@@ -5899,17 +5834,9 @@ class Parameter:
             raise MemoError(f"{self.word} takes a whole number, not {cite(text)}.")
         return int(text) if self.is_number else text
 
-    def enter(self, text: str, keywords: Json) -> None:
-        value = self.read(text)
-        if self.is_repeated:
-            keywords.setdefault(self.keyword, []).append(value)
-        elif keywords.setdefault(self.keyword, value) != value:
-            raise given_twice(self.word)
-
 
 if TYPE_CHECKING:
-    Runner = Callable[..., Reply]
-    SomeRunner = TypeVar("SomeRunner", bound=Runner)
+    Runner = TypeVar("Runner", bound=Callable[..., Reply])
 
 COMMON_FLAGS = [Parameter("[--json]"), Parameter("[--help]")]
 
@@ -5919,14 +5846,18 @@ def given_twice(name: str) -> MemoError:
 
 
 class Command:
-    """One row of the table. Its function's docstring is its help."""
+    """One row of the table. It decorates a function, whose docstring is its help."""
 
-    def __init__(self, function: Runner, shapes: Sequence[str], traits: Sequence[str]):
-        self.function = function
-        self.name = function.__name__.removesuffix("_command")
+    def __init__(self, *shapes: str, example: str = "", traits: Sequence[str] = ()):
         self.given_shapes = shapes
+        self.example = example
         self.traits = traits
-        self.example = ""
+
+    def __call__(self, function: Runner) -> Runner:
+        self.function: Callable[..., Reply] = function
+        self.name = function.__name__.removesuffix("_command")
+        COMMANDS[self.name] = self
+        return function
 
     def shapes(self) -> list[str]:
         """Return the shape of each argument, and then of each option."""
@@ -5991,21 +5922,23 @@ class Command:
                 value = value if equals else next(rest, "")
                 if not value or value in options:
                     raise MemoError(f"{name} needs a value. Usage: {self.usage()}")
-                option.enter(value, keywords)
+                given = option.read(value)
+                if option.is_repeated:
+                    keywords.setdefault(option.keyword, []).append(given)
+                elif keywords.setdefault(option.keyword, given) != given:
+                    raise given_twice(name)
         return [] if "help" in keywords else self.arguments(plain), keywords
 
     def arguments(self, words: list[str]) -> list[object]:
         arguments: list[object] = []
-        usage = f"Put quotes around a text of several words. Usage: {self.usage()}"
+        cure = f"Quote each text, and write an id without its #. Usage: {self.usage()}"
         plain = [each for each in self.parameters() if not each.is_option]
         for number, each in enumerate(plain, 1):
             if not words and not each.is_required:
                 continue
             count = len(words) - sum(later.is_required for later in plain[number:])
             if count < 1 or (each.is_pairs and count % 2):
-                is_id = each.word == "ID" and not each.is_pairs
-                hint = f"Write an id without its #. Usage: {self.usage()}"
-                raise MemoError(f"Something is missing. {hint if is_id else usage}")
+                raise MemoError(f"Something is missing. {cure}")
             if not each.is_repeated and each.word not in SENTENCES:
                 count = 1
             taken, words = words[:count], words[count:]
@@ -6017,7 +5950,7 @@ class Command:
             else:
                 arguments.append(each.read(" ".join(taken)))
         if words:
-            raise MemoError(f"Too many arguments. {usage}")
+            raise MemoError(f"Too many arguments. {cure}")
         return arguments
 
 
@@ -6028,23 +5961,10 @@ NEVER_FAILS = "never fails"  # its exit status is 0, whatever happens
 PASSES_OPTIONS_ON = "passes options on"  # unknown ones belong to its arguments
 
 COMMANDS: dict[str, Command] = {}
+command = Command  # as a decorator
 
 # By the word that stands for a parameter: what may be given for it.
 CHOICES: dict[str, Iterable[str]] = {"SHELL": ["bash", "zsh", "fish"]}
-
-
-def command(
-    *shapes: str, example: str = "", traits: Sequence[str] = ()
-) -> Callable[[SomeRunner], SomeRunner]:
-    """Enter a function of a Call in the table."""
-
-    def enter(function: SomeRunner) -> SomeRunner:
-        row = Command(function, shapes, traits)
-        row.example = example
-        COMMANDS[row.name] = row
-        return function
-
-    return enter
 
 
 # == Prompt ==
@@ -6097,10 +6017,9 @@ def launcher_of(store: Store) -> str:
 
 def prompt_text(spelling: str, shell: str) -> str:
     lines = PROMPT.splitlines()
-    if shell in QUOTING:
-        if shell == "cmd":
-            lines = [line.replace("'<", '"<').replace(">'", '>"') for line in lines]
-        lines = [QUOTING[shell] if "single quotes" in each else each for each in lines]
+    if shell == "cmd":
+        lines = [line.replace("'<", '"<').replace(">'", '>"') for line in lines]
+    lines = [QUOTING.get(shell, row) if "apostrophe" in row else row for row in lines]
     if size_of(text := "\n".join(lines).replace("{memo}", spelling)) < PROMPT_BYTES:
         return text
     lines.append(f"- Always spell `memo` as `{spelling}`.")
@@ -6126,11 +6045,8 @@ def add_prompt_to(path: str, text: str) -> str:
         raise MemoError(f"{path} is not UTF-8 text. Save it as that, and try again.")
     if one_line(text) in one_line(old) or "<!-- memo: begin" in old:
         return f"{path} has the prompt already."
-    if TEAM_RULE in text and has_prompt(old) and TEAM_RULE not in old:
-        raise MemoError(f"{path} has the prompt. Add this line to it:\n- {TEAM_RULE}")
     if has_prompt(old):
-        cure = "Delete its ## Memory."
-        raise MemoError(f"{path} has another version of the prompt. {cure}")
+        raise MemoError(f"{path} has another version of ## Memory. Delete that.")
     gap = "\n" if old.endswith("\n") else "\n\n"
     newline = "\r\n" if "\r\n" in old else "\n"
     with open(path, "a", encoding="utf-8", newline=newline) as file:
@@ -6154,7 +6070,9 @@ def prompt_command(call: Call, path: str = "", *, shell: str = "") -> Reply:
         text += f"\n- {TEAM_RULE}"
     if path:
         return {"messages": [add_prompt_to(path, text)]}
-    return {"messages": ["\n" + text if call.caller.is_appending() else text]}
+    is_printed = call.caller.has_output and call.caller.reads_text
+    is_appended = is_printed and os.path.isfile(1) and os.path.getsize(1)  # with >>
+    return {"messages": ["\n" + text if is_appended else text]}
 
 
 def create_memory(store: Store) -> list[str]:
@@ -6173,28 +6091,6 @@ def create_memory(store: Store) -> list[str]:
     return messages
 
 
-def add_git_rules(folder: str) -> None:
-    """Keep git from changing line endings, and from ever reporting a conflict."""
-    path = f"{folder}/.gitattributes"
-    old = read_text(path)
-    rules = [f"{pattern} -text merge=union" for pattern in GIT_PATHS]
-    if new := "".join(rule + "\n" for rule in rules if rule not in old):
-        gap = "\n" if old and not old.endswith("\n") else ""
-        append_file(path, [(gap + new).encode()])
-
-
-def check_home(store: Store) -> None:
-    try:
-        make_folder(store.root)
-    except OSError as error:
-        variable = "USERPROFILE" if ON_WINDOWS else "HOME"
-        raise MemoError(
-            f"memo keeps its files in the home folder, and cannot make {store.root}. "
-            f"{error.strerror}: {error.filename}. "
-            f"Set {variable} to a folder that you can write to."
-        ) from None
-
-
 @command(traits=[NO_MEMORY])
 def init_command(call: Call) -> Reply:
     """Create the memory, if it is not there, and print the prompt.
@@ -6208,12 +6104,20 @@ def init_command(call: Call) -> Reply:
     exists = "format.txt" in store.entries or "LOG.txt" in store.entries
     if exists:
         store.check()
-    check_home(store)
+    try:
+        make_folder(store.root)
+    except OSError as error:
+        cure = f"Set {'USERPROFILE' if ON_WINDOWS else 'HOME'} to a writable folder."
+        raise MemoError(f"Cannot make {store.root}: {error.strerror}. {cure}") from None
     messages = [*INSTALL(call), f"Your memory is in {store.folder}."]
     if not exists:
         messages += create_memory(store)
-
-    add_git_rules(store.folder)
+    # These keep git from changing line endings, and from ever reporting a conflict.
+    rules = [f"{pattern} -text merge=union" for pattern in GIT_PATHS]
+    old = read_text(path := f"{store.folder}/.gitattributes")
+    if new := "".join(rule + "\n" for rule in rules if rule not in old):
+        gap = "\n" if old and not old.endswith("\n") else ""
+        append_file(path, [(gap + new).encode()])
     how = ["Paste this into a project's AGENTS.md or CLAUDE.md.", *advice("prompt")]
     return {"messages": [*messages, " ".join(how), "", portable_prompt(store)]}
 
@@ -6236,10 +6140,8 @@ KEEP_EACH_VALUE = "Where a line names a branch or a conflict, keep that and each
 
 
 def condense_into(call: Call) -> str:
-    return (
-        f"one line of at most {call.config['ENTRY_CHARS']} characters. "
-        "Keep what will still matter: decisions, reasons, rules, names, numbers."
-    )
+    rule = "Keep what will still matter: decisions, reasons, rules, names, numbers."
+    return f"one line of at most {call.config['ENTRY_CHARS']} characters. {rule}"
 
 
 def note_for_nap(call: Call, note: Note, width: int) -> Line:
@@ -6286,40 +6188,6 @@ def nap_lines(call: Call, tree: Tree, spans: list[Span], above: set[Span]) -> li
     return lines
 
 
-class Requests:
-    """The naps that this machine has asked for, as `log start end = token time`.
-
-    The token ties a plain id to what was shown. The time keeps writers that run side by
-    side from being handed the same nap.
-    """
-
-    def __init__(self, store: Store) -> None:
-        self.path = f"{store.state}/asked"
-        self.entries = read_pairs(self.path)
-
-    def name(self, tree: Tree, block: Span) -> str:
-        return f"{tree.log.name} {block[0]} {block[1]}"
-
-    def token(self, tree: Tree, block: Span) -> str:
-        return self.entries.get(self.name(tree, block), "").partition(" ")[0]
-
-    def is_leased(self, tree: Tree, block: Span) -> bool:
-        token, _, when = self.entries.get(self.name(tree, block), "").partition(" ")
-        is_recent = is_number(when) and 0 <= time.time() - int(when) < LEASE_SECONDS
-        return is_recent and token == tree.token(*block)
-
-    def enter(self, tree: Tree, block: Span, when: int) -> None:
-        self.drop(tree, block)  # so that the newest comes last
-        self.entries[self.name(tree, block)] = f"{tree.token(*block)} {when}"
-
-    def drop(self, tree: Tree, block: Span) -> None:
-        self.entries.pop(self.name(tree, block), None)
-
-    def save(self) -> None:
-        newest = list(self.entries.items())[-REQUESTS_KEPT:]
-        try_to_save(self.path, pairs_text(dict(newest)))
-
-
 class Backlog:
     """The blocks of one log that are wanted, the most urgent first."""
 
@@ -6327,11 +6195,6 @@ class Backlog:
         self.tree = tree
         self.wanted = [block for block in unique(wanted) if tree.is_due(*block)]
         self.may_summarise = call.place.may_summarise(tree.log)
-
-    def can_be_written(self, start: int, end: int) -> bool:
-        log = self.tree.log
-        awaits_notes = any(log.order.gaps(max(start, log.size - RECENT_NOTES), end))
-        return not awaits_notes and self.may_summarise(start, end)
 
     def plan(
         self, blocks: list[Span], most: int, planned: set[Span], is_count: bool = False
@@ -6352,7 +6215,9 @@ class Backlog:
                 yield from self.plan(missing, most, planned, is_count)
                 if not (sources := tree.without_gaps(parts, most, planned)):
                     continue
-            if self.can_be_written(*block):
+            start, end = block
+            gaps = tree.log.order.gaps(max(start, tree.size - RECENT_NOTES), end)
+            if not any(gaps) and self.may_summarise(start, end):
                 yield block, sources or []
                 planned.add(block)
 
@@ -6363,41 +6228,41 @@ class Backlog:
         return count
 
 
-def blocks_wanted(
-    call: Call, logs: list[Log], is_under_way: bool
-) -> dict[str, list[Span]]:
-    """Return by log the blocks that a wake of some logs needs, if a nap is due."""
+def blocks_wanted(call: Call, logs: list[Log], is_under_way: bool) -> list[Backlog]:
+    """Return for each log the blocks that their wake needs, if a nap is due."""
     room, most = SMALLEST_WAKE, call.config["WAKE_LINES"]
     if call.team:
         shares = 1 if logs[0].is_teams else TEAM_SHARE - 1
         room, most = room * shares // TEAM_SHARE, most * shares // TEAM_SHARE
     sizes = [log.size for log in logs]
     wake = Wake(call, logs, sizes)
-    stale = []
-    if any(STALE in tree.states for tree in wake.trees):
+    # Each summary that is saved shifts the wake, and would bring up other stale ones.
+    least = WORN if is_under_way else WORN // 2
+    behind = {}  # by summary that is shown: how many corrections stand beside it
+    corrected = [t for t in wake.sizes if len(t.log.marks.corrections) >= least]
+    if any(STALE in tree.states for tree in corrected):
         lines = wake.fit(room)["lines"] + wake.lines(most, wake.width)
-        shown = wake.blocks_shown(lines)
-        stale = [(tree, block) for tree, block in shown if tree.state(*block) == STALE]
-    is_worn = any(tree.corrections_behind(*block) >= WORN for tree, block in stale)
-    if not is_under_way and not is_worn:
+        ids = {line["id"] for line in lines if "corrections" in line}
+        for (tree, block, _), line in wake.read.items():
+            if line and line["id"] in ids:
+                behind[tree, block] = tree.corrections_behind(*block)
+    if not is_under_way and max(behind.values(), default=0) < WORN:
         count = wake.fewest_without_excerpts(most - NOTES_BETWEEN_CHECKS)
         is_few = count <= most - NOTES_BETWEEN_CHECKS
         if is_few and wake.room_for(wake.lines(count, wake.width)) <= room:
-            return {}
-    wanted: dict[str, list[Span]] = {log.name: [] for log in logs}
-    # Each summary that is saved shifts the wake, and would bring up other stale ones.
-    least = WORN if is_under_way else WORN // 2
-    for tree, block in sorted(stale, key=lambda each: each[1][1] - each[1][0]):
-        if tree.corrections_behind(*block) >= least:
-            wanted[tree.log.name].append(block)
+            return []
     hooks_lines = min(most, room // (wake.width + SHORTEST_LINE))
-    now = [cover(sizes, lines - len(wake.top)) for lines in (most, hooks_lines)]
-    older = [tile(0, max(0, size - 1)) for size in sizes]  # the last stands alone
-    for covers in [*now, older, [tile(0, size) for size in sizes]]:
-        for tree, spans in zip(wake.trees, covers):
-            blocks = filter(lambda span: is_block(*span), reversed(spans))
-            wanted[tree.log.name] += [b for b in blocks if tree.state(*b) == MISSING]
-    return wanted
+    covers = [cover(sizes, lines - len(wake.top)) for lines in (most, hooks_lines)]
+    covers.append([tile(0, max(0, size - 1)) for size in sizes])  # the last is alone
+    covers.append([tile(0, size) for size in sizes])
+    found = []
+    for tree, choices in zip(wake.sizes, zip(*covers)):
+        worn = [block for (t, block), n in behind.items() if t is tree and n >= least]
+        worn.sort(key=lambda block: block[1] - block[0])
+        blocks = [span for spans in choices for span in spans[::-1] if is_block(*span)]
+        missing = [block for block in blocks if tree.state(*block) == MISSING]
+        found += [Backlog(call, tree, worn + missing)] if worn or missing else []
+    return found
 
 
 def logs_woken_with(call: Call, log: Log) -> list[str]:
@@ -6408,28 +6273,23 @@ def logs_woken_with(call: Call, log: Log) -> list[str]:
     return own if log.name in own else [GLOBAL, log.name]
 
 
-def backlogs(
-    call: Call, logs: Sequence[Log], is_under_way: bool = False
-) -> list[Backlog]:
+def backlogs(call: Call, logs: list[Log], is_under_way: bool = False) -> list[Backlog]:
     """Return what is due in some logs. `is_under_way` finishes a nap that has begun."""
-    opened = {log.name: log.for_anyone() for log in logs}  # all will read a summary
-    wanted: dict[tuple[str, ...], dict[str, list[Span]]] = {}  # by a wake's logs
+    opened = {log.name: log for log in logs}
+    by_wake: dict[tuple[str, ...], list[Backlog]] = {}  # by the names of its logs
     found = []
-    for log in [opened[log.name] for log in logs if log.size >= LEAF]:
-        names = tuple(logs_woken_with(call, log))
-        if names not in wanted:
-            woken = [
-                opened.get(n) or read_log(call.store, n).for_anyone() for n in names
-            ]
-            wanted[names] = blocks_wanted(call, woken, is_under_way)
-        if blocks := wanted[names].get(log.name):
-            found.append(Backlog(call, Tree(log), blocks))
+    for log in [log for log in logs if log.size >= LEAF]:
+        if (names := tuple(logs_woken_with(call, log))) not in by_wake:
+            woken = [opened.get(name) or read_log(call.store, name) for name in names]
+            woken = [each.for_anyone() for each in woken]  # all will read a summary
+            by_wake[names] = blocks_wanted(call, woken, is_under_way)
+        found += [each for each in by_wake[names] if each.tree.log.name == log.name]
     return found
 
 
 def whole_backlog(call: Call, log: Log) -> Backlog:
     """Return every block that lacks a fresh summary, whether a wake needs it or not."""
-    tree = Tree(log.for_anyone())
+    tree = call.tree(log.for_anyone())
     tops = reversed(tile(0, tree.size))
     return Backlog(call, tree, (block for top in tops for block in tree.due(*top)))
 
@@ -6451,15 +6311,16 @@ def blocks_that_fit(
             yield tree, block, {"id": name, "lines": lines}
 
 
-def ask_naps(call: Call, due: list[Backlog], room: int, in_passing: bool) -> Reply:
-    """Ask for the summaries that fit in some room.
+def ask_naps(
+    call: Call, due: list[Backlog], room: int, in_passing: bool, leases: bool = False
+) -> Reply:
+    """Ask for the summaries that fit in some room. In passing, ask for one of many.
 
-    A request that is made under the lock leases its blocks. One that is made in passing
-    asks for only one of a large backlog, and under the lock for none that is leased.
+    A journal has each request as `log start end = token time`. The token ties a plain
+    id to what was shown. With `leases`, which needs the lock, the time keeps writers
+    that run side by side from being handed the same nap in passing.
     """
-    leases = call.store.write_lock.depth > 0
-    count = sum(backlog.count() for backlog in due)
-    if not count:
+    if not (count := sum(backlog.count() for backlog in due)):
         return {"due": [], "remaining": 0}
     most_blocks = 1 if in_passing and count > BACKLOG else REQUESTS_KEPT
     room -= size_of(nap_request(call, [])) + SENTENCE_BYTES
@@ -6468,13 +6329,17 @@ def ask_naps(call: Call, due: list[Backlog], room: int, in_passing: bool) -> Rep
             break
     else:  # a request is given whole, however small the reply
         chosen = list(blocks_that_fit(call, due, UNLIMITED, 1, LEAF))
-    requests = Requests(call.store)
-    is_leased = any(requests.is_leased(tree, block) for tree, block, _ in chosen)
-    if not chosen or (leases and in_passing and is_leased):
+    if not chosen:
         return {"due": [], "remaining": count}
-    for tree, block, _ in chosen:
-        requests.enter(tree, block, int(time.time()) if leases else 0)
-    requests.save()
+    requests = read_pairs(path := f"{call.store.state}/asked")
+    for tree, (start, end), _ in chosen:
+        name, token = f"{tree.log.name} {start} {end}", tree.token(start, end)
+        when = requests.pop(name, "").removeprefix(f"{token} ")
+        is_leased = is_number(when) and 0 <= time.time() - int(when) < LEASE_SECONDS
+        if leases and in_passing and is_leased:
+            return {"due": [], "remaining": count}
+        requests[name] = f"{token} {int(time.time()) if leases else 0}"
+    try_to_save(path, pairs_text(dict(list(requests.items())[-REQUESTS_KEPT:])))
     chosen.sort(key=lambda each: (each[0].log.name, each[1][1], -each[1][0]))
     items = [item for _, _, item in chosen]  # oldest first, and halves first
     remaining = max(0, count - len(items))
@@ -6500,7 +6365,8 @@ def naps_after_change(call: Call, log: Log) -> Reply:
     """Return the request that goes with a change. The caller holds the lock."""
     names = [name for name in reversed(logs_woken_with(call, log)) if name != log.name]
     due = backlogs(call, [log, *(read_log(call.store, name) for name in names)])
-    return ask_naps(call, due, call.room() - 8 * SENTENCE_BYTES, in_passing=True)
+    room = call.room() - 8 * SENTENCE_BYTES
+    return ask_naps(call, due, room, in_passing=True, leases=True)
 
 
 def drop_summaries(tree: Tree, block: Span) -> tuple[list[Summary], list[Mark]]:
@@ -6520,92 +6386,73 @@ def as_stored(removed: Removed, text: str) -> list[str]:
     return messages
 
 
-def days_of(tree: Tree, spans: Iterable[Span]) -> Iterator[str]:
-    for start, end in spans:
-        if summary := tree.summary(start, end):
-            yield from summary.days
-        elif end - start == 1 and (note := tree.log.note(start, whole=False)):
-            yield day_of(note.time)
+def save_summary(call: Call, given: str, text: str, requests: Labels) -> Reply:
+    """Save a summary, and close its request. The reply has an id if it was saved."""
+    log, start, end = find_block(call, given)
+    tree = call.tree(log)
+    name = span_id(call, log, start, end)
+    text = one_line(admit_words(text, "summary", removed := Removed()))
+    token = tree.token(start, end)
+    asked = requests.get(request := f"{log.name} {start} {end}", "").partition(" ")[0]
+    asked = token if Id(given).anchor == token else asked
+    # An answer to a request gives way to one that came first. Anything else is meant to
+    # overwrite it.
+    old = None if tree.is_due(start, end) else tree.summary(start, end)
+    if not tree.is_due(start, end) and (asked or not old or old.stored == text):
+        requests.pop(request, "")
+        return {"messages": [f"#{name} already has a summary, which was kept."]}
+    if len(text) > with_leeway(width := call.config["ENTRY_CHARS"]):
+        cure = f"Shorten it to {width} and send it again."
+        raise MemoError(f"The summary of {name} has {len(text)} characters. {cure}")
+    if asked and asked != token:
+        raise changed_block(call, name)
+    if not (sources := tree.without_gaps(halves(start, end), MOST_SOURCES)):
+        raise MemoError(f"The halves of {name} need summaries first: {call.say('nap')}")
+    if old:
+        log.mark(drop_summaries(tree, (start, end))[1])
+        tree.update()
+    days = []
+    for first, stop in sources:
+        if summary := tree.summary(first, stop):
+            days += summary.days
+        elif stop - first == 1 and (note := log.note(first, whole=False)):
+            days.append(day_of(note.time))
+    tree.add([((start, end), text, days)])
+    requests.pop(request, "")
+    if log.is_teams:
+        call.place.after_team_summary(log, (start, end))
+    messages = [f"It overwrites: {inert(old.text)}"] if old else []
+    messages += [f"#{name}: {each}" for each in as_stored(removed, text)]
+    return {"id": name, "messages": messages}
 
 
-class SummaryWriter:
-    """Saves summaries, and gathers what to say of them. The caller holds the lock."""
-
-    def __init__(self, call: Call) -> None:
-        self.call = call
-        self.trees: dict[Log, Tree] = {}
-        self.requests = Requests(call.store)
-        self.saved: list[str] = []
-        self.messages: list[str] = []
-
-    def save(self, given: str, text: str) -> None:
-        call = self.call
-        log, start, end = find_block(call, given)
-        tree = self.trees[log] = self.trees.get(log) or Tree(log)
-        block = start, end
-        name = span_id(call, log, start, end)
-        removed = Removed()
-        text = one_line(admit_words(text, "summary", removed))
-        token = tree.token(*block)
-        asked = token if Id(given).anchor == token else self.requests.token(tree, block)
-        # An answer to a request gives way to one that came first. Anything else is
-        # meant to overwrite it.
-        old = None if tree.is_due(*block) else tree.summary(*block)
-        if not tree.is_due(*block) and (asked or not old or old.stored == text):
-            self.requests.drop(tree, block)
-            self.messages.append(f"#{name} already has a summary, which was kept.")
-            return
-        width = call.config["ENTRY_CHARS"]
-        if len(text) > with_leeway(width):
-            cure = f"Shorten it to {width} and send it again."
-            raise MemoError(f"The summary of {name} has {len(text)} characters. {cure}")
-        if asked and asked != token:
-            raise changed_block(call, name)
-        if not (sources := tree.without_gaps(halves(*block), MOST_SOURCES)):
-            cure = call.say("nap")
-            raise MemoError(f"The halves of {name} need their summaries first: {cure}")
-        if old:
-            self.messages.append(f"It overwrites: {inert(old.text)}")
-            log.mark(drop_summaries(tree, block)[1])
-            tree.update()
-        tree.add([(block, text, list(days_of(tree, sources)))])
-        self.requests.drop(tree, block)
-        self.saved.append("#" + name)
-        self.messages += [f"#{name}: {each}" for each in as_stored(removed, text)]
-        if log.is_teams:
-            call.place.after_team_summary(log, block)
-
-
-def save_summaries(
-    call: Call, summaries: Sequence[tuple[str, str]]
-) -> tuple[list[str], int]:
+def save_summaries(call: Call, summaries: Sequence[tuple[str, str]]) -> Reply:
     """Save each summary that can be, halves first. One error tells of all faults."""
 
     def spell(ids: list[str]) -> str:
         texts = [admit(text, "summary", Removed()) for _, text in summaries]
         return call.say("nap", *[word for pair in zip(ids, texts) for word in pair])
 
-    ids = [name for name, _ in summaries]
     by_size = sorted(summaries, key=lambda pair: len(range(*Id(pair[0]).span())))
-    faults = []
+    replies, faults = [], []
     with call.store.lock():
-        for name in ids:
+        for name, _ in summaries:
             if (shown := id_as_shown(call, name)) != name:
                 find_span(call, shown)  # fails if those notes are no longer a block
-        check_ids(call, ids, spell)
-        writer = SummaryWriter(call)
+        check_ids(call, [name for name, _ in summaries], spell)
+        requests = read_pairs(path := f"{call.store.state}/asked")
         for name, text in by_size:
             try:
-                writer.save(name, text)
+                replies.append(save_summary(call, name, text, requests))
             except MemoError as error:
                 faults.append(str(error))
-        writer.requests.save()
-    messages = writer.messages
-    if writer.saved:
-        messages.insert(0, f"Saved {', '.join(writer.saved)}.")
+        try_to_save(path, pairs_text(requests))
+    saved = ["#" + reply["id"] for reply in replies if "id" in reply]
+    messages = [f"Saved {', '.join(saved)}."] if saved else []
+    messages += [message for reply in replies for message in reply["messages"]]
     if faults:
         raise MemoError("\n".join(messages + faults))
-    return messages, len(writer.saved)
+    return {"messages": messages, "added": len(saved)}
 
 
 def checked_logs(call: Call, project: str = "", all_: bool = False) -> list[Log]:
@@ -6615,32 +6462,17 @@ def checked_logs(call: Call, project: str = "", all_: bool = False) -> list[Log]
     return call.open_logs(project, all_) if call.store.has_changed else logs
 
 
-def nap_reply(call: Call, due: list[Backlog], messages: list[str], given: int) -> Reply:
-    """Return the reply of a nap that was given so many summaries."""
-    count = sum(backlog.count() for backlog in due)
-    if given == 1 and count > BACKLOG:
-        # An agent that has paid the one that `note` asked for is not drawn into more.
-        reply: Reply = {"due": [], "remaining": count}
-        more = f"{plural(count, 'summary')} can wait for a later nap."
-    else:
-        room = call.room() - size_of("".join(messages))
-        reply = ask_naps(call, due, room, in_passing=False)
-        more = f"After these, {reply['remaining'] or 'no'} more will be due."
-    if not count:
-        more = "No more is due." if messages else "Nothing is due."
-    if not count and any(backlog.wanted for backlog in due):
-        more = "What is due waits for notes that have not been synced yet."
-        if any(backlog.tree.log.is_teams for backlog in due if backlog.wanted):
-            all_of_it = call.say("nap", "--project", TEAM)
-            more = f"What is due is left to other branches. To write it: {all_of_it}"
-    return reply | {"messages": messages, "closing": [more]}
+def nothing_to_ask(call: Call, due: list[Backlog], has_answered: bool) -> str:
+    """Say why a nap asks for no summary."""
+    if any(backlog.tree.log.is_teams for backlog in due if backlog.wanted):
+        all_of_it = call.say("nap", "--project", TEAM)
+        return f"What is due is left to other branches. To write it: {all_of_it}"
+    if any(backlog.wanted for backlog in due):
+        return "What is due waits for notes that have not been synced yet."
+    return "No more is due." if has_answered else "Nothing is due."
 
 
-@command(
-    "[ID TEXT]...",
-    example="8-15 'Moved to Fly.io for EU residency; Postgres 16.'",
-    traits=[ONLY_ADDS],
-)
+@command("[ID TEXT]...", example="8-15 'Moved to Fly.io in May.'", traits=[ONLY_ADDS])
 def nap_command(
     call: Call,
     summaries: Sequence[tuple[str, str]] = (),
@@ -6654,9 +6486,10 @@ def nap_command(
     --every shows each block that lacks a fresh summary, though no wake needs it yet.
     """
     is_answer = any(Id(name).anchor for name, _ in summaries)
-    with call.store.lock() if is_answer else Lock("", 0):
-        messages, saved = save_summaries(call, summaries) if summaries else ([], 0)
+    reply: Reply = {"messages": [], "added": 0, "due": []}
+    with call.store.lock() if summaries else Lock("", 0):
         if summaries:  # only who writes to the team's log is asked for its summaries
+            reply |= save_summaries(call, summaries)
             is_for_team = any(Id(name).project == TEAM for name, _ in summaries)
             logs = call.open_logs(project, all_)
             logs = [g for g in logs if g.is_teams == bool(is_for_team and call.team)]
@@ -6665,25 +6498,26 @@ def nap_command(
         if every:
             due = [whole_backlog(call, log) for log in logs[::-1]]
         else:
-            due = backlogs(call, logs[::-1], is_under_way=is_answer and saved > 0)
-        reply = nap_reply(call, due, messages, 0 if every else len(summaries))
-    reply["added"] = saved
-    return reply
+            due = backlogs(call, logs[::-1], is_answer and reply["added"] > 0)
+        reply["remaining"] = count = sum(backlog.count() for backlog in due)
+        if not count:
+            more = nothing_to_ask(call, due, bool(summaries))
+        elif len(summaries) == 1 and count > BACKLOG and not every:
+            # An agent that has paid the one that `note` asked for is spared the rest.
+            more = f"{plural(count, 'summary')} can wait for a later nap."
+        else:
+            room = call.room() - size_of("".join(reply["messages"]))
+            reply |= ask_naps(call, due, room, in_passing=False, leases=is_answer)
+            more = f"After these, {reply['remaining'] or 'no'} more will be due."
+    return reply | {"closing": [more]}
 
 
 # == Notes ==
 # Writing a note, and changing its standing.
 
-PINS_FULL = (
-    f"the pins of a log hold {PIN_BYTES:,} bytes in all. "
-    "Shorten it, or make room with `unpin`."
-)
-TODOS_FULL = (
-    f"the todos of a log hold {PIN_BYTES:,} bytes in all. "
-    "Shorten it, or `forget` those that are done."
-)
+PINS_FULL = f"a log's pins hold {PIN_BYTES:,} bytes. Shorten it, or `unpin` some."
+TODOS_FULL = f"a log's todos hold {PIN_BYTES:,} bytes. Shorten it, or `forget` some."
 REPEAT_WINDOW = 128  # notes
-MOST_TAGS = 6  # on one line
 LONGEST_EXPIRY = 3660 * SECONDS["d"]
 CLEAR_CHANGE_WORDS = """now anymore longer previously formerly switched moved migrated
     ported replaced replaces supersedes renamed dropped gone deprecated retired obsolete
@@ -6700,37 +6534,22 @@ def has_word_of(text: str, signs: str) -> bool:
     return not words.isdisjoint(signs.split())
 
 
-def tells_of_change(text: str) -> bool:
-    """Say whether a text has a word of change, or one that often comes with one."""
-    return has_word_of(text, SIGNS_OF_CHANGE)
-
-
-def pasted_from(call: Call, text: str) -> tuple[str, str]:
-    """Return the id and the bare text of a wake's line. Other text has no id."""
+def pasted_from(call: Call, text: str) -> Line | None:
+    """Return the line of a wake of which a text is a copy, with its id and date."""
     name, day, rest = (text.split(" ", 2) + ["", ""])[:3]
-    if not name.startswith("#") or not day[:4].isdigit():
-        return "", text
-    try:
-        log, start, end = find_span(call, name)
-    except MemoError:
-        return "", text
-    line = span_line(call, Tree(log), start, min(end, log.size), UNLIMITED)
+    line = None
+    if name.startswith("#") and day[:4].isdigit():
+        with Ignoring(MemoError):
+            log, start, end = find_span(call, name)
+            line = span_line(call, call.tree(log), start, min(end, log.size), UNLIMITED)
     if not line or day_of(line["time"]) != day_of(day):
-        return "", text
-    for _ in range(MOST_TAGS):
-        if rest.startswith("[") and escape_memo_tags(rest).startswith("\\["):
-            rest = rest.partition("] ")[2]
+        return None
+    while rest.startswith("[") and escape_memo_tags(rest[:RECORD]).startswith("\\["):
+        rest = rest.partition("] ")[2]
     said = gist(rest.partition(" [#")[0].partition(" [+")[0])
     whole = gist(inert(line["text"]))
     is_start = len(said) > 1 and said[-1] == "…" and whole.startswith(said[:-1])
-    if said != whole and not is_start:
-        return "", text
-    if is_no_longer_true(line):
-        raise MemoError(
-            f"That is #{line['id']}, which is no longer true, so nothing was saved. "
-            f"If it holds again: {call.say('restore', line['id'])}"
-        )
-    return line["id"], line["text"]
+    return line if said == whole or is_start else None
 
 
 def expiry_time(text: str) -> str:
@@ -6738,8 +6557,7 @@ def expiry_time(text: str) -> str:
     count, unit = text[:-1], text[-1:]
     seconds = int(count) * SECONDS.get(unit, 0) if is_number(count) else 0
     if not 0 < seconds <= LONGEST_EXPIRY:
-        examples = "such as 30m, 12h, 7d or 2w"
-        raise MemoError(f"--expires takes a time of up to ten years, {examples}.")
+        raise MemoError("--expires takes up to ten years, such as 30m, 12h, 7d or 2w.")
     return utc_time(time.time() + seconds)
 
 
@@ -6747,10 +6565,11 @@ def expiry_hour(attributes: Mapping[str, str]) -> str:
     return attributes.get("expires", NEVER).partition(":")[0]
 
 
-def find_repeat(
-    place: Place, log: Log, new: NewNote, replaced: Sequence[Note] = ()
-) -> Note | None:
-    """Return the recent, current note that says this already, and lasts as long."""
+def find_repeat(place: Place, log: Log, new: NewNote, olds: list[Note]) -> Note | None:
+    """Return a recent, current note that says this already, and lasts as long."""
+    for old in olds:  # those that it is to replace count at any age
+        if old.stored == new.text and "expires" not in old.attributes | new.attributes:
+            return old
     words = gist(new.text)
     clue = max(words[:30].split(), key=len, default="")  # from what a record holds
     clue = clue if clue.isascii() and "\\" not in clue else ""
@@ -6759,10 +6578,9 @@ def find_repeat(
     for old in log.notes(log.order.positions_with(clue.encode(), first)):
         if gist(old.stored) == words and old.is_current() and place.holds_here(old):
             lasts = expiry_hour(old.attributes)
-            if replaced:  # an exception must end on time
-                if lasts == until and all(old.key != each.key for each in replaced):
-                    return old
-            elif lasts >= until:
+            # A correction must end on time, as it may be an exception.
+            is_as_long = lasts == until if olds else lasts >= until
+            if is_as_long and all(old.key != each.key for each in olds):
                 return old
     return None
 
@@ -6771,22 +6589,10 @@ def pin_message(fits: bool) -> str:
     return "It is pinned." if fits else f"It is not pinned: {PINS_FULL}"
 
 
-def todo_marks(note: Note, leaving: Sequence[Note]) -> tuple[list[Mark], str]:
-    if not note.fits_on_top("todo", leaving):
-        return [], f"It is not a todo: {TODOS_FULL}"
-    marks = [] if note.is_todo() else [note.mark("todo")]
-    if marks and note.position < note.log.size - 1:  # a todo is in no summary
-        marks += marks_to_drop_summaries(note.log, [note.position])
-    until = "it expires, or " if note.is_short_term() else ""
-    return marks, f"It stays on top until {until}you forget or replace it."
-
-
-def is_unseen_correction(call: Call, note: Note | None) -> bool:
-    """Say whether another conversation wrote a current note that this one never saw."""
+def is_unseen_correction(call: Call, note: Note) -> bool:
+    """Say whether another conversation wrote a note that this one never saw."""
     caller = call.caller
-    if not note or not note.is_current() or not caller.session:
-        return False
-    if note.attributes.get("session", caller.session) == caller.session:
+    if not caller.session or note.attributes.get("session", "") in ("", caller.session):
         return False
     shown = showings(call, Id(note.position), note.log.name, f"{caller.name}\t")
     return all(meaning != (note.log.name, note.key) for meaning, _ in shown)
@@ -6803,7 +6609,8 @@ def notes_to_replace(call: Call, ids: Sequence[str]) -> list[Note]:
         raise MemoError("Those notes are in different logs. Write a note for each log.")
     positions = []
     for note in named:
-        if is_unseen_correction(call, note.successor()):
+        latest = note.successor()
+        if latest and latest.is_current() and is_unseen_correction(call, latest):
             positions.append(note.position)  # both corrections then stand, in conflict
             continue
         standing = [log.marks.latest(note.position)]
@@ -6812,23 +6619,6 @@ def notes_to_replace(call: Call, ids: Sequence[str]) -> list[Note]:
                 standing.append(rule)
         positions += [each.position for each in log.current(standing)] or standing[:1]
     return [note_in(call, log, at, at + 1) for at in unique(positions)]
-
-
-def save_note(
-    place: Place, log: Log, new: NewNote, replaced: Sequence[Note]
-) -> tuple[Note, bool]:
-    """Return the note that says this, and whether it had to be added."""
-    for old in replaced:
-        is_lasting = "expires" not in old.attributes | new.attributes
-        if old.stored == new.text and is_lasting:
-            return old, False
-    if repeat := find_repeat(place, log, new, replaced):
-        return repeat, False
-    if replaced:
-        new.attributes["replaces"] = replaced[0].key
-    if added := log.note(log.add([new])):
-        return added, True
-    raise MemoError(f"The note cannot be read back. Run: {command_line('doctor')}")
 
 
 def ends_sooner(note: Note, old: Note) -> bool:
@@ -6852,44 +6642,48 @@ def remarks_on_replaced(
         yield "That closes the todo. If it is still open, repeat with --todo."
 
 
-def remarks_on_conflicts(call: Call, note: Note, subject: str) -> Iterator[str]:
-    rivals = unique(note.log.marks.conflicts.get(note.position, ()))
-    for rival in note.log.current(rivals):
-        yield f"{subject} conflicts with {echo(call, rival)}"
-        if call.place.lacks_branch_of(rival):
-            yield f"That is from the branch {inert(rival.attributes['branch'])}."
-        else:
-            yield "`forget` the one that is wrong."
-
-
 def mark_new_note(
-    call: Call,
-    note: Note,
-    replaced: list[Note],
-    pin: bool,
-    todo: bool = False,
-    subject: str = "It",
+    call: Call, note: Note, olds: list[Note], pin: bool, todo: bool, subject: str = "It"
 ) -> list[str]:
     """Write a note's marks, and say what they do. A repeat mends what a crash cut."""
-    messages = list(remarks_on_replaced(call, note, replaced, todo, subject))
+    log = note.log
+    messages = list(remarks_on_replaced(call, note, olds, todo, subject))
     marks = []
-    if note.is_short_term() and note.position not in note.log.marks.expiry:
+    if note.is_short_term() and note.position not in log.marks.expiry:
         marks.append(note.mark("expire", note.attributes["expires"]))
-    for old in replaced:
+    for old in olds:
         if old.stored == note.stored and ends_sooner(note, old):
             marks += call.place.retire(old, old)  # it is only given an end
         marks += call.place.retire(old, note)
-    if pin or any(map(Note.is_pinned, replaced)):
-        fits = note.fits_on_top("pin", replaced)
+    if pin or any(map(Note.is_pinned, olds)):
+        fits = note.fits_on_top("pin", olds)
         if pin or not fits:  # a pin that it only takes over needs no mark
             marks.append(note.mark("pin" if fits else "unpin"))
         messages.append(pin_message(fits))
-    if todo:
-        more, message = todo_marks(note, replaced)
-        marks += more
-        messages.append(message)
-    note.log.mark(marks)
-    return [*messages, *remarks_on_conflicts(call, note, subject)]
+    if todo and not note.fits_on_top("todo", olds):
+        messages.append(f"It is not a todo: {TODOS_FULL}")
+    elif todo:
+        if not note.is_todo():
+            marks.append(note.mark("todo"))
+            if note.position < log.size - 1:  # a todo is in no summary
+                marks += marks_to_drop_summaries(log, [note.position])
+        until = "it expires, or " if note.is_short_term() else ""
+        messages.append(f"It stays on top until {until}you forget or replace it.")
+    log.mark(marks)
+    for rival in log.current(unique(log.marks.conflicts.get(note.position, ()))):
+        messages.append(f"{subject} conflicts with {echo(call, rival)}")
+        if call.place.lacks_branch_of(rival):
+            branch = inert(rival.attributes["branch"])
+            messages.append(f"That is from the branch {branch}.")
+        else:
+            messages.append("`forget` the one that is wrong.")
+    return messages
+
+
+def has_followed(call: Call, change: str, title: str) -> str:
+    news = f"This folder's {change} has changed, and its memory, {title}, has followed."
+    undo = call.say("project", "unlink", title)
+    return f"{news} If it is now another project: {undo}"
 
 
 def remarks_on_log(call: Call, log: Log, was_named: bool) -> Iterator[str]:
@@ -6899,14 +6693,9 @@ def remarks_on_log(call: Call, log: Log, was_named: bool) -> Iterator[str]:
         yield f"It starts the log of the project {call.title(log)}."
     elif log.name == GLOBAL and not was_named and not call.caller.knows_folder:
         yield "No project is open, so it is in the global log, which all projects read."
-    elif not project or log.name not in project.logs:
-        return
-    elif project.change_since_last_seen() == "origin":
-        undo = call.say("project", "unlink", call.title(log))
-        yield (
-            f"This folder's origin has changed, and it writes to {call.title(log)}. "
-            f"If it is now another project: {undo}"
-        )
+    elif project and log.name in project.logs:
+        if project.change_since_last_seen() == "origin":
+            yield has_followed(call, "origin", call.title(log))
 
 
 def log_for_note(call: Call, replaced: list[Note], global_: bool, team: bool) -> Log:
@@ -6929,13 +6718,6 @@ def log_for_note(call: Call, replaced: list[Note], global_: bool, team: bool) ->
     raise MemoError(f"A correction goes to the log of #{name}. {cure}")
 
 
-def ask_what_it_outdates(call: Call, note: Note, reply: Reply) -> None:
-    reply["similar"] = OUTDATED_BY(call, note)
-    for old in reply["similar"]:
-        link = call.say("forget", old["id"], "--replaced-by", reply["id"])
-        reply["messages"].append(f"Does it outdate this note? If so: {link}")
-
-
 @command(
     "TEXT|-",
     "[--replaces ID]...",
@@ -6951,7 +6733,7 @@ def note_command(
     team: bool = False,
     pin: bool = False,
     todo: bool = False,
-    replaces: str | Sequence[str] = "",
+    replaces: Ids = "",
     expires: str = "",
 ) -> Reply:
     """Record one note.
@@ -6971,11 +6753,15 @@ def note_command(
         return call.say("note", "--replaces", ",".join(ids), *flags, *as_argument(text))
 
     call.projects.check_not_ignored()
-    removed = Removed()
-    repeated, text = pasted_from(call, admit_words(text, "note", removed))
-    if repeated and not (global_ or team or pin or todo or replaces or expires):
-        messages = [f"Already noted as #{repeated}."]
-        return {"id": repeated, "messages": messages, "due": [], "similar": []}
+    text = admit_words(text, "note", removed := Removed())
+    reply: Reply = {"due": [], "remaining": 0, "similar": []}
+    if pasted := pasted_from(call, text):
+        name, text = pasted["id"], pasted["text"]
+        if is_no_longer_true(pasted):
+            cure = f"If it holds again: {call.say('restore', name)}"
+            raise MemoError(f"Not saved: #{name} is no longer true. {cure}")
+        if not (global_ or team or pin or todo or replaces or expires):
+            return reply | {"id": name, "messages": [f"Already noted as #{name}."]}
     new = NewNote(local_time(), new_key(), text, call.origin())
     if expires:
         new.attributes["expires"] = expiry_time(expires)
@@ -6985,29 +6771,34 @@ def note_command(
         log = log_for_note(call, replaced, global_, team)
         if log.name in call.place.logs or team:
             new.attributes |= call.place.attributes_for(text)
-        saved, is_new = save_note(call.place, log, new, replaced)
+        if replaced:
+            new.attributes["replaces"] = replaced[0].key
+        repeat = find_repeat(call.place, log, new, replaced)
+        if not (saved := repeat or log.note(log.add([new]))):
+            raise MemoError(f"It cannot be read back. Run: {command_line('doctor')}")
         replaced = [old for old in replaced if old.key != saved.key]
         name = note_id(call, saved)
-        messages = [f"{'Saved' if is_new else 'Already noted'} as #{name}."]
+        messages = [f"{'Already noted' if repeat else 'Saved'} as #{name}."]
         messages += remarks_on_log(call, log, was_named=global_ or bool(ids))
         messages += mark_new_note(call, saved, replaced, pin, todo)
         if team:
-            messages[1:1] = call.place.after_team_note(saved, new if is_new else None)
-        reply: Reply = {"due": [], "remaining": 0}
+            messages[1:1] = call.place.after_team_note(saved, None if repeat else new)
         if replaced or pin or todo or expires or not log.size % NOTES_BETWEEN_CHECKS:
-            reply = naps_after_change(call, log)
+            reply |= naps_after_change(call, log)
     width = call.config["ENTRY_CHARS"]
     if len(text) > width and not saved.is_pinned():
         messages.append(f"It is kept whole; wake shows its first {width} characters.")
     messages += as_stored(removed, text)
-    reply |= {"id": name, "messages": messages, "similar": []}
-    if is_new and saved.position and not ids and not todo and tells_of_change(text):
-        ask_what_it_outdates(call, saved, reply)
-    return reply
+    if not (repeat or ids or todo) and has_word_of(text, SIGNS_OF_CHANGE):
+        reply["similar"] = OUTDATED_BY(call, saved) if saved.position else []
+    for line in reply["similar"]:
+        link = call.say("forget", line["id"], "--replaced-by", name)
+        messages.append(f"Does it outdate this note? If so: {link}")
+    return reply | {"id": name, "messages": messages}
 
 
 def drop_blocks(call: Call, log: Log, blocks: list[Span]) -> Iterator[str]:
-    tree = Tree(log)
+    tree = call.tree(log)
     marks = []
     for block in blocks:
         dropped, more = drop_summaries(tree, block)
@@ -7028,8 +6819,8 @@ def forget_notes(call: Call, log: Log, old: list[Note], new: Note | None) -> lis
     if not (notes := [note for note in old if note.standing() in allowed]):
         return said
     if new and new.log is log:
-        subject = "#" + note_id(call, new)
-        return said + mark_new_note(call, new, notes, pin=False, subject=subject)
+        name = "#" + note_id(call, new)
+        return said + mark_new_note(call, new, notes, False, False, subject=name)
     log.mark([mark for note in notes for mark in call.place.retire(note, note)])
     said += [f"Forgot {echo(call, note)}" for note in notes]
     return [*said, "A link stays within one log, so none was made."] if new else said
@@ -7039,26 +6830,17 @@ def check_successor(call: Call, new: Note, spans: Sequence[Located]) -> None:
     name = note_id(call, new)
     if not new.is_current():
         raise MemoError(f"#{name} is not current, so it can replace nothing.")
-    if (new.log.name, new.position) in [(log.name, start) for log, start, _ in spans]:
-        raise MemoError(f"#{name} cannot replace itself. Name the outdated note first.")
-    if not new.log.is_teams and any(log.is_teams for log, _, _ in spans):
-        raise MemoError(
-            f"#{name} is private, so it cannot replace a note of the team's. "
-            "If they may read it, note it again with --team and --replaces."
-        )
-    if new.log.name != GLOBAL and any(log.name == GLOBAL for log, _, _ in spans):
-        raise MemoError(
-            f"#{name} holds only in its project, so it cannot replace a global note. "
-            "If it holds everywhere, note it again with --replaces and the global id."
-        )
+    for log, start, _ in spans:
+        if (log.name, start) == (new.log.name, new.position):
+            raise MemoError(f"#{name} cannot replace itself. Name the old note first.")
+        if (log.is_teams or log.name == GLOBAL) and log.name != new.log.name:
+            flag = "--team" if log.is_teams else "--global"
+            cure = f"Unless it is private or local, note it with {flag} and --replaces."
+            raise MemoError(f"#{name} is not in the {call.title(log)} log. {cure}")
 
 
-@command(
-    "ID...", "[--replaced-by ID]", example="12 --replaced-by 40", traits=[ONLY_ADDS]
-)
-def forget_command(
-    call: Call, id: str | Sequence[str], *, replaced_by: str = ""
-) -> Reply:
+@command("ID...", "[--replaced-by ID]", example="12 13", traits=[ONLY_ADDS])
+def forget_command(call: Call, id: Ids, *, replaced_by: str = "") -> Reply:
     """Say that notes are no longer true, or that a summary is bad.
 
     A note leaves the wake but keeps its text, and `restore` brings it back. A summary
@@ -7101,20 +6883,6 @@ LEAST_WAKE_BYTES = 200
 AWAKE = "You are awake."
 
 
-def ending_of_wake(
-    call: Call, logs: Sequence[Log], lines: list[Line], room: int
-) -> Reply:
-    """Ask for a nap, if the wake has had to do without a summary of the user's."""
-    if not any(line["kind"] == "excerpt" and "author" not in line for line in lines):
-        return {"due": [], "remaining": 0, "closing": [AWAKE]}
-    due = backlogs(call, [log for log in reversed(logs) if not log.is_teams], True)
-    reply = ask_naps(call, due, room, in_passing=True)
-    if size_of(render(reply)) > room:
-        reply = {"due": [], "remaining": reply["remaining"] + len(reply["due"])}
-    reply["closing"] = [AWAKE]
-    return reply
-
-
 def news_of_project(call: Call, logs: Sequence[Log]) -> list[str]:
     """Say if the memory has followed its folder, or may be under another name."""
     projects = call.projects
@@ -7125,27 +6893,18 @@ def news_of_project(call: Call, logs: Sequence[Log]) -> list[str]:
         return []
     if change := project.change_since_last_seen():
         projects.remember(project.sighting())
-        title = projects.title(project.own[0])
-        undo = call.say("project", "unlink", title)
-        return [
-            f"This folder's {change} has changed, and its memory, {title}, has "
-            f"followed. If it is now another project: {undo}"
-        ]
+        return [has_followed(call, change, projects.title(project.own[0]))]
     if sum(log.size for log in logs if log.name in project.logs) >= LEAF:
         return []  # it has a memory of its own by now
     decided = {*projects.current, *projects.links(project.logs[0])}
     likely = [name for name in project.namesakes() if name not in decided]
-    return [
-        f"The log {projects.title(name)}{where_seen(projects, name)} may be this "
-        "project's. If the user says so, run: "
-        + call.say("project", "link", projects.title(name))
-        for name in likely[:MOST_NAMESAKES]
-    ]
-
-
-def where_seen(projects: Projects, log: str) -> str:
-    places = whereabouts(projects.facts).get(log)
-    return f" (of {inert(one_line(places[0]))})" if places else ""
+    news = []
+    for name in likely[:MOST_NAMESAKES]:
+        title, places = projects.title(name), whereabouts(projects.facts).get(name)
+        where = f" (of {inert(one_line(places[0]))})" if places else ""
+        link = f"If the user says so, run: {call.say('project', 'link', title)}"
+        news.append(f"The log {title}{where} may be this project's. {link}")
+    return news
 
 
 def whole_wake(
@@ -7155,10 +6914,16 @@ def whole_wake(
     news = catch_up_with_others(call.store, logs)
     wake = Wake(call, logs, sizes or [log.size for log in logs])
     fitted = wake.fit(room - len(AWAKE) - 1)
-    # The lines show whether a nap is needed, and reading them may have met damage.
-    room_for_nap = (min(room, call.room()) - size_as_text(wake.top)) // 3
-    reply = ending_of_wake(call, logs, fitted["lines"], room_for_nap)
-    messages = warnings_about(call, logs)
+    # Ask for a nap, if the lines have had to do without a summary of the user's.
+    reply: Reply = {"due": [], "remaining": 0, "closing": [AWAKE]}
+    if "excerpt" in [line["kind"] for line in fitted["lines"] if "author" not in line]:
+        due = backlogs(call, [log for log in logs[::-1] if not log.is_teams], True)
+        room_for_nap = (min(room, call.room()) - size_as_text(wake.top)) // 3
+        nap = ask_naps(call, due, room_for_nap, in_passing=True)
+        reply["remaining"] = nap["remaining"] + len(nap["due"])
+        if size_of(render(nap)) <= room_for_nap:
+            reply |= nap
+    messages = warnings_about(call, logs)  # reading the lines may have met damage
     if not messages and not any(log.size for log in logs):
         messages = ["The memory is empty so far."]
     messages += news + news_of_project(call, logs) + call.place.news(logs)
@@ -7166,58 +6931,54 @@ def whole_wake(
     reply["messages"] = messages if size_of("\n".join(messages)) < room // 2 else []
     if reply["due"] or reply["messages"]:  # these take their room from the lines
         fitted = wake.fit(room - size_of(render(reply)))
-    reply["lines"] = fitted["lines"]
     reply["messages"] += fitted["messages"]
-    return reply
+    return reply | {"lines": fitted["lines"]}
 
 
 def wake_in_parts(call: Call, logs: list[Log], part: int, t: str, all_: bool) -> Reply:
     """Return one part of a wake that is as long as the user has asked for.
 
     T keeps the parts together while notes are added. It is `size.size.line@checksum`,
-    with the newest log first. OptMem's is one size.
+    with the newest log first. OptMem's is one size, so its parts are counted off.
     """
-
-    def next_command(done: int) -> str:
-        numbers = ".".join(map(str, [*reversed(sizes), done]))
-        scope = call.scope_options(call.title(logs[-1]), all_) if logs[1:] else []
-        words = ["wake", str(part + 1), f"{numbers}@{check}", *scope]
-        return f"Not awake yet. Run: {call.say(*words)}"
-
-    def page_from(skip: int) -> Reply:
-        head: Reply = {"lines": whole["lines"], "messages": [], "closing": []}
-        head["messages"] = [] if skip else whole["messages"]
-        most_lines = max(1, call.config["PART_LINES"] - 1 - len(head["messages"]))
-        return in_parts(call, head, skip, next_command, most_lines=most_lines)
-
-    start_again = f"Start again: {call.say('wake')}"
     text, _, given_check = t.partition("@")
-    if part < 1 or not all(map(is_number, words := text.split(".") if text else [])):
-        raise MemoError(f"That is not a part of a wake. {start_again}")
-    given = list(map(int, words))
-    skip = given.pop() if given_check and given else 0
-    wanted = [log.size for log in logs][: max(0, len(logs) - len(given))] + given[::-1]
+    words = text.split(".") if text else []
+    if part < 1 or not all(map(is_number, words)):
+        raise MemoError(f"That is not a part of a wake. Run: {call.say('wake')}")
+    skip = int(words.pop()) if given_check and words else 0
+    wanted = [log.size for log in logs][: max(0, len(logs) - len(words))]
+    wanted += map(int, reversed(words))
     sizes = [min(size, log.size) for size, log in zip(wanted, logs)]
     whole = whole_wake(call, logs, UNLIMITED, sizes)
     shapes = [(log.name, log.order.shape(size)) for log, size in zip(logs, sizes)]
     check = checksum(f"{shapes} {[Id(line['id']).name for line in whole['lines']]}")
     if sizes != wanted or given_check not in ("", check):
         page = wake_in_parts(call, logs, 1, "", all_)
-        page["messages"].insert(
-            0, "The memory changed under this wake, so it starts again."
-        )
+        page["messages"].insert(0, "The memory has changed, so this wake starts again.")
         return page
-    page = page_from(skip)
-    for _ in range(0 if given_check else part - 1):
-        if not page["closing"]:
-            raise MemoError(f"This wake has no part {part}. {start_again}")
-        page = page_from(skip := skip + len(page["lines"]))
-    if page["closing"]:
-        return page
-    last = whole | {"lines": page["lines"], "messages": page["messages"]}
-    size, lines = size_of(text := render(last)), text.count("\n")
-    has_room_for_nap = size <= call.room() and lines <= call.config["PART_LINES"]
-    return last if has_room_for_nap else page | {"closing": [AWAKE]}
+    scope = call.scope_options(call.title(logs[-1]), all_) if logs[1:] else []
+
+    def not_awake(done: int) -> str:
+        t = ".".join(map(str, [*reversed(sizes), done])) + f"@{check}"
+        return f"Not awake yet. Run: {call.say('wake', str(part + 1), t, *scope)}"
+
+    longest = call.room() // 2
+    lines = [piece for line in whole["lines"] for piece in split_line(line, longest)]
+    room = call.room() if call.caller.reads_text else UNLIMITED
+    most = call.config["PART_LINES"]
+    for number in range(1 if given_check else part):
+        if number and skip >= len(lines):
+            raise MemoError(f"This wake has no part {part}. Run: {call.say('wake')}")
+        page = {"messages": [] if skip else whole["messages"]}
+        rest = lines[skip:][: max(1, most - 1 - len(page["messages"]))]
+        left = room - size_of(render(page) + not_awake(len(lines))) - 1
+        page["lines"] = first_that_fit(rest, left) or rest[:1]
+        skip += len(page["lines"])
+    if skip < len(lines):
+        return page | {"closing": [not_awake(skip)]}
+    text = render(whole | page)
+    has_room_for_nap = size_of(text) <= call.room() and text.count("\n") <= most
+    return whole | page if has_room_for_nap else page | {"closing": [AWAKE]}
 
 
 def wants_parts(call: Call) -> bool:
@@ -7262,10 +7023,9 @@ def zoom_note(call: Call, note: Note) -> Reply:
     name = note_id(call, note)
     if not note.stored:
         return {"lines": [], "messages": [f"#{name} was {fate_of(call, note)}."]}
-    lines = [note_line(call, note)]
     names = ("author", "agent", "session", "branch", "folder")
     origin = {name: v for name, v in note.attributes.items() if name in names}
-    lines[0]["origin"] = origin
+    lines: list[Line] = [{**note_line(call, note), "origin": origin}]
     if (successor := note.successor()) and successor.stored:
         lines.append(note_line(call, successor))
     facts = [f"#{name} was noted {note.time} in the {call.title(note.log)} log"]
@@ -7285,7 +7045,7 @@ def zoom_span(call: Call, log: Log, span: Span, depth: int, context: int) -> Rep
         return [line for each in spans if (line := span_line(call, tree, *each, width))]
 
     start, end = span
-    tree = Tree(log)
+    tree = call.tree(log)
     if end - start == 1:
         reply = zoom_note(call, note_in(call, log, start, end))
     else:
@@ -7295,12 +7055,11 @@ def zoom_span(call: Call, log: Log, span: Span, depth: int, context: int) -> Rep
         reply = {"lines": lines_for(spans), "messages": warnings_about(call, [log])}
         if not reply["lines"]:
             reply["messages"].append("These notes have expired, moved or were erased.")
-    before = range(max(0, start - context), start)
-    after = range(end, min(log.size, end + context))
-    lines = lines_for((at, at + 1) for at in before) + reply["lines"]
-    shown = {line["id"] for line in lines}
-    later = lines_for((at, at + 1) for at in after)
-    reply["lines"] = lines + [line for line in later if line["id"] not in shown]
+    before = lines_for((at, at + 1) for at in range(max(0, start - context), start))
+    after = lines_for((at, at + 1) for at in range(end, min(log.size, end + context)))
+    shown = {line["id"] for line in reply["lines"]}  # a note comes with its correction
+    after = [line for line in after if line["id"] not in shown]
+    reply["lines"] = before + reply["lines"] + after
     return reply
 
 
@@ -7310,8 +7069,7 @@ def zoom_command(
 ) -> Reply:
     """Open a summary into its halves or its notes, or a note or a turn in full."""
     if not 1 <= depth <= MOST_DEPTH or context > MOST_CONTEXT:
-        bounds = f"from 1 to {MOST_DEPTH}, and --context at most {MOST_CONTEXT}"
-        raise MemoError(f"--depth is {bounds}.")
+        raise MemoError(f"--depth is 1 to {MOST_DEPTH}, --context 0 to {MOST_CONTEXT}.")
     if Id(id).is_turn:
         ((reply, name),) = ZOOM_TURN(call, Id(id), context)
     else:
@@ -7320,7 +7078,7 @@ def zoom_command(
         reply = zoom_span(call, log, (start, end), depth, context)
         name = lasting_id(call, log, start, end)
     options = option_words(depth=depth, context=context)
-    return in_parts(call, reply, skip, with_skip(call, "zoom", name, *options))
+    return in_parts(call, reply, skip, ["zoom", name, *options])
 
 
 # == Recall ==
@@ -7337,6 +7095,7 @@ MATCHES_FOR_AGENTS = 500
 if TYPE_CHECKING:
     Clause = list[str]  # a match holds at least one of these strings
     Literals = tuple[list[Clause], Clause]  # and the strings that a match may end with
+    Most = int | None  # or else the caller's default
 
 
 def fold(text: str) -> str:
@@ -7351,41 +7110,27 @@ def least_length(clause: Clause) -> int:
 
 
 def literals(nodes: Iterable[tuple[Any, Any]], before: Clause) -> Literals:
-    """Return what any match of a parsed pattern holds, given what stands before it.
-
-    If there are no clauses, the endings are all that the pattern can match.
-    """
-    clauses: list[Clause] = []
+    """Return what any match of a parsed pattern holds, given what stands before it."""
+    clauses = []
     for node, value in nodes:
-        found, before = literals_of_node(str(node), value, before)
-        clauses += found
-        if len(before) > MOST_ALTERNATIVES:
+        kind = str(node)
+        chars = value if kind == "IN" else [(node, value)]
+        goes_on = kind in ("AT", "SUBPATTERN")  # whether what follows joins `before`
+        if len(chars) <= 4 and all(str(each) == "LITERAL" for each, _ in chars):
+            before = [text + fold(chr(code)) for text in before for _, code in chars]
+            goes_on = True
+        elif kind == "BRANCH":
+            ways = [literals(way, before) for way in value[-1]]
+            best = [max([*found, endings], key=least_length) for found, endings in ways]
+            before = [text for clause in best for text in clause]
+            goes_on = not any(found for found, _ in ways)
+        elif kind == "SUBPATTERN" or (kind.endswith("_REPEAT") and value[0]):
+            found, before = literals(value[-1], before)
+            clauses += found
+        if not goes_on or len(before) > MOST_ALTERNATIVES:
             clauses.append(before)
             before = [""]
     return clauses, before
-
-
-def literals_of_node(node: str, value: Any, before: Clause) -> Literals:
-    if node == "LITERAL":
-        return [], [text + fold(chr(value)) for text in before]
-    if node == "IN" and len(value) <= 4 and all(str(k) == "LITERAL" for k, _ in value):
-        return [], [text + fold(chr(code)) for text in before for _, code in value]
-    if node == "AT":
-        return [], before
-    if node == "SUBPATTERN":
-        return literals(value[-1], before)
-    if node == "BRANCH":
-        ways = [literals(way, before) for way in value[-1]]
-        if not any(clauses for clauses, _ in ways):
-            return [], [text for _, endings in ways for text in endings]
-        best = [max([*clauses, endings], key=least_length) for clauses, endings in ways]
-        return [[text for clause in best for text in clause]], [""]
-    if node.endswith("_REPEAT"):
-        least, _, inside = value
-        if least:
-            clauses, endings = literals(inside, before)
-            return [*clauses, endings], [""]
-    return [before], [""]
 
 
 def list_in_time(found: Iterable[Value], seconds: float) -> list[Value]:
@@ -7503,23 +7248,16 @@ def recalled(log: Log, pattern: Pattern, prefix: str) -> Iterator[Note]:
 
 def no_match(call: Call, logs: list[Log], regex: str) -> Reply:
     messages = ["No match.", *look_elsewhere(call, logs, "recall", regex)]
-    reply: Reply = {"hits": [], "messages": messages + warnings_about(call, logs)}
-    is_words = set(regex).isdisjoint("\\[]{}*|^")
-    if is_words and any(map(str.isalnum, regex)):
-        reply["lines"] = NEAR_MISSES(call, logs, regex)
-        if reply["lines"]:
-            reply["messages"].append("The closest, by ranked search:")
-    return reply
+    messages += warnings_about(call, logs)
+    is_words = set(regex).isdisjoint("\\[]{}*|^") and any(map(str.isalnum, regex))
+    if closest := NEAR_MISSES(call, logs, regex) if is_words else []:
+        messages.append("The closest, by ranked search:")
+    return {"hits": [], "lines": closest, "messages": messages}
 
 
 @command("REGEX", example="'port \\d+'", traits=[ONLY_READS])
 def recall_command(
-    call: Call,
-    regex: str,
-    *,
-    limit: int | None = None,
-    project: str = "",
-    all_: bool = False,
+    call: Call, regex: str, *, limit: Most = None, project: str = "", all_: bool = False
 ) -> Reply:
     """Print every note that matches a regular expression, word for word, in any case.
 
@@ -7546,9 +7284,8 @@ def recall_command(
     hits = [note_line(call, note) for note in notes]
     is_bounded = caller.most_bytes < UNLIMITED or (limit is None and caller.is_agent())
     if is_bounded and caller.reads_text:
-        newest_first = hits[::-1]
-        hits = first_that_fit(newest_first, call.room() - 3 * SENTENCE_BYTES)[::-1]
-        hits = hits or [shorten_line(newest_first[0], call.room() // 8)]
+        hits = first_that_fit(reversed(hits), call.room() - 3 * SENTENCE_BYTES)[::-1]
+        hits = hits or [note_line(call, notes[-1], call.room() // 8)]
     if caller.wants_colour:
         for hit in hits[-RECALL_BATCH:]:
             hit["matched"] = pattern.matches_in(hit["text"])
@@ -7585,24 +7322,18 @@ class Shell(Caller):
         is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         is_old_console = ON_WINDOWS and not {"WT_SESSION", "TERM"} & os.environ.keys()
         self.wants_colour = os.isatty(1) and not is_plain and not is_old_console
-        self.shows_progress = False
+        self.after_progress = b""  # what wipes it off the screen
         self.next_progress = time.monotonic() + 0.3  # a quick job shows none
-
-    def is_appending(self) -> bool:
-        return self.reads_text and os.path.isfile(1) and os.path.getsize(1) > 0
 
     def progress(self, text: str) -> None:
         if time.monotonic() > self.next_progress and os.isatty(2):
             self.next_progress = time.monotonic() + 0.1
-            self.shows_progress = True
+            self.after_progress = b"\r" + b" " * PROGRESS_WIDTH + b"\r"
             write_to(sys.stderr, f"\r{text:{PROGRESS_WIDTH}}".encode())
-
-    def clear_progress(self) -> None:
-        if self.shows_progress:
-            write_to(sys.stderr, b"\r" + b" " * PROGRESS_WIDTH + b"\r")
 
     def write(self, data: bytes) -> None:
         self.has_written = True
+        write_to(sys.stderr, self.after_progress)
         write_to(sys.stdout, data)
 
 
@@ -7637,23 +7368,6 @@ def paint(line: Line) -> str:
     return f"\x1b[36m{name}\x1b[0m \x1b[2m{days}\x1b[0m {text}"
 
 
-def find_command(name: str) -> Command:
-    load_later_parts(until=lambda: name in COMMANDS)
-    if name in COMMANDS:
-        return COMMANDS[name]
-    cure = f"{suggest(name, COMMANDS)} To list them: {command_line('--help')}"
-    raise MemoError(*HELP(name) or [f"There is no command {cite(name)}.{cure}"])
-
-
-def read_input() -> str:
-    try:
-        with open(0, "rb", closefd=False) as stream:
-            return stream.read(NOTE_BYTES + 1000).decode()
-    except UnicodeError as error:
-        cause = f"Standard input is not UTF-8 text of at most 64 KiB ({error})."
-        raise MemoError(f"{cause} Nothing was saved.") from None
-
-
 def run_command_line(words: list[str], shell: Shell) -> tuple[str, list[str]]:
     """Run a command, and return its output and the problems that make it fail."""
     if any(word.encode(errors="ignore").decode() != word for word in words):
@@ -7665,14 +7379,21 @@ def run_command_line(words: list[str], shell: Shell) -> tuple[str, list[str]]:
         if not rest:
             return "\n".join([*HELP(""), ""]), []
         first, rest = rest[0], [first if first == "--json" else "--help", *rest[1:]]
-    row = find_command(first)
+    load_later_parts(until=lambda: first in COMMANDS)
+    if not (row := COMMANDS.get(first)):
+        cure = f"{suggest(first, COMMANDS)} To list them: {command_line('--help')}"
+        raise MemoError(*HELP(first) or [f"There is no command {cite(first)}.{cure}"])
     arguments, keywords = row.parse(rest)
     if keywords.pop("help", False):
         return row.help() + "\n", []
     if keywords.pop("json", False):
         shell.reads_text = shell.wants_colour = False
     if arguments == ["-"] and row.parameters()[0].reads_input:
-        arguments = [read_input()]
+        try:
+            with open(0, "rb", closefd=False) as stream:
+                arguments = [stream.read(NOTE_BYTES + 1000).decode()]
+        except UnicodeError:
+            raise MemoError("Not saved: a note is UTF-8, of at most 64 KiB.") from None
     memory = Memory()
     memory.caller = shell
     reply = row.run(memory, *arguments, **keywords)
@@ -7688,10 +7409,7 @@ def run_and_print(words: list[str]) -> int:
     shell = Shell()
     problems: list[str] = []
     try:
-        try:
-            text, problems = run_command_line(words, shell)
-        finally:
-            shell.clear_progress()
+        text, problems = run_command_line(words, shell)
         shell.write(text.encode(errors="replace"))
     except BrokenPipeError:  # the reader has seen enough, and the work is done
         pass
@@ -7702,7 +7420,8 @@ def run_and_print(words: list[str]) -> int:
     if not problems:
         return 0
     with Ignoring(OSError):
-        write_to(sys.stderr, clean("\n".join([*problems, ""])).encode())
+        text = clean("\n".join([*problems, ""]))
+        write_to(sys.stderr, shell.after_progress + text.encode())
     row = COMMANDS.get(words[0]) if words else None
     return 0 if row and NEVER_FAILS in row.traits else 1
 
@@ -9444,8 +9163,7 @@ def turn_line(call: Call, log: Log, turn: Turn, width: int = 0) -> Line:
     labels: Any = turn.labels()  # each of which is a key of a Line
     line: Line = {"id": turn_id(call.prefix(log), turn.key), "kind": "turn"}
     line |= labels
-    line["text"] = masked_for(turn.stored, width)
-    return shorten_line(line, width) if width else line
+    return with_text(line, turn.stored, width)
 
 
 @CONVERSATION_OF.add
@@ -12230,7 +11948,7 @@ def search_command(
     again = ["search", *call.scope_options(project, all_)]
     again += option_words(limit=limit, context=context, role=role, profile=profile)
     again += [*option_words(since=since, until=until), *as_argument(asked.text)]
-    return in_parts(call, reply, skip, with_skip(call, *again))
+    return in_parts(call, reply, skip, again)
 
 
 @NEAR_MISSES.add
@@ -12365,7 +12083,7 @@ def timeline_command(
     if not limit and call.caller.most_bytes == UNLIMITED:
         return reply
     options = ["--limit", str(limit), *call.scope_options(project, all_)]
-    again = with_skip(call, "timeline", period, *options)
+    again = ["timeline", period, *options]
     return in_parts(call, reply, skip, again, newest_first=True)
 
 
@@ -21711,7 +21429,7 @@ def unreviewed_notes(log: Log) -> Iterator[list[Note]]:
         if start:
             index.catch_up()
             for note in log.notes(range(start, end)):
-                if tells_of_change(note.stored):
+                if has_word_of(note.stored, SIGNS_OF_CHANGE):
                     positions.update(probably_outdated(index, note.stored, start))
         notes = log.current(sorted(positions))
         if len(notes) > 1 and notes[-1].position >= start:
@@ -21768,8 +21486,8 @@ class Delegate:
                 if len(answer := task.result()) != 1:
                     fault = f"answered with {len(answer)} lines where one was asked for"
                     raise MemoError(f"{self.words[0]} {fault}.")
-                _, saved = save_summaries(call, [(item["id"], answer[0])])
-                self.summaries += saved
+                saved = save_summaries(call, [(item["id"], answer[0])])
+                self.summaries += saved["added"]
                 call.caller.progress(f"Saved {plural(self.summaries, 'summary')}")
 
     def link_outdated(self, log: Log, notes: list[Note]) -> bool:
@@ -21795,7 +21513,7 @@ class Delegate:
                 if len(pair) == 2 and pair[0].position < pair[1].position:
                     old, new = pair
                     if old.is_current() and old.position not in log.marks.returned:
-                        mark_new_note(self.call, new, [old], pin=False)
+                        mark_new_note(self.call, new, [old], pin=False, todo=False)
                         name = note_id(self.call, new)
                         self.links.append(f"#{name} replaces {echo(self.call, old)}")
             is_read = bool(links) or says_none(answer)
@@ -21832,7 +21550,7 @@ class Delegate:
         with self.call.store.lock():
             log = tended_log(self.call.store, name)
             place = self.call.place
-            notes = [note for note in notes if not find_repeat(place, log, note)]
+            notes = [note for note in notes if not find_repeat(place, log, note, [])]
             if notes and not is_barred(log, talk):  # it may have been erased meanwhile
                 log.add(notes)
                 self.notes += len(notes)

@@ -90,7 +90,7 @@ def test_forget_reaches_across_logs(m):
     shop = m.repository("shop")
     m.fill(2, "global {}")
     m.fill(3, "shop {}", cwd=shop)
-    assert "global note" in m.fails("forget", "g0", "--replaced-by", 0, cwd=shop)
+    assert "global log" in m.fails("forget", "g0", "--replaced-by", 0, cwd=shop)
     m("forget", 0, "--replaced-by", "g1", cwd=shop)
     m("forget", "g0", 1, cwd=shop)
     assert awake(m, cwd=shop) == ["global 1", "shop 2"]
