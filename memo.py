@@ -217,6 +217,7 @@ if TYPE_CHECKING:
     Bytes = Iterable[bytes]  # in chunks
     Json = dict[str, Any]
     Labels = dict[str, str]
+    Progress = Callable[[str], None]
     Path = str | None  # or else the default
     Span = tuple[int, int]  # a start, and an end that is left out
     Tilings = list[list[Span]]  # of several logs
@@ -7545,11 +7546,6 @@ class Git:
         """Ask something that names only commits, and whose answer so never changes."""
         return self.cached(lambda: self.ask(*words), *words)
 
-    def save_answers(self) -> None:
-        if self.has_new_answers:
-            newest = list(self.answers().items())[-GIT_ANSWERS_KEPT:]
-            save_cache(self.cache_path, dict(newest))
-
     def stamp(self, data: str) -> str:
         """Return something that changes whenever a worktree's HEAD does."""
         if self.has_reftable:
@@ -7624,21 +7620,15 @@ class Git:
 
     def later_names(self, names: set[str]) -> set[str]:
         """Return what some branches were renamed to, as their own reflogs tell."""
-        found = set()
-        rows = self.ask_once("log", "-g", "--branches", "--format=%gD %gs")
-        for row in rows.splitlines():
-            ref, _, how = row.partition(" ")
-            if names.intersection(former_name(how)):
-                found.add(ref.removeprefix("refs/heads/").rpartition("@{")[0])
-        return found
+        rows = self.ask_once("log", "-g", "--branches", "--format=%gD %gs").splitlines()
+        renamings = [row for row in rows if names.intersection(former_name(row))]
+        return {row.partition("@{")[0].removeprefix("refs/heads/") for row in renamings}
 
     def whole_id(self, commit: str) -> str:
         """Return the id of a commit, or nothing if this clone does not have it."""
-        if not is_commit(commit):
-            return ""
         question = ["cat-file", "--batch-check=%(objectname) %(objecttype)"]
-        id, _, kind = self.ask(*question, given=commit + "\n").strip().partition(" ")
-        return id if kind == "commit" else ""
+        answer = self.ask(*question, given=commit + "\n") if is_commit(commit) else ""
+        return answer.split()[0] if answer.endswith(" commit\n") else ""
 
     def is_ancestor(self, commit: str, of: str) -> bool:
         return not self.ask_of_commits("rev-list", "-n1", commit, f"^{of}", "--")
@@ -7721,6 +7711,11 @@ class Life:
 
     def has_been_at(self, commit: str) -> bool:
         return any(each.startswith(commit) for each in self.commits)
+
+    def is_ongoing(self, lives: list[Life]) -> bool:
+        """Say whether the last branch that had its name goes on with it."""
+        last = [each for each in lives if each.names[-1] == self.names[-1]][-1]
+        return last is self or not self.made.isdisjoint(last.commits)
 
     def work_since(self, commit: str) -> list[str]:
         """Return the commits that were made on it after it was first at one."""
@@ -7825,7 +7820,9 @@ class Branches:
         with Ignoring(GitFailed, OSError):
             if len(self.git.worktrees()) > 1:
                 self.histories()
-        self.git.save_answers()
+        if self.git.has_new_answers:
+            newest = list(self.git.answers().items())[-GIT_ANSWERS_KEPT:]
+            save_cache(self.git.cache_path, dict(newest))
 
     @worked_out_once
     def lives(self) -> list[Life]:
@@ -7902,9 +7899,8 @@ class Branches:
         if self.has_work_of_others() and work.is_in(self.head()):
             return HERE
         checked_out = map(self.git.branch_in, self.git.worktrees())
-        if work.tips or work.live_names.intersection(checked_out):
-            return OPEN
-        if any(map(work.is_in, self.git.tips(*WAITING_ROOMS))):
+        is_there = work.tips or work.live_names.intersection(checked_out)
+        if is_there or any(map(work.is_in, self.git.tips(*WAITING_ROOMS))):
             return OPEN
         return GONE if work.was_made_here else UNKNOWN
 
@@ -7925,17 +7921,12 @@ class Work:
         self.was_made_here = any(life.made or not point for life in self.lives)
         self.last_seen = [commit for life in named[-1:] for commit in life.commits[-1:]]
         names = {life.names[-1] for life in self.lives} or {self.branch}
-        if self.lives and not any(self.is_ongoing(life, lives) for life in self.lives):
+        if self.lives and not any(life.is_ongoing(lives) for life in self.lives):
             names = set()  # the name has since been given to another branch
         if not any(map(git.tips, names)) and DETACHED not in self.branch:
             names |= git.later_names(names)
         self.live_names = names
         self.tips = git.tips(*sorted(names))
-
-    def is_ongoing(self, life: Life, lives: list[Life]) -> bool:
-        """Say whether the last branch that had a life's name goes on with it."""
-        last = [each for each in lives if each.names[-1] == life.names[-1]][-1]
-        return last is life or not life.made.isdisjoint(last.commits)
 
     def is_in(self, target: str) -> bool:
         """Say whether a commit has this work, in each branch that it may be of."""
@@ -7945,9 +7936,8 @@ class Work:
         commit = self.git.whole_id(self.commit)
         if self.commit and not commit:
             return False
-        if self.has_branch(target, commit):
-            return True
-        return not self.tips and self.has_merge_by_name(target, commit)
+        is_named = not self.tips and self.has_merge_by_name(target, commit)
+        return is_named or self.has_branch(target, commit)
 
     def has_commits(self, target: str, made: list[str]) -> bool:
         """Say whether a target has the last or the first commit since the note."""
@@ -7975,19 +7965,13 @@ class Work:
 
     def has_merge_by_name(self, target: str, commit: str) -> bool:
         """Say whether a merge of this branch has come into a target since the note."""
-        git = self.git
         since = ["--ancestry-path", f"{commit}..{target}"] if commit else [target]
         options = ["--merges", f"-n{MOST_COMMITS}", "--format=%s", *since, "--"]
-        for subject in git.ask_of_commits("log", *options).splitlines():
+        for subject in self.git.ask_of_commits("log", *options).splitlines():
             is_pulled = subject.partition(" from ")[2].partition("/")[2] == self.branch
             if is_pulled or subject.startswith(f"Merge branch '{self.branch}'"):
                 return True
-        return any(
-            how.startswith(f"merge {self.branch}: ")
-            and git.is_ancestor(merged, target)
-            and (not commit or git.is_ancestor(commit, merged))
-            for merged, how in git.reflog(git.data)
-        )
+        return False
 
 
 # == Entries ==
@@ -8010,8 +7994,6 @@ TEAM_MARKS = {
     "forget": "A summary is dropped.",
 }
 QUOTE = "\n> "  # in such a file, before the words of the note that it is about
-QUOTE_WIDTH = 300
-ZEROS = str.maketrans("123456789", "0" * 9)
 TIME_SHAPES = [f"0000-00-00T00:00:00{zone}" for zone in ("Z", "+00:00", "-00:00")]
 SUMMARY_FIELDS = ("start", "size", "digest", "corrections", "sum", "first", "last")
 
@@ -8032,8 +8014,7 @@ class Entry:
         return self.fields.get(name, "")
 
     def count(self, name: str) -> int:
-        text = self.get(name)
-        return int(text) if is_number(text) else 0
+        return int(self.get(name)) if is_number(self.get(name)) else 0
 
     def key(self) -> str:
         """Return a note's key. An edit changes it, and so voids its summaries."""
@@ -8042,7 +8023,7 @@ class Entry:
 
 def is_stored_time(text: str) -> bool:
     """Say whether a text is a time, in a shape that every Python reads alike."""
-    has_shape = text.translate(ZEROS) in TIME_SHAPES
+    has_shape = text.translate(str.maketrans("123456789", "0" * 9)) in TIME_SHAPES
     return has_shape and (bool(instant(text)) or text.startswith("1970-01-01"))
 
 
@@ -8332,10 +8313,6 @@ def git_author(folder: str) -> str:
     return cut(one_line(masked(clean(name or ""))), ATTRIBUTES["author"]) or NO_AUTHOR
 
 
-def precedence_on_top(note: Note) -> tuple[bool, bool, int]:
-    return note.is_pinned(), note.is_todo(), note.position
-
-
 class TeamLog(Log):
     """A team's log, which is read from its mirror and written to its folder."""
 
@@ -8351,7 +8328,8 @@ class TeamLog(Log):
         wanted = super().on_top()
         room = PIN_BYTES
         kept = set()
-        for note in sorted(wanted, key=precedence_on_top, reverse=True):
+        by_rank = sorted(wanted, key=lambda n: (n.is_pinned(), n.is_todo(), n.position))
+        for note in reversed(by_rank):
             if room >= LEAST_ON_TOP and (size := self.size_on_top(note)) <= room:
                 room -= size
                 kept.add(note)
@@ -8435,24 +8413,19 @@ class TeamLog(Log):
             fields["moved"] = "yes" if mark.value == MOVED_AWAY else ""
         if not mark.destroys() and mark.kind != "forget":
             for note in self.notes([mark.position]):  # for a reader of the diff
-                text += QUOTE + shorten(note.text, QUOTE_WIDTH)
+                text += QUOTE + shorten(note.text, ECHO_WIDTH)
         self.put(mark.kind, mark.id, text, fields)
-
-    def put_summary(self, row: list[str]) -> None:
-        """Write a summary, and add it to the mirror without building that again."""
-        *fields, text = row
-        named = dict(zip(SUMMARY_FIELDS, fields))
-        named["erasures"] = str(len(self.marks.duties) or "")
-        path = self.put("summary", new_key()[:ENTRY_ID], unescape(text), named)
-        data = seal(payload_of(summary_row(Entry(path, *read_entry(path)))), 0)
-        name = mirror_name("tree", data)
-        self.files.readable[name] = MirrorFile(name, data)
 
     def write(self, kind: str, rows: Sequence[Sequence[object]]) -> None:
         lines = [list(map(str, row)) for row in rows]
-        if kind == "tree":
-            for row in lines:
-                self.put_summary(row)
+        if kind == "tree":  # each joins the mirror, which need not be built again
+            for *fields, text in lines:
+                named = dict(zip(SUMMARY_FIELDS, fields))
+                named["erasures"] = str(len(self.marks.duties) or "")
+                path = self.put("summary", new_key()[:ENTRY_ID], unescape(text), named)
+                data = seal(payload_of(summary_row(Entry(path, *read_entry(path)))), 0)
+                name = mirror_name("tree", data)
+                self.files.readable[name] = MirrorFile(name, data)
         elif marks := [m for m in map(parse_mark, lines) if m and m.kind in TEAM_MARKS]:
             erases = any(map(Mark.destroys, marks))
             entries = self.team_files.entries() if erases else []
@@ -8574,38 +8547,34 @@ def face_of(log: Log, change: Change) -> int:
     return [change[0], *(note.position for note in notes_of_change(log, change))][-1]
 
 
-class TeamShare:
-    """The team's summaries to ask for on a branch, so that no two branches have one.
+def team_share(place: Checkout, log: Log, branches: Branches) -> Callable[..., bool]:
+    """Return a test for the summaries to ask for, so that no two branches have one.
 
     Those are of blocks that the main branch has, and whose last note is by this author.
     The blocks of one who has stopped writing fall to the author of the newest note.
     """
 
-    def __init__(self, place: Checkout, log: Log, branches: Branches) -> None:
-        self.log = log
-        self.branches = branches
-        self.author = git_author(place.root)
-        self.written = read_if_allowed(place.team_summaries)
-        ids = set()
-        for tip in branches.main_tips():
-            names = branches.git.ask("ls-tree", "-r", "--name-only", tip, TEAM_FOLDER)
-            ids |= {id_in_name(name) for name in names.splitlines()}
-        notes = log.notes(range(log.size))
-        unmerged = (note.position for note in notes if note.key[:ENTRY_ID] not in ids)
-        self.end = next(unmerged, log.size)
-        newest = log.notes(range(max(0, self.end - NOTES_OF_ACTIVE), self.end))
-        self.active = [note.attributes["author"] for note in newest]
-
-    def includes(self, start: int, end: int) -> bool:
-        if end > self.end or not self.active:
+    def includes(start: int, end: int) -> bool:
+        if end > merged or not active:
             return False
-        last = [note.attributes["author"] for note in self.log.notes([end - 1])]
-        owner = last[0] if last and last[0] in self.active else self.active[-1]
-        written = self.written.rpartition(f"{digest(self.log, start, end)} ")
+        last = [note.attributes["author"] for note in log.notes([end - 1])]
+        owner = last[0] if last and last[0] in active else active[-1]
+        written = journal.rpartition(f"{digest(log, start, end)} ")
         branch = written[2].partition("\n")[0] if written[1] else ""
-        is_another = branch != self.branches.current()
-        is_on_its_way = is_another and self.branches.git.tips(branch)
-        return owner == self.author and not is_on_its_way
+        is_on_its_way = branch != branches.current() and branches.git.tips(branch)
+        return owner == author and not is_on_its_way
+
+    author = git_author(place.root)
+    journal = read_if_allowed(place.team_summaries)
+    ids = set()
+    for tip in branches.main_tips():
+        names = branches.git.ask("ls-tree", "-r", "--name-only", tip, TEAM_FOLDER)
+        ids |= {id_in_name(name) for name in names.splitlines()}
+    notes = log.notes(range(log.size))
+    merged = next((n.position for n in notes if n.key[:ENTRY_ID] not in ids), log.size)
+    newest = log.notes(range(max(0, merged - NOTES_OF_ACTIVE), merged))
+    active = [note.attributes["author"] for note in newest]
+    return includes
 
 
 class Checkout(Place):
@@ -8658,18 +8627,16 @@ class Checkout(Place):
         marks = log.marks
         changes = marks.open_changes
         held = [each for each in changes if self.fate(log, each[2]) in (HERE, MERGED)]
-        if changes or marks.moved:
-            marks.apply_viewpoint(held, set(self.unshared_in(marks)))
-
-    def unshared_in(self, marks: Marks) -> Iterator[int]:
-        """Yield the notes that went to this project's team log, and are not in it."""
-        for key, texts in marks.links.items():
+        unshared = set()  # went to this project's team log, and are not in it
+        for key, texts in marks.links.items() if marks.moved else ():
             position = marks.positions[key]
             copy = Link(marks.moved.get(position, ""))
             is_retired = position in marks.overtaken or key in marks.erased
             if copy.is_teams and copy.project in self.logs and not is_retired:
                 if self.ids_in_team_log().isdisjoint(Link(text).key for text in texts):
-                    yield position
+                    unshared.add(position)
+        if changes or marks.moved:
+            marks.apply_viewpoint(held, unshared)
 
     @worked_out_once
     def ids_in_team_log(self) -> set[str]:
@@ -8771,7 +8738,7 @@ class Checkout(Place):
         if not (is_shared and self.branches and origin_of(self.branch_attributes())):
             return super().may_summarise(log)
         with Ignoring(GitFailed):
-            return TeamShare(self, log, self.branches).includes
+            return team_share(self, log, self.branches)
         return lambda start, end: False
 
     def finish(self) -> None:
@@ -8783,12 +8750,6 @@ class Checkout(Place):
 
 
 CHECKOUT.add(lambda call: [Checkout(call)])
-
-
-def team_log(call: Call) -> TeamLog:
-    log = read_log(call.store, call.team)
-    assert isinstance(log, TeamLog)
-    return log
 
 
 def link_to_note(call: Call, log: Log, key: str) -> str:
@@ -8855,9 +8816,7 @@ def settle_command(call: Call, verdict: str, id: str | Sequence[str]) -> Reply:
         check_ids(call, ids, lambda ids: call.say("settle", verdict, *ids))
         for note in [find_note(call, text) for text in ids]:  # before any is changed
             messages += settle_note(call, note, is_kept=verdict == "keep")
-        reply = naps_after_change(call, note.log)
-    reply["messages"] = messages
-    return reply
+        return {**naps_after_change(call, note.log), "messages": messages}
 
 
 def settle_note(call: Call, note: Note, is_kept: bool) -> Iterator[str]:
@@ -8867,23 +8826,19 @@ def settle_note(call: Call, note: Note, is_kept: bool) -> Iterator[str]:
     unsettled = log.marks.open_changes
     changes = [each for each in unsettled if face_of(log, each) == note.position]
     changes = changes or [each for each in unsettled if each[0] == note.position]
-    for change in changes:
-        old = note_in(call, log, change[0], change[0] + 1)
+    olds = [note_in(call, log, at, at + 1) for at, _, _ in changes]
+    for change, old in zip(changes, olds):
         log.mark((keep_change if is_kept else undo_change)(log, change, old))
+    if not changes:
+        if not log.marks.origin_at(note.position) or not note.is_current():
+            yield f"#{note_id(call, note)} has nothing to settle."
+            return
+        log.mark([note.mark("settle")] + ([] if is_kept else [note.forgetting()]))
+    for old in olds or [note]:
         if now := log.current([log.marks.latest(old.position)]):
             yield f"Now holds on every branch: {echo(call, now[0])}"
         else:
             yield f"Forgotten on every branch: {echo(call, old)}"
-    if changes:
-        return
-    if not log.marks.origin_at(note.position) or not note.is_current():
-        yield f"#{note_id(call, note)} has nothing to settle."
-    elif is_kept:
-        log.mark([note.mark("settle")])
-        yield f"Now holds on every branch: {echo(call, note)}"
-    else:
-        log.mark([note.mark("settle"), note.forgetting()])
-        yield f"Forgotten on every branch: {echo(call, note)}"
 
 
 # ==== Part three: conversations, and tidying ====
@@ -8929,36 +8884,22 @@ class Turn:
         """Return the key that a conversation which it opens shares with its forks."""
         return content_key("opening", self.time, self.stored)
 
-    def is_masked_copy_of(self, other: Turn) -> bool:
-        """Say whether it is the same turn, in which an older memo saw other secrets."""
-        is_same_turn = self.turn and (self.turn, self.role) == (other.turn, other.role)
-        kept = self.stored.split(REDACTED)
-        return bool(is_same_turn) and all(part in other.stored for part in kept)
-
-
-def is_plain_id(text: str) -> bool:
-    """Say whether a label is one that need not be searched for secrets."""
-    bare = text.replace("-", "").replace("_", "")
-    if not (text.isascii() and bare.isalnum()):
-        return False
-    cannot_hold_key = len(text) <= SHORTEST_KEY or is_hex(bare, len(bare))
-    return cannot_hold_key or not any(map(text.__contains__, KEY_PREFIXES))
-
 
 def label(row: Mapping[str, Any], name: str, size: int = LABEL_BYTES) -> str:
     """Return a short field of a row from outside, checked and without secrets."""
     if (value := row.get(name)) is None:
         return ""
-    if isinstance(value, str) and len(value) <= size and is_plain_id(value):
-        return value
-    if isinstance(value, (dict, list)) or size_of(str(value)) > size:
+    if isinstance(value, (dict, list)) or size_of(text := str(value)) > size:
         raise MemoError(f'"{name}" should be text of at most {size} bytes.')
-    return one_line(admit(str(value), name, Removed()))
+    bare = text.replace("-", "").replace("_", "")
+    is_keyless = len(text) <= SHORTEST_KEY or is_hex(bare, len(bare))
+    if text.isascii() and bare.isalnum():  # a plain id need not be searched for secrets
+        if is_keyless or not any(map(text.__contains__, KEY_PREFIXES)):
+            return text
+    return one_line(admit(text, name, Removed()))
 
 
-def make_turn(
-    row: Mapping[str, Any], when: str, removed: Removed, strip: bool = False
-) -> Turn:
+def make_turn(row: Json, when: str, removed: Removed, strip: bool = False) -> Turn:
     """Return a turn that may be stored. With no time, it gets the present one."""
     if not isinstance(row.get("text"), str):
         raise MemoError('A turn needs a "text".')
@@ -9018,21 +8959,19 @@ class Turns(View):
         has_one_writer = len(self.files.of_kind("turns")) == len(self.cursors) == 1
         for pointer, fields in self.new_lines():
             key = fields[0][:16]
-            if is_hex(key, 16) and (has_one_writer or not self.has(key)):
-                self.enter(key, pointer, fields)
+            if not is_hex(key, 16) or (not has_one_writer and self.has(key)):
+                continue
+            is_blank = len(fields) != len(TURN_LABELS) + 1
+            _, when, _, session, *_ = [""] * 4 if is_blank else fields
+            day = day_of(when).replace("-", "")
+            self.keys += bytes.fromhex(key)
+            self.sessions += bytes.fromhex(checksum(unescape(session)))
+            self.days += int(day if is_number(day) else 0).to_bytes(4, sys.byteorder)
+            self.pointers += pointer.to_bytes(POINTER_BYTES, "big")
+            self.size += 1
+            if self.key_set is not None:
+                self.key_set.add(bytes.fromhex(key))
         return self.size - old_size
-
-    def enter(self, key: str, pointer: int, fields: list[str]) -> None:
-        is_blank = len(fields) != len(TURN_LABELS) + 1
-        _, when, _, session, *_ = [""] * 4 if is_blank else fields
-        day = day_of(when).replace("-", "")
-        self.keys += bytes.fromhex(key)
-        self.sessions += bytes.fromhex(checksum(unescape(session)))
-        self.days += int(day if is_number(day) else 0).to_bytes(4, sys.byteorder)
-        self.pointers += pointer.to_bytes(POINTER_BYTES, "big")
-        self.size += 1
-        if self.key_set is not None:
-            self.key_set.add(bytes.fromhex(key))
 
     def shape(self, size: int) -> int:
         return zlib.crc32(memoryview(self.keys)[: size * 8])
@@ -9091,7 +9030,7 @@ class TurnWriter:
         self.removed = Removed()
         self.times_said: dict[str, int] = {}  # by key
 
-    def make(self, row: Mapping[str, Any], when: str) -> Turn:
+    def make(self, row: Json, when: str) -> Turn:
         """Make a turn. With no name and no time, a count tells repeated words apart."""
         turn = make_turn(row, when, self.removed)
         if not when and not turn.turn:
@@ -9119,24 +9058,15 @@ class TurnWriter:
 
     def sift(self, known: Turns, turns: Sequence[Turn]) -> list[Turn]:
         """Return the turns that are new, and were not erased here or in a fork."""
-        erased = known.log.marks.erased
         barred = barred_keys(known.log)
         new = {}
-        read_before = set()
         for turn in turns:
             keys = [turn.key, *turn.other_keys]
             is_copy = bool(barred) and turn.fingerprint(turn.stored) in barred
-            if is_copy or not erased.isdisjoint(keys):
+            if is_copy or not known.log.marks.erased.isdisjoint(keys):
                 self.erased += 1
-            elif any(map(known.has, keys)):
-                read_before.add(turn.session)
-            elif turn.stored.strip():
+            elif turn.stored.strip() and not any(map(known.has, keys)):
                 new[turn.key] = turn
-        for session in read_before.intersection(turn.session for turn in new.values()):
-            olds = [old for old in known.of_session(session) if REDACTED in old.stored]
-            for turn in [turn for turn in new.values() if turn.session == session]:
-                if any(old.is_masked_copy_of(turn) for old in olds):
-                    del new[turn.key]
         return list(new.values())
 
     def total(self) -> int:
@@ -9225,23 +9155,6 @@ if TYPE_CHECKING:
     NoteName = tuple[str, str]  # a log and a key, or `team` and an id
 
 
-def remains_of(log: Log, kind: str, line: bytes, is_sound: bool) -> bytes | None:
-    """Return what stays of a line with erased text, or None if it holds none."""
-    if kind == "tree":  # any summary that is void may have been made from it
-        summary = parse_summary(fields_of(line)) if is_sound else None
-        is_valid = summary and summary.is_valid_in(log)
-        return None if is_valid or not line[:-SEAL].strip() else b""
-    if not is_sound:  # the damage may be in the key itself
-        text = line.decode(errors="replace")
-        is_erased = any(key[:8] in text or key[8:] in text for key in log.marks.erased)
-        return b"" if is_erased else None
-    if kind == "notes":
-        key, head = line[KEY_AT], line[: BODY_AT.start]
-    else:
-        key = head = line[:16]
-    return head if key.decode(errors="replace") in log.marks.erased else None
-
-
 def blank(log: Log, kind: str, line: bytes) -> bytes:
     """Return a line without its erased text, the same length as before."""
     if kind == "notes" and len(line) > RECORD and not len(line) % RECORD:
@@ -9249,12 +9162,21 @@ def blank(log: Log, kind: str, line: bytes) -> bytes:
         return b"".join(blank(log, kind, line[at : at + RECORD]) for at in starts)
     body = line.rstrip(b"\r\n")
     ending = line[len(body) :]
-    sound = unseal(body + b"\n")
-    kept = remains_of(log, kind, body + b"\n", bool(sound))
-    if kept is None:
+    if not (sound := unseal(body + b"\n")):  # the damage may be in the key itself
+        text = body.decode(errors="replace")
+        is_erased = any(key[:8] in text or key[8:] in text for key in log.marks.erased)
+        must_go = (body + b"\n")[:-SEAL].strip() if kind == "tree" else is_erased
+        return b" " * len(body) + ending if must_go else line
+    if kind == "tree":  # any summary that is void may have been made from it
+        kept = b""
+        summary = parse_summary(fields_of(sound))
+        stays = (summary and summary.is_valid_in(log)) or not sound[:-SEAL].strip()
+    else:
+        kept = sound[: BODY_AT.start if kind == "notes" else 16]
+        key = sound[KEY_AT] if kind == "notes" else kept
+        stays = key.decode(errors="replace") not in log.marks.erased
+    if stays:
         return line
-    if not sound:
-        return kept.ljust(len(body)) + ending
     offset = int(sound[OFFSET_AT], 16)
     return seal(kept.ljust(len(sound) - SEAL), offset).rstrip(b"\n") + ending
 
@@ -9325,33 +9247,25 @@ def record_as_obeyed(folder: str, tombstones: Iterable[Sequence[str]]) -> None:
     append_file(f"{folder}/{OBEYED}", [b"\n", *lines])
 
 
-def purge_old_log(store: Store, name: str, tombstones: list[list[str]]) -> None:
-    """Obey those of another log's tombstones that name something in this one."""
-    log = read_log(store, name)
-    marks = list(filter(None, map(parse_mark, tombstones)))
-    positions = log.order.locate({mark.key: 0 for mark in marks})
-    held = {key for key, position in positions.items() if position >= 0}
-    for file in log.files.of_kind("turns"):
-        held.update(line[:16].decode(errors="replace") for line in file.sound_lines())
-    if relevant := [mark.fields() for mark in marks if mark.key in held]:
-        record_as_obeyed(log.files.folder, relevant)
-        log = read_log(store, name)
-        for file in log.files.readable.values():
-            purge(log, file)
-
-
 def purge_set_aside(log: Log) -> None:
     """Purge the spares that `init` set aside, each of which is a memory of its own."""
     states, this_state = os.path.split(log.store.state)
-    for state in list_folder(states):
-        if state.startswith(this_state + "-"):
-            folder = os.path.realpath(f"{states}/{state}/spare")
-            old = Store(folder, log.store.home)
-            for name in old.logs:
-                purge_old_log(old, name, log.marks.duties)
-            old.open_files.close()
-            for name in list_folder(old.cache):
-                remove_file(f"{old.cache}/{name}")
+    marks = list(filter(None, map(parse_mark, log.marks.duties)))
+    for state in [n for n in list_folder(states) if n.startswith(this_state + "-")]:
+        store = Store(os.path.realpath(f"{states}/{state}/spare"), log.store.home)
+        for old in (read_log(store, name) for name in store.logs):
+            positions = old.order.locate({mark.key: 0 for mark in marks})
+            held = {key.encode() for key, at in positions.items() if at >= 0}
+            for file in old.files.of_kind("turns"):
+                held.update(line[:16] for line in file.sound_lines())
+            if relevant := [m.fields() for m in marks if m.key.encode() in held]:
+                record_as_obeyed(old.files.folder, relevant)
+                obeying = read_log(store, old.name)
+                for file in obeying.files.readable.values():
+                    purge(obeying, file)
+        store.open_files.close()
+        for name in list_folder(store.cache):
+            remove_file(f"{store.cache}/{name}")
 
 
 def own_items(log: Log) -> Iterator[Mark]:
@@ -9430,21 +9344,16 @@ def derived_notes(log: Log) -> Iterator[Note]:
     return (note for note in notes if "derived" in note.attributes)
 
 
-def purge_changed(log: Log) -> None:
-    """Purge the files that a copy tool has touched, and record if any text was back."""
-    for name in log.files.changed_by_others:
-        copies = [log.files.readable.get(name), log.files.spares.get(name)]
-        for file in filter(None, copies):
-            log.blanked_again |= purge(log, file) and file.kind != "tree"
-    if log.blanked_again:
-        try_to_save(f"{log.store.state}/put-back", local_time().encode())
-
-
 @OBEY_ERASURES.add
 def obey_tombstones(log: Log) -> list[str]:
     """Blank a log's erased text. Return the logs that have got tombstones by that."""
     if not log.marks.duties and not log.marks.quoting_erased:
-        purge_changed(log)
+        for name in log.files.changed_by_others:  # a copy tool may have put text back
+            copies = [log.files.readable.get(name), log.files.spares.get(name)]
+            for file in filter(None, copies):
+                log.blanked_again |= purge(log, file) and file.kind != "tree"
+        if log.blanked_again:
+            try_to_save(f"{log.store.state}/put-back", local_time().encode())
         return []
     load_later_parts()
     complete_erasures(log)
@@ -9467,10 +9376,6 @@ PREVIEW_LINES = 20
 HISTORY_KEEPS_IT = (
     "The team's text leaves this work tree. Commit that after `git add .memo`. "
     "The project's history keeps whatever was committed, so change any secret in it."
-)
-TEAM_OUT_OF_REACH = (
-    "Another branch or repository may have a copy in its team log. "
-    "If so, a wake there says how to erase it."
 )
 NOT_YET = "Nothing was erased. This cannot be undone; to do it, run:"
 
@@ -9521,20 +9426,24 @@ def notes_named(call: Call, text: str) -> list[Note]:
     return list(filter(None, found)) or [note_in(call, log, start, start + 1)]
 
 
-def find_erasables(call: Call, text: str, conversation: bool) -> list[Erasable]:
+def find_erasables(call: Call, text: str, whole: bool) -> tuple[str, list[Erasable]]:
+    """Return an id in its lasting form, and what it names or its whole conversation."""
     if Id(text).is_turn:
         turns, turn = find_turn(call, Id(text), or_erased=True)
-        talk = turns.conversation(turn.session) if conversation else []
-        return [Erasable(turns.log, each) for each in talk or [turn]]
-    if conversation:
+        talk = turns.conversation(turn.session) if whole else []
+        items = [Erasable(turns.log, each) for each in talk or [turn]]
+        return lasting_turn_id(call, turns.log, turn), items
+    if whole:
         raise MemoError("--conversation takes a turn's id, which `search` shows.")
+    log, start, end = find_span(call, text)
     notes = notes_named(call, text)
-    log = notes[0].log
     if len(notes) == 1:
-        return [Erasable(log, log.note(notes[0].position, even_moved=True) or notes[0])]
-    # A note that has moved out of a range is no longer a part of it.
-    moved = log.marks.erased_alone | {n.key for n in notes if log.hides(n.position)}
-    return [Erasable(log, note) for note in notes if note.key not in moved]
+        notes = [log.note(notes[0].position, even_moved=True) or notes[0]]
+    else:  # a note that has moved out of a range is no longer a part of it
+        moved = log.marks.erased_alone | {n.key for n in notes if log.hides(n.position)}
+        notes = [note for note in notes if note.key not in moved]
+    items = [Erasable(log, note) for note in notes]
+    return lasting_id(call, log, start, min(end, log.size)), items
 
 
 def fingerprints(targets: Iterable[Erasable]) -> set[str]:
@@ -9568,14 +9477,11 @@ def copies_and_derived(targets: list[Erasable]) -> Iterator[Erasable]:
 
 
 def with_copies(call: Call, items: list[Erasable]) -> tuple[list[Erasable], list[str]]:
-    """Return some items and all that moves have linked to them, each once.
-
-    Also return what to say of a copy that is out of reach.
-    """
+    """Return some items with all that moves link to them, and word of other copies."""
     found = {each.name(): each for each in items}
     logs = {name: tended_log(call.store, name) for name in call.store.logs}
     if call.team:
-        logs[TEAM] = team_log(call)
+        logs[TEAM] = read_log(call.store, call.team)
     followed = {name for name, each in found.items() if not each.keeps_copies}
     messages = []
     for name, key in sorted(linked_notes(logs.values(), followed) - followed):
@@ -9583,7 +9489,7 @@ def with_copies(call: Call, items: list[Erasable]) -> tuple[list[Erasable], list
         if note and note.stored:
             found[name, key] = Erasable(note.log, note)
         elif name == TEAM and not note:
-            messages = [TEAM_OUT_OF_REACH]
+            messages = ["Another checkout may have a copy in its team log. Wake there."]
     return list(found.values()), messages
 
 
@@ -9658,8 +9564,8 @@ def erase_or_ask(
     if any(each.log.is_teams for each in targets):
         closing.append(HISTORY_KEEPS_IT)
     if not yes:
-        options = option_words(yes=True, all_files=all_files)
-        return [*closing, f"{NOT_YET} {command_line(*words, *options)}"]
+        cure = command_line(*words, *option_words(yes=True, all_files=all_files))
+        return [*closing, f"{NOT_YET} {cure}"]
     if targets and all(each.log.is_teams for each in targets):
         return closing
     elsewhere = "a sync service's old versions, backups, exports or agents' transcripts"
@@ -9684,14 +9590,6 @@ def preview(call: Call, targets: list[Erasable]) -> Reply:
     return {"lines": [each.line(call) for each in shown], "closing": [count]}
 
 
-def firm_id(call: Call, text: str) -> str:
-    if Id(text).is_turn:
-        turns, turn = find_turn(call, Id(text), or_erased=True)
-        return lasting_turn_id(call, turns.log, turn)
-    log, start, end = find_span(call, text)
-    return lasting_id(call, log, start, min(end, log.size))
-
-
 @command("ID...", example="12 40-47", traits=[ANY_LOG])
 def erase_command(
     call: Call,
@@ -9709,9 +9607,9 @@ def erase_command(
     ids = id_list(ids)
     options = option_words(conversation=conversation, yes=yes, all_files=all_files)
     check_ids(call, ids, lambda ids: command_line("erase", *ids, *options))
-    firm_ids = [firm_id(call, text) for text in ids]
-    words = ["erase", *firm_ids, *option_words(conversation=conversation)]
-    named = [each for text in ids for each in find_erasables(call, text, conversation)]
+    found = dict(find_erasables(call, text, conversation) for text in ids)
+    words = ["erase", *found, *option_words(conversation=conversation)]
+    named = [each for items in found.values() for each in items]
     targets, out_of_reach = with_copies(call, [*named, *copies_and_derived(named)])
     reply = preview(call, targets)
     reply["closing"] += [*out_of_reach, *same_words(call, targets)]
@@ -9728,16 +9626,11 @@ def erase_command(
 # Pinning a note, and making one current again.
 
 
-def note_to_change(call: Call, verb: str, text: str) -> Note:
-    """Return the note that a command is to change. The caller holds the lock."""
-    check_ids(call, [text], lambda ids: call.say(verb, *ids))
-    return find_note(call, text)
-
-
 def set_pin(call: Call, verb: str, text: str) -> Reply:
     wanted = verb == "pin"
     with call.store.lock():
-        note = note_to_change(call, verb, text)
+        check_ids(call, [text], lambda ids: call.say(verb, *ids))
+        note = find_note(call, text)
         name = note_id(call, note)
         standing = note.standing()
         if standing == HIDDEN:
@@ -9748,8 +9641,7 @@ def set_pin(call: Call, verb: str, text: str) -> Reply:
             latest = position_id(call, note.log, note.log.marks.latest(note.position))
             raise MemoError(f"#{name} was replaced by #{latest}. Name that one.")
         if not wanted and note.is_todo() and not note.is_pinned():
-            cure = call.say("forget", name)
-            raise MemoError(f"#{name} is a todo. To close it: {cure}")
+            raise MemoError(f"#{name} is a todo. Close it: {call.say('forget', name)}")
         if wanted and standing != CURRENT:
             raise MemoError(f"#{name} has expired or was erased.")
         if wanted and not note.fits_on_top("pin"):
@@ -9784,12 +9676,12 @@ def unpin_command(call: Call, id: str) -> Reply:
 def restore_command(call: Call, id: str) -> Reply:
     """Make a replaced or forgotten note current again, with its pin."""
     with call.store.lock():
-        note = note_to_change(call, "restore", id)
+        check_ids(call, [id], lambda ids: call.say("restore", *ids))
+        note = find_note(call, id)
         note = note.log.note(note.position, even_moved=True) or note
         name = note_id(call, note)
         if not note.may_be_shown():
-            cure = "Note it again if it holds."
-            raise MemoError(f"#{name} has expired or was erased. {cure}")
+            raise MemoError(f"#{name} has expired or was erased. Note it again.")
         changed = [old for old, _, _ in note.log.marks.open_changes]
         changed += note.log.marks.unshared
         if not note.is_retired() and note.position not in changed:
@@ -9800,23 +9692,20 @@ def restore_command(call: Call, id: str) -> Reply:
         note.log.mark([note.mark("restore")])
         messages = [f"Restored {echo(call, note)}"]
         if note.is_pinned():
-            fits = note.fits_on_top("pin")
-            if not fits:
+            if not (fits := note.fits_on_top("pin")):
                 note.log.mark([note.mark("unpin")])
             messages.append(pin_message(fits))
         if successor and successor.is_current():
             messages.append(f"What replaced it is current too: {echo(call, successor)}")
-        reply = naps_after_change(call, note.log)
-    reply["id"] = name
-    reply["messages"] = messages
-    return reply
+        return {**naps_after_change(call, note.log), "id": name, "messages": messages}
 
 
 # == Curate ==
 # Putting notes and projects in order. All of it is appended, and so holds through sync.
 
 WHEREABOUTS_SHOWN = 4  # addresses and paths of one project
-ABOUT_TEAM = """\
+ABOUT_TEAM = f"""{TEAM_FORMAT}
+
 This folder is the team's memory of the project, for people and their coding agents.
 Each file is one note, or says what became of one. `memo wake` shows them all, and
 `memo note --team` adds one. Files are only added or deleted, so that branches merge.
@@ -9833,8 +9722,7 @@ def notes_to_move(call: Call, text: str) -> list[Note]:
         raise MemoError(f"#{note_id(call, note)} was {fate}. Nothing was moved.")
     for note in current:
         if note.missing_text_at is not None:
-            fault = f"The rest of #{note_id(call, note)} has not been synced yet."
-            raise MemoError(f"{fault} Nothing was moved.")
+            raise MemoError(f"#{note_id(call, note)} is not all synced, so none moved.")
     return current
 
 
@@ -9853,17 +9741,6 @@ def copy_of(call: Call, note: Note, log: Log) -> NewNote:
     return NewNote(note.time, key, note.text, attributes)
 
 
-def check_not_on_a_branch(call: Call, note: Note) -> None:
-    """Refuse to share a note again whose team copy some branch is yet to bring."""
-    path = f"{TEAM_FOLDER}/*{Link(note.log.marks.moved[note.position]).key}.txt"
-    unmerged = ["--branches", "--remotes", "--not", "HEAD", "--", path]
-    if branch := ask_git(call.place.root, "log", "-1", "--format=%S", *unmerged):
-        raise MemoError(
-            f"Branch {cite(branch.strip())} has #{note_id(call, note)} for the team. "
-            "If it will never be merged, delete it first. Nothing was moved."
-        )
-
-
 def move_notes(call: Call, notes: list[Note], destination: str) -> list[str]:
     """Move some notes of one log: record the links, add the copies, hide the notes.
 
@@ -9871,23 +9748,18 @@ def move_notes(call: Call, notes: list[Note], destination: str) -> list[str]:
     """
     source = tended_log(call.store, notes[0].log.name)
     log = tended_log(call.store, destination)
-    for note in notes:
-        if log.is_teams and note.position in source.marks.unshared:
-            check_not_on_a_branch(call, note)
     copies = [copy_of(call, note, log) for note in notes]
     positions = log.order.locate({copy.key: log.size for copy in copies})
-    links, links_back = [], []
-    for note, made in zip(notes, copies):
-        links.append(note.mark("link", link_to_note(call, log, made.key)))
-        original = link_to_note(call, source, note.key)
-        links_back.append(Mark("link", made.key, log.size, original))
+    pairs = list(zip(notes, copies))
+    links = [note.mark("link", link_to_note(call, log, new.key)) for note, new in pairs]
+    back = {new.key: link_to_note(call, source, note.key) for note, new in pairs}
     source.mark(links)
-    log.mark(links_back)
+    log.mark([Mark("link", key, log.size, link) for key, link in back.items()])
     if new := [copy for copy in copies if positions[copy.key] < 0]:
         log.add(new, imported=True)
     positions = log.order.locate({copy.key: log.size - len(new) for copy in copies})
     messages = []
-    for note, made in zip(notes, copies):
+    for note, made in pairs:
         if positions[made.key] in log.marks.replaced:  # it was moved there before
             log.mark([Mark("restore", made.key, positions[made.key])])
         copy = note_in(call, log, positions[made.key], positions[made.key] + 1)
@@ -9935,20 +9807,16 @@ def share_command(call: Call) -> Reply:
     projects = Projects(call.store, call.memory.cwd)
     if not projects.project or not projects.project.repository:
         raise MemoError("A team log lives in a project's repository. Run that in one.")
-    folder = f"{projects.work_tree()}/{TEAM_FOLDER}"
-    marker = f"{projects.work_tree()}/{TEAM_MARKER}"
+    root = projects.work_tree()
+    folder = f"{root}/{TEAM_FOLDER}"
     if not projects.team:
         if os.path.islink(folder) or list_folder(folder):
             raise MemoError(f"{folder} is there, and is no team log that memo reads.")
-        if (ask_git(projects.work_tree(), "ls-files", "-t", TEAM_MARKER) or "")[
-            :1
-        ] == "S":
-            raise MemoError(
-                "This sparse checkout leaves out the repository's team log. "
-                f"Run: git sparse-checkout add {TEAM_FOLDER}"
-            )
+        if (ask_git(root, "ls-files", "-t", TEAM_MARKER) or "").startswith("S"):
+            cure = f"git sparse-checkout add {TEAM_FOLDER}"
+            raise MemoError(f"This checkout leaves out the team's log. Run: {cure}")
         os.makedirs(folder, exist_ok=True)
-        replace_file(marker, [f"{TEAM_FORMAT}\n\n{ABOUT_TEAM}".encode()], mode=0o666)
+        replace_file(f"{root}/{TEAM_MARKER}", [ABOUT_TEAM.encode()], mode=0o666)
     messages = [
         f"{'There is already' if projects.team else 'Started'} a team log in {folder}.",
         "Commit it with the code: whoever can read the repository can read it.",
@@ -9956,7 +9824,7 @@ def share_command(call: Call) -> Reply:
         f"  {command_line('note', '--team', '<one line>')}",
         f"  {command_line('move', 'ID', TEAM)}",
     ]
-    return {"messages": messages + ignored_by_git(projects.work_tree())}
+    return {"messages": messages + ignored_by_git(root)}
 
 
 def live_counts(log: Log) -> tuple[int, int]:
@@ -9984,17 +9852,16 @@ def list_projects(call: Call) -> Reply:
         notes, turns = live_counts(log)
         if not (notes or turns or name in (GLOBAL, call.here)):
             continue
-        title, used = call.title(log), last_use(log)
+        title = call.title(log)
+        used = last_use(log)
         linked = projects.links(name)
         links = [projects.title(other) for other in linked if linked[other]]
         seen = sightings.get(name, [])
         listed.append({"name": title, "here": name == call.here, "notes": notes})
         listed[-1] |= {"turns": turns, "last_used": used, "links": links, "seen": seen}
         facts = [plural(notes, "note"), plural(turns, "turn")]
-        if used:
-            facts.append(f"last used {day_of(used)}")
-        if links:
-            facts.append(f"also reads {' and '.join(links)}")
+        facts += [f"last used {day_of(used)}"] if used else []
+        facts += [f"also reads {' and '.join(links)}"] if links else []
         here = " (here)" if name == call.here else ""
         rows.append(f"{title}{here}: {', '.join(facts)}")
         rows += ["  " + inert(one_line(each)) for each in seen[:WHEREABOUTS_SHOWN]]
@@ -10008,22 +9875,14 @@ def list_projects(call: Call) -> Reply:
     return {"projects": listed, "messages": rows}
 
 
-def own_log(call: Call) -> str:
-    if not call.projects.current:
-        raise MemoError("This folder is no project. Run that in the project's folder.")
-    return call.projects.current[0]
-
-
 def find_project(call: Call, name: str) -> str:
-    if (log := call.projects.find(name)) == call.team:
-        raise MemoError(f"The team's log is no project, but the folder {TEAM_FOLDER}.")
-    if log == GLOBAL:
-        raise MemoError("The global log is no project. Every folder reads it.")
+    if (log := call.projects.find(name)) in (GLOBAL, call.team):
+        raise MemoError("The global log and the team's are no projects. Name one.")
     return log
 
 
 def link_project(call: Call, name: str) -> Reply:
-    here, other = own_log(call), find_project(call, name)
+    here, other = call.projects.current[0], find_project(call, name)
     if other == here:
         raise MemoError(f"{name} is this folder's own log.")
     make_folder(f"{call.store.folder}/{here}")  # so that the link follows the project
@@ -10034,7 +9893,7 @@ def link_project(call: Call, name: str) -> Reply:
 
 def unlink_project(call: Call, name: str) -> Reply:
     """Stop reading a log. If it only followed the folder here, begin a new one."""
-    here, other = own_log(call), find_project(call, name)
+    here, other = call.projects.current[0], find_project(call, name)
     project = call.projects.project
     facts = [Fact("link", here, other, "")] if other != here else []
     folder = call.projects.folder
@@ -10137,6 +9996,8 @@ def project_command(
     names = [names] if isinstance(names, str) else names
     if action == "list" and not names:
         return list_projects(call)
+    if action in ("link", "unlink") and not call.projects.current:
+        raise MemoError("This folder is no project. Run that in the project's folder.")
     if action == "link" and len(names) == 1:
         return link_project(call, *names)
     if action == "unlink" and len(names) == 1:
@@ -10147,10 +10008,8 @@ def project_command(
         return erase_project(call, names[0], yes, all_files)
     if action == "ignore" and not names:
         return ignore_folder(call, off)
-    raise MemoError(
-        "project takes link NAME, unlink NAME, rename OLD NEW, erase NAME, or ignore, "
-        "which is run in the folder to ignore."
-    )
+    actions = "link NAME, unlink NAME, rename OLD NEW, erase NAME"
+    raise MemoError(f"project takes {actions}, or ignore in the folder to ignore.")
 
 
 # == Config ==
@@ -10184,55 +10043,39 @@ def change_settings(store: Store, changes: Mapping[str, str]) -> None:
     store.settings = read_pairs(path)
 
 
-def check_once(assignments: Iterable[str]) -> None:
-    """Refuse `NAME=VALUE` words that give one name two values."""
-    given: dict[str, str] = {}
-    for assignment in assignments:
-        name, _, value = assignment.partition("=")
-        if given.setdefault(name.strip().upper(), value) != value:
-            raise given_twice(cite(name))
-
-
-def change_config(store: Store, assignments: Sequence[str]) -> None:
-    """Change the named settings. Comments and unknown names stay."""
-    check_once(assignments)
-    values = {}
-    for assignment in assignments:
-        name, equals, text = assignment.partition("=")
-        name = name.strip().upper()
-        values[name] = config_value(name, text)
-        if not equals:
-            example = command_line("config", "WAKE_LINES=120")
-            raise MemoError(f"Give a value, as in: {example}")
-    path = f"{store.folder}/config"
-    with store.lock():
-        text = read_text(path)
-        old = {name.upper(): value for name, value in parse_pairs(text).items()}
-        changes = {}
-        for name, value in values.items():
-            _, sign, comment = old.get(name, "").partition("#")
-            is_default = value == CONFIG[name].default and not sign
-            spelled = "" if is_default else CONFIG[name].spell(value)
-            changes[name] = f"{spelled} {sign}{comment}".strip()
-        replace_file(path, [with_pairs(text, changes).encode()])
-    store.has_changed = True
-    store.config |= values
-    store.config_faults = read_config(path)[1]
-
-
 @command("[NAME=VALUE]...", example="WAKE_LINES=120")
 def config_command(call: Call, assignments: Sequence[str] = ()) -> Reply:
     """Show the configuration, or change it. An empty value restores the default."""
-    if assignments:
-        change_config(call.store, assignments)
-    shown = {}
+    store = call.store
+    values: dict[str, int] = {}
+    for name, equals, text in (each.partition("=") for each in assignments):
+        name = name.strip().upper()
+        if values.setdefault(name, value := config_value(name, text)) != value:
+            raise given_twice(name)
+        if not equals:
+            raise MemoError("Give a value, as in WAKE_LINES=120.")
+    if values:
+        path = f"{store.folder}/config"
+        with store.lock():
+            text = read_text(path)
+            old = {name.upper(): value for name, value in parse_pairs(text).items()}
+            changes = {}
+            for name, value in values.items():
+                _, sign, comment = old.get(name, "").partition("#")  # which stays
+                is_default = value == CONFIG[name].default and not sign
+                spelled = "" if is_default else CONFIG[name].spell(value)
+                changes[name] = f"{spelled} {sign}{comment}".strip()
+            replace_file(path, [with_pairs(text, changes).encode()])
+        store.has_changed = True
+        store.config |= values
+        store.config_faults = read_config(path)[1]
+    shown = {name: setting.spell(call.config[name]) for name, setting in CONFIG.items()}
     rows = []
     for name, setting in CONFIG.items():
-        shown[name] = setting.spell(call.config[name])
         default = setting.spell(setting.default)
         remark = f" (default {default})" if shown[name] != default else ""
         rows.append(f"{name}={shown[name]}{remark}")
-    return {"config": shown, "messages": rows + call.store.config_faults}
+    return {"config": shown, "messages": rows + store.config_faults}
 
 
 # ==== Part four: search ====
@@ -10277,31 +10120,24 @@ FILLERS = {*PREPOSITIONS, "and", "on", "the", "-", ".."}
 
 
 def day_number(when: str) -> int:
-    try:
+    with Ignoring(ValueError):
         return datetime.date.fromisoformat(day_of(when)).toordinal()
-    except ValueError:
-        return FIRST_DAY
+    return FIRST_DAY
 
 
 def day_text(number: int) -> str:
     return datetime.date.fromordinal(min(max(number, FIRST_DAY), LAST_DAY)).isoformat()
 
 
-def date_span(
-    year: int, month: int | None = None, day: int | None = None
-) -> Span | None:
+def date_span(year: int, month: int = -1, day: int = -1) -> Span | None:
     """Return the period of a year, a month or a day, or None if it does not exist."""
-    try:
-        if month is None:
-            first, last = datetime.date(year, 1, 1), datetime.date(year, 12, 31)
-        elif day is None:
-            first = datetime.date(year, month, 1)
-            last = first.replace(day=calendar.monthrange(year, month)[1])
-        else:
-            first = last = datetime.date(year, month, day)
-    except ValueError:
-        return None
-    return first.toordinal(), last.toordinal()
+    with Ignoring(ValueError):
+        first_month, last_month = (1, 12) if month < 0 else (month, month)
+        _, length = calendar.monthrange(year, last_month)
+        first = datetime.date(year, first_month, 1 if day < 0 else day)
+        last = datetime.date(year, last_month, length if day < 0 else day)
+        return first.toordinal(), last.toordinal()
+    return None
 
 
 def readings(text: str, latest: int = LAST_DAY) -> tuple[Span | None, Span | None]:
@@ -10315,13 +10151,11 @@ def readings(text: str, latest: int = LAST_DAY) -> tuple[Span | None, Span | Non
         numbers[-1] += 2000
     if name := re.search(MONTH, text, re.I | re.X):
         month = [each[:3] for each in MONTHS].index(name[0][:3].lower()) + 1
-        day = next((number for number in numbers if number <= 99), None)
-        years = [number for number in numbers if number > 99]
-        if not years:
+        day = next((number for number in numbers if number <= 99), -1)
+        if not (year := next((number for number in numbers if number > 99), 0)):
             year, latest_month, _ = map(int, day_text(latest).split("-"))
-            newest = year if month <= latest_month else year - 1
-            years = [newest - back for back in range(8)]  # for 29 February
-        span = next(filter(None, (date_span(year, month, day) for year in years)), None)
+            year = year if month <= latest_month else year - 1
+        span = date_span(year, month, day)
     elif len(digits[0]) == 8:
         span = date_span(int(text[:4]), int(text[4:6]), int(text[6:]))
     elif len(digits[0]) == 4:
@@ -10344,27 +10178,23 @@ def moments(value: object) -> tuple[str, str]:
         is_milliseconds = float(text) > 1e11
         return (utc_time(float(text) / (1000 if is_milliseconds else 1)),) * 2
     match = re.fullmatch(MOMENT, text, re.I | re.X | re.A)
-    if not match:
+    if not match or not any(spans := readings(match[1])):
         raise MemoError(f"{cite(text)} is not a date. Write it like 2026-06-01.")
-    date, hour, minute, second, half, zone = match.groups("")
+    _, hour, minute, second, half, zone = match.groups("")
     hours = int(hour or 0)
     if half:
         hours = hours % 12 + (12 if half.lower() == "p" else 0)
     offset = f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}"
     zone = offset if zone.startswith(("+", "-")) and offset != "+00:00" else "Z"
     clock = f"T{hours:02}:{minute or '00'}:{second or '00'}{zone}"
-    spans = readings(date)
-    if not any(spans):
-        raise MemoError(f"{date} is not a date.")
     day_first, month_first = (day_text(s[0]) + clock if s else "" for s in spans)
     return day_first, month_first
 
 
 def is_moment(text: str) -> bool:
-    try:
+    with Ignoring(MemoError):
         return any(moments(text)) and not text.strip().isdigit()
-    except MemoError:
-        return False
+    return False
 
 
 def moment(value: object) -> str:
@@ -10380,12 +10210,9 @@ def relative_span(words: list[str], today: int) -> Span | None:
     first, last = words[0], words[-1]
     weekday = (today - 1) % 7
     if last in ("today", "yesterday"):
-        day = today - 1 if last == "yesterday" else today
-        return day, day
+        return (today - 1, today - 1) if last == "yesterday" else (today, today)
     if last in WEEKDAYS:
-        back = (weekday - WEEKDAYS.index(last)) % 7
-        if not back and first == "last":
-            back = 7
+        back = (weekday - WEEKDAYS.index(last)) % 7 or (7 if first == "last" else 0)
         return today - back, today - back
     counts = [int(word) for word in words if is_number(word)]
     counts += [max(1, COUNTS.index(word)) for word in words if word in COUNTS]
@@ -10511,30 +10338,25 @@ NO_SIGNS = bytes.maketrans(SIGNS, b" " * len(SIGNS))
 
 
 def strip_ending(word: str, endings: tuple[str, ...], least_left: int) -> str:
-    if word.endswith(endings):
-        for ending in endings:
-            if word.endswith(ending) and len(word) - len(ending) >= least_left:
-                return word[: -len(ending)]
+    for ending in endings if word.endswith(endings) else ():
+        if word.endswith(ending) and len(word) - len(ending) >= least_left:
+            return word[: -len(ending)]
     return word
-
-
-def uninflect(word: str) -> str:
-    """Take off -s, -ed or -ing: tries, fixes and coding give try, fix and code."""
-    if word.endswith(("ies", "ied")) and len(word) > 4:
-        return word[:-3] + "y"
-    if word.endswith("s") and not word.endswith(("ss", "us")):
-        word = word[:-2] if word.endswith("xes") else word[:-1]
-    base = word if word.endswith("eed") else strip_ending(word, ("ing", "ed"), 3)
-    is_short_syllable = [char in "aeiou" for char in base] == [False, True, False]
-    has_lost_e = base != word and is_short_syllable and base[-1] not in "wxy"
-    return base + "e" if has_lost_e else base
 
 
 def stem_of(word: str) -> str:
     """Return an English word's stem: allergy, allergies and allergic give allerg."""
     if len(word) <= 3 or not word.isalpha():
         return word
-    word = uninflect(word)
+    # First -s, -ed or -ing goes: tries, fixes and coding give try, fix and code.
+    if word.endswith(("ies", "ied")) and len(word) > 4:
+        word = word[:-3] + "y"
+    elif word.endswith("s") and not word.endswith(("ss", "us")):
+        word = word[:-2] if word.endswith("xes") else word[:-1]
+    base = word if word.endswith("eed") else strip_ending(word, ("ing", "ed"), 3)
+    is_short_syllable = [char in "aeiou" for char in base] == [False, True, False]
+    has_lost_e = base != word and is_short_syllable and base[-1] not in "wxy"
+    word = base + "e" if has_lost_e else base
     longer = ""
     while word != longer:
         longer = word
@@ -10553,18 +10375,6 @@ def beginning_of(term: str) -> str:
     return term[: max(len(term) - ending, least)]
 
 
-def split_camel_case(word: str) -> list[str]:
-    """Split retryPolicy or HTTPServer in two. URLs and utf8 stay whole."""
-    if word.islower() or word.isupper():
-        return [word]
-    starts = [0]
-    for at in range(1, len(word)):
-        ends_acronym = at + 2 < len(word) and word[at + 1].islower()
-        if word[at].isupper() and (not word[at - 1].isupper() or ends_acronym):
-            starts.append(at)
-    return [word[start:end] for start, end in zip(starts, [*starts[1:], len(word)])]
-
-
 def character_kind(char: str) -> str:
     if char.isascii():
         return "word" if char.isalnum() or char in "_-" else ""
@@ -10576,8 +10386,15 @@ def character_kind(char: str) -> str:
 
 
 def with_parts(name: str) -> list[str]:
-    pieces = name.replace("-", "_").split("_")
-    parts = [part for piece in pieces for part in split_camel_case(piece) if part]
+    """Return a name's parts, and its whole. HTTPServer has two; URLs and utf8, one."""
+    parts = []
+    for word in name.replace("-", " ").replace("_", " ").split():
+        starts = [0]
+        for at in () if word.islower() or word.isupper() else range(1, len(word)):
+            ends_acronym = at + 2 < len(word) and word[at + 1].islower()
+            if word[at].isupper() and (not word[at - 1].isupper() or ends_acronym):
+                starts.append(at)
+        parts += [word[at:end] for at, end in zip(starts, [*starts[1:], len(word)])]
     return [*parts, "".join(parts)] if len(parts) > 1 else parts
 
 
@@ -10636,9 +10453,7 @@ MOST_WORKERS = 4
 WORTH_A_WORKER = 200_000  # bytes to read
 
 
-def start_worker(
-    work: Callable[[Any], Any], items: Sequence[Any]
-) -> tuple[int, IO[bytes]]:
+def start_worker(work: Callable[..., Any], items: list[Any]) -> tuple[int, IO[bytes]]:
     """Fork a worker. Return its process, and the pipe that brings its results."""
     outlet, inlet = os.pipe()
     if process := os.fork():
@@ -10647,35 +10462,33 @@ def start_worker(
     try:
         os.close(outlet)
         for item in items:
-            data = marshal.dumps(work(item))
-            write_all(inlet, b"%016x%s" % (len(data), data))
+            # As bytes, a result is read from the pipe in one piece, which is quicker.
+            write_all(inlet, marshal.dumps(marshal.dumps(work(item))))
     finally:
         os._exit(0)
 
 
 def side_by_side(
-    call: Call, work: Callable[[Any], Any], items: Sequence[Any]
-) -> Iterator[Any]:
+    call: Call, work: Callable[..., Any], items: list[Any]
+) -> Iterable[Any]:
     """Yield a worker's result for each item, or None if it is still to be done."""
-    workers = []
+    count = 1
     if sys.platform == "linux" and call.caller.owns_process:
-        processors = len(os.sched_getaffinity(0))
-        count = min(processors + 1, MOST_WORKERS, len(items))  # one may be waiting
-        call.store.open_files.close()
-        with Ignoring(OSError):
-            for number in range(count if processors > 1 and count > 1 else 0):
-                workers.append(start_worker(work, items[number::count]))
+        if (processors := len(os.sched_getaffinity(0))) > 1:
+            count = min(processors + 1, MOST_WORKERS, len(items))  # one may be waiting
+    workers: dict[int, tuple[int, BinaryIO]] = {}
+    call.store.open_files.close()
     try:
+        with Ignoring(OSError):
+            for share in range(count if count > 1 else 0):
+                workers[share] = start_worker(work, items[share::count])
         for number in range(len(items)):
-            if not workers or number % count >= len(workers):
-                yield None
-                continue
-            _, results = workers[number % count]
-            size = int(results.read(16).ljust(16, b"0"), 16)
-            data = results.read(size)
-            yield marshal.loads(data) if data and len(data) == size else None
+            result = None
+            with Ignoring(KeyError, EOFError):  # it did not start, or has died
+                result = marshal.loads(marshal.load(workers[number % count][1]))
+            yield result
     finally:
-        for process, results in workers:
+        for process, results in workers.values():
             results.close()
             os.kill(process, signal.SIGKILL)
             os.waitpid(process, 0)
@@ -10713,9 +10526,9 @@ class Database:
         return self.open_connection
 
     def close(self) -> None:
-        if self.open_connection and not self.open_connection.in_transaction:
-            if self.location != IN_MEMORY:
-                self.disconnect()
+        is_busy = self.open_connection and self.open_connection.in_transaction
+        if self.location != IN_MEMORY and not is_busy:
+            self.disconnect()
 
     def disconnect(self) -> None:
         if self.open_connection:
@@ -10804,11 +10617,15 @@ EVERY_ITEM = "*"  # in the table of terms, where `@name` counts a speaker's turn
 TIME_WORDS = """yesterday today tonight tomorrow ago last next recently week weekend
     month year"""
 
+Indexed = tuple[int, int, "Note | Turn"]  # with its id, and its number in its own run
+
 # An item's flags.
 FROM_USER = 1
 ASKS = 2
 HAS_NAME = 4
 HAS_TIME = 8
+# Turns each ASCII capital into A, and each small letter into a.
+LETTER_CASES = bytes.maketrans(bytes(range(65, 123)), b"A" * 26 + b"." * 6 + b"a" * 26)
 
 
 class NoIndex(MemoError):
@@ -10827,7 +10644,7 @@ class Index(Database):
     suffix = ""
     schema = STEPS + "CREATE TABLE gap(position PRIMARY KEY);"
 
-    def __init__(self, log: Log, progress: Callable[[str], None] | None = None) -> None:
+    def __init__(self, log: Log, progress: Progress | None = None) -> None:
         super().__init__(log.store, log.files.cache + self.suffix)
         self.log = log
         self.progress = progress or Caller().progress
@@ -10836,7 +10653,7 @@ class Index(Database):
         if not self.has_edition():  # if the file is only busy, do not wait for it again
             self.open(IN_MEMORY)
 
-    def add_notes(self, notes: list[Note]) -> None:
+    def add(self, items: list[Indexed]) -> None:
         raise NotImplementedError
 
     def remove(self, start: int, end: int) -> None:
@@ -10846,16 +10663,6 @@ class Index(Database):
         with Ignoring(sqlite3.DatabaseError, UnicodeDecodeError, MemoryError):
             return self.number("PRAGMA user_version") == self.edition
         return False
-
-    def create(self) -> None:
-        script = f"BEGIN; {self.schema}; PRAGMA user_version = {self.edition}; COMMIT"
-        try:
-            self.connection.executescript(script)
-        except sqlite3.OperationalError as error:
-            if "no such" not in str(error):
-                raise
-            cause = "search needs SQLite with FTS5, which this Python lacks"
-            raise NoIndex(f"{cause}. Use {command_line('recall', '<regex>')}") from None
 
     def notes_done(self) -> int:
         """Count the notes that are indexed, up to any gap that has since filled."""
@@ -10895,6 +10702,9 @@ class Index(Database):
 
     def catch_up_if_near(self, most_work: int) -> bool:
         """Catch up if that is quick, and say so. Else leave it to the background."""
+        if most_work == UNLIMITED:
+            self.catch_up()
+            return True
         with Ignoring(Busy, NoIndex, OSError):  # that is under way, or cannot be done
             if self.work_left() <= most_work:
                 self.catch_up(wait=0.1)
@@ -10906,7 +10716,14 @@ class Index(Database):
     def follow(self) -> None:
         self.execute("PRAGMA synchronous = OFF")
         if not self.has_edition():
-            self.create()
+            script = f"{self.schema}; PRAGMA user_version = {self.edition}"
+            try:
+                self.connection.executescript(f"BEGIN; {script}; COMMIT")
+            except sqlite3.OperationalError as error:
+                if "no such" not in str(error):
+                    raise
+                cause = "search needs SQLite with FTS5, which this Python lacks"
+                raise NoIndex(f"{cause}. Use `recall` instead.") from None
         log = self.log
         done = self.notes_done()
         self.execute("DELETE FROM gap WHERE position >= ?", done)
@@ -10915,14 +10732,14 @@ class Index(Database):
         while done < log.size:
             self.progress(f"Indexing note {done:,} of {log.size:,}")
             end = min(log.size, done - done % BATCH + BATCH)
-            notes = []
+            notes: list[Indexed] = []
             for position in range(done, end):
                 note = log.note(position, even_moved=True)
                 if not note or note.missing_text_at is not None:
                     self.execute("INSERT INTO gap VALUES (?)", position)
                 if note and note.stored:
-                    notes.append(note)
-            self.add_notes(notes)
+                    notes.append((position, position, note))
+            self.add(notes)
             self.step("notes", log.order, end)
             done = end
 
@@ -10933,8 +10750,7 @@ def rebuilding_if_damaged(indexes: Sequence[Index], work: Callable[[], Value]) -
         return work()
     except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError) as error:
         if "locked" in str(error):
-            message = "The index is still being written. Try again in a moment."
-            raise Busy(message) from None
+            raise Busy("The index is still being written. Try again soon.") from None
         for index in indexes:  # damage to a name or to a length raises the last two
             index.discard()
         return work()
@@ -10948,7 +10764,8 @@ class Trigrams(Index):
             tokenize='trigram case_sensitive 1');
         INSERT INTO grams(grams, rank) VALUES ('hashsize', 16000000)"""
 
-    def add_notes(self, notes: list[Note]) -> None:
+    def add(self, items: list[Indexed]) -> None:
+        notes = [note for _, _, note in items if isinstance(note, Note)]
         rows = [(note.position, fold(searchable_line(note, "")[1:])) for note in notes]
         statement = "INSERT INTO grams(rowid, line) VALUES (?, ?)"
         self.connection.executemany(statement, rows)
@@ -10972,12 +10789,11 @@ def trigram_query(pattern: Pattern, prefix: str) -> str:
     return " AND ".join(f"(({') OR ('.join(q)}))" for q in queries if all(q))
 
 
-def narrow_by_trigrams(
-    log: Log, pattern: Pattern, prefix: str
-) -> tuple[list[int], int]:
-    """Return the positions that may match, and how many notes they are chosen from."""
+@NARROW_RECALL.add
+def narrow_by_trigrams(log: Log, pattern: Pattern, prefix: str) -> Iterator[Any]:
+    """Yield the positions that may match, with how many notes they are chosen from."""
     if not (match := trigram_query(pattern, "#" + prefix)):
-        return [], 0
+        return
     index = Trigrams(log)
     query = "SELECT rowid FROM grams WHERE grams MATCH ? AND rowid BETWEEN 0 AND ?"
     try:
@@ -10986,33 +10802,10 @@ def narrow_by_trigrams(
         if index.has_edition() and (done := index.notes_done()):
             positions = index.column(int, query, match, done - 1)
             if len(positions) < done // 4:  # else reading them all is quicker
-                return positions, done
-    except sqlite3.OperationalError:
-        pass
-    except sqlite3.DatabaseError:
-        index.discard()
-    return [], 0
-
-
-NARROW_RECALL.add(lambda *arguments: [narrow_by_trigrams(*arguments)])
-
-
-class LetterCases(dict[int, str]):
-    """A table that maps small letters to a, capitals to A, and spaces to a space."""
-
-    def __missing__(self, code: int) -> str:
-        char = chr(code)
-        kinds = {"a": char.islower(), "A": char.isupper(), " ": char.isspace()}
-        self[code] = next(filter(kinds.get, kinds), ".")
-        return self[code]
-
-
-LETTER_CASES = LetterCases()
-
-
-def has_name(text: str) -> bool:
-    """Say whether a capitalised word stands in mid-sentence, near the start."""
-    return "a Aa" in text[:600].translate(LETTER_CASES)
+                yield positions, done
+    except sqlite3.DatabaseError as error:
+        if not isinstance(error, sqlite3.OperationalError):  # else it is only busy
+            index.discard()
 
 
 class Words(Index):
@@ -11027,88 +10820,64 @@ class Words(Index):
         CREATE TABLE talk(session PRIMARY KEY, first UNIQUE, turns, time)"""
 
     def __init__(
-        self, log: Log, lexicon: Lexicon, progress: Callable[[str], None] | None = None
+        self, log: Log, lexicon: Lexicon, progress: Progress | None = None
     ) -> None:
         super().__init__(log, progress)
         self.turns = Turns(log)
         self.lexicon = lexicon
 
-    def turns_done(self) -> int:
-        """Count the indexed turns. Their ids interlock, so all hold or none do."""
-        steps = self.steps("turns")
-        size, shape = steps[0] if steps else (0, 0)
-        return size if begins_with(self.turns, size, shape) else 0
-
     def work_left(self) -> int:
         if not self.has_edition():
             return super().work_left() + self.turns.size
-        turns_left = self.work_for("turns", self.turns, self.turns_done())
-        return super().work_left() + turns_left
-
-    def take_out_talk(self, first: int) -> dict[int, Turn]:
-        """Remove a conversation, and return its turns by their numbers."""
-        query = "SELECT number FROM item WHERE id >= ? AND id < ?"
-        numbers = self.column(int, query, first, first + FIRST_TURN)
-        self.remove(first, first + FIRST_TURN)
-        self.execute("DELETE FROM talk WHERE first = ?", first)
-        return {number: turn for number in numbers if (turn := self.turns.get(number))}
+        done = self.reached("turns", self.turns)
+        return super().work_left() + self.work_for("turns", self.turns, done)
 
     def follow(self) -> None:
         super().follow()
-        done = self.turns_done()
+        done = self.reached("turns", self.turns)
         if not done:
             self.remove(FIRST_TURN, LAST_ID)
             self.execute("DELETE FROM talk")
             self.step("turns", self.turns, 0)
         while done < self.turns.size:
             self.progress(f"Indexing turn {done:,} of {self.turns.size:,}")
-            done = self.add_turns(done)
+            talks: dict[str, dict[int, Turn]] = {}
+            room = BATCH_BYTES
+            end = min(self.turns.size, done + BATCH)
+            while done < end and room > 0:
+                if turn := self.turns.get(done):
+                    talks.setdefault(turn.session, {})[done] = turn
+                    room -= len(turn.stored)
+                done += 1
+            items = [item for talk in talks.items() for item in self.extend_talk(*talk)]
+            self.add(sorted(items, key=lambda item: item[0]))
+            # The ids of turns interlock, so there is no going back to an earlier step.
+            self.execute("DELETE FROM step WHERE run = 'turns'")
             self.step("turns", self.turns, done)
 
-    def add_turns(self, number: int) -> int:
-        """Add a batch, and return the number of the turn after it."""
-        talks: dict[str, dict[int, Turn]] = {}
-        room = BATCH_BYTES
-        end = min(self.turns.size, number + BATCH)
-        while number < end and room > 0:
-            if turn := self.turns.get(number):
-                talks.setdefault(turn.session, {})[number] = turn
-                room -= len(turn.stored)
-            number += 1
-        items = [item for talk in talks.items() for item in self.extend_talk(*talk)]
-        self.add(sorted(items, key=lambda item: item[0]))
-        return number
-
-    def extend_talk(
-        self, session: str, new: dict[int, Turn]
-    ) -> list[tuple[int, int, Turn]]:
+    def extend_talk(self, session: str, new: dict[int, Turn]) -> list[Indexed]:
         """Give ids to some turns. If one belongs earlier, all are laid out again."""
         query = "SELECT first, turns, time FROM talk WHERE session = ?"
         known = self.rows([int, int, float], query, session)
         first, count, last_time = known[0] if known else (0, 0, 0.0)
         if known and min(instant(turn.time) for turn in new.values()) < last_time:
-            new |= self.take_out_talk(first)
+            query = "SELECT number FROM item WHERE id >= ? AND id < ?"
+            olds = self.column(int, query, first, first + FIRST_TURN)
+            new |= {number: turn for number in olds if (turn := self.turns.get(number))}
+            self.remove(first, first + FIRST_TURN)
+            self.execute("DELETE FROM talk WHERE first = ?", first)
             first = count = 0
-        order = sorted((instant(turn.time), number) for number, turn in new.items())
-        last_time = order[-1][0]
-        numbers = [number for _, number in order]
-        first = first or self.first_id_for(new[numbers[0]])
-        talk = session, first, count + len(numbers), last_time
+        numbers = sorted(new, key=lambda number: (instant(new[number].time), number))
+        if not first:  # it is numbered by its date, and alike on every machine
+            day = day_number(new[numbers[0]].time)
+            first = (day << 16 | int(checksum(session)[:4], 16)) * FIRST_TURN
+            while self.number("SELECT 1 FROM talk WHERE first = ?", first):
+                first += FIRST_TURN
+        talk = session, first, count + len(numbers), instant(new[numbers[-1]].time)
         self.execute("REPLACE INTO talk VALUES (?, ?, ?, ?)", *talk)
         return [(id, n, new[n]) for id, n in enumerate(numbers, first + count)]
 
-    def first_id_for(self, opening: Turn) -> int:
-        """Number a conversation by its date, and alike on every machine."""
-        number = day_number(opening.time) << 16 | int(checksum(opening.session)[:4], 16)
-        while self.number("SELECT 1 FROM talk WHERE first = ?", number * FIRST_TURN):
-            number += 1
-        return number * FIRST_TURN
-
-    def add_notes(self, notes: list[Note]) -> None:
-        self.add([(note.position, note.position, note) for note in notes])
-
-    def add(self, items: Sequence[tuple[int, int, Note | Turn]]) -> None:
-        """Index some items, each with its id and its number in its own run."""
+    def add(self, items: list[Indexed]) -> None:
         time_words = self.lexicon.term_set(" ".join([TIME_WORDS, *WEEKDAYS]))
         texts = []
         rows = []
@@ -11125,7 +10894,8 @@ class Words(Index):
                 speaker = self.lexicon.terms(item.speaker).partition(" ")[0]
                 flags |= FROM_USER if role == "user" else 0
                 flags |= ASKS if "?" in item.stored else 0
-                flags |= HAS_NAME if has_name(item.stored) else 0
+                opening = item.stored[:600].encode().translate(LETTER_CASES)
+                flags |= HAS_NAME if b"a Aa" in opening else 0  # in mid-sentence
             texts.append((id, terms))
             rows.append((id, day_number(item.time), speaker, flags, role, number))
             counted += [*words, EVERY_ITEM, "@" + speaker]
@@ -11165,10 +10935,8 @@ class Words(Index):
     def item(self, id: int) -> Note | Turn | None:
         if id < FIRST_TURN:
             return self.log.note(id) if 0 <= id < self.log.size else None
-        for number in self.column(int, "SELECT number FROM item WHERE id = ?", id):
-            if 0 <= number < self.turns.size:
-                return self.turns.get(number)
-        return None
+        query = "SELECT number FROM item WHERE id = ? AND number >= 0 AND number < ?"
+        return next(self.turns.some(self.column(int, query, id, self.turns.size)), None)
 
 
 def bytes_in(log: Log) -> int:
@@ -11176,7 +10944,7 @@ def bytes_in(log: Log) -> int:
 
 
 def build_caches(call: Call, logs: Iterable[Log]) -> None:
-    def build(log: Log) -> bool:
+    def build(log: Log) -> None:
         Tree(log)
         indexes: list[Index] = [Words(log, lexicon, call.caller.progress)]
         if log.size > SCAN_LIMIT:
@@ -11184,15 +10952,13 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
         for index in indexes:
             with Ignoring(NoIndex):
                 rebuilding_if_damaged([index], index.catch_up)
-        return True
 
     lexicon = Lexicon()
     logs = sorted(logs, key=bytes_in, reverse=True)
     large = [log for log in logs if bytes_in(log) > WORTH_A_WORKER]
-    built = list(side_by_side(call, build, large))
-    for log, is_built in itertools.zip_longest(logs, built):
-        if not is_built:
-            build(log)
+    list(side_by_side(call, build, large))
+    for log in logs:  # what a worker has built is found up to date
+        build(log)
 
 
 @AFTER_ERASURE.add
@@ -11242,10 +11008,9 @@ CLOSE_WITH_WORDS = 0.3  # a cosine that makes a hit, if other hits have the word
 CLOSE_ALONE = 0.4
 WHEN_PHRASES = "how long |what date|what day|which month|what year|which year"
 TELLING_VERBS = "said told gave wrote mentioned suggested recommended"
-COURTESIES = "hi hello hey bye goodbye thanks thx cheers welcome ok okay good great"
-CHAT_WORDS = """morning afternoon evening night day see talk chat soon later take care
-    nice cool awesome perfect glad hear sounds looks works lot really help oh wow"""
 ANY_ITEM = "1"  # as an SQL condition
+# A turn of two terms that has one of these is small talk.
+COURTESIES = "hi hello hey bye goodbye thanks thx cheers welcome ok okay good great"
 
 Postings = dict[str, list[int]]  # by word: the ids of some items that hold it
 Strengths = dict[str, float]  # by word: how strongly an item holds it
@@ -11254,28 +11019,20 @@ Strengths = dict[str, float]  # by word: how strongly an item holds it
 def date_terms(text: str) -> Iterator[str]:
     """Yield the dates that are worth finding as words: 3.11.12, Friday or 2048."""
     words = [word.strip("?.,!") for word in text.lower().split()]
-    starts = [word for word in words[:50] if len(word) >= 3]
-    names_month = any(month.startswith(word) for month in MONTHS for word in starts)
+    names_month = re.search(rf"\b{MONTH}\b", text, re.I | re.X)
     for word in words:
-        if is_number(word[:4]) and word[4:5] == "-":
+        is_year = re.match(r"\d{4}-" if names_month else r"\d{4}(-|$)", word)
+        if is_year or len(words) == 1 or word in WEEKDAYS or word.count(".") > 1:
             yield word.replace("-", "")  # the term for the whole of it
-        elif len(words) == 1 or word in WEEKDAYS or word.count(".") > 1:
-            yield word
-        elif is_number(word) and len(word) == 4 and not names_month:
-            yield word
 
 
 class Question:
     """The terms of a question with their weights, and what else it tells."""
 
     def __init__(
-        self,
-        indexes: Sequence[Words],
-        text: str,
-        condition: str = ANY_ITEM,
-        seeds: int = SEEDS,
+        self, indexes: Sequence[Words], text: str, only: str = "", seeds: int = SEEDS
     ) -> None:
-        self.condition = condition
+        self.condition = only or ANY_ITEM
         self.seeds = seeds
         lower = text.lower()
         self.asks_when = lower.startswith("when ")
@@ -11297,20 +11054,18 @@ class Question:
         self.speaker = speakers[0] if speakers else ""
         self.words = [word for word in words if word not in speakers] or words
         self.total = self.count(EVERY_ITEM)
-        self.relatives: dict[str, list[str]] = {}  # by word
+        self.relatives: dict[str, list[str]] = {word: [] for word in self.words}
         self.weigh_words(MOST_TERMS)
 
-    def count(self, term: str) -> int:
-        return sum(counts.get(term, 0) for counts in self.counts.values())
-
-    def count_relatives(self, word: str) -> int:
-        return sum(map(self.count, self.relatives.get(word, [])))
+    def count(self, *terms: str) -> int:
+        return sum(counts.get(t, 0) for counts in self.counts.values() for t in terms)
 
     def rarity(self, count: int) -> float:
         return math.log(1 + (self.total + 10) / max(count, 1))
 
     def weigh_words(self, most: int) -> None:
-        counts = {w: self.count(w) or self.count_relatives(w) for w in self.words}
+        pairs = self.relatives.items()
+        counts = {word: self.count(word) or self.count(*kin) for word, kin in pairs}
         rarity = {word: self.rarity(count) for word, count in counts.items()}
         known = sorted(filter(counts.get, counts), key=counts.__getitem__)[:most]
         # The power flattens rarity: holding more terms beats holding one rare term.
@@ -11330,21 +11085,15 @@ class Question:
                 found = index.relatives(word)
                 counts.update(found)
                 terms.update(found)
-            if others := sorted(terms.difference(self.words)):
-                others.sort(key=self.count, reverse=True)
-                self.relatives[word] = others[:MOST_RELATIVES]
+            others = sorted(terms.difference(self.words))
+            others.sort(key=self.count, reverse=True)
+            self.relatives[word] = others[:MOST_RELATIVES]
         self.weigh_words(MOST_SEARCH_TERMS)
 
     def relatives_worth(self, word: str) -> float:
         """Weigh a word's relatives against it. The commoner, the less they tell."""
-        own = self.count(word)
-        whole = own + self.count_relatives(word)
-        return AS_RELATIVE * self.rarity(whole) / self.rarity(own or whole)
-
-    def is_known(self, word: str) -> bool:
-        """Say whether the memory holds a word, or more than its first few letters."""
-        terms = filter(self.count, [word, *self.relatives.get(word, [])])
-        return any(len(t) > 4 or t.startswith(beginning_of(word)) for t in terms)
+        whole = self.count(word, *self.relatives[word])
+        return AS_RELATIVE * self.rarity(whole) / self.rarity(self.count(word) or whole)
 
     def prior(self, id: int, day: int, speaker: str, flags: int) -> float:
         score = BY_USER if flags & FROM_USER or self.asks_what_you_said else 0.0
@@ -11363,12 +11112,6 @@ class Question:
             distance = max(first - day, 0) / 2 + max(day - last, 0) / DAYS_LATE
             score += AT_DATE / (1 + distance)
         return score
-
-    def is_about(self, day: int) -> bool:
-        if not self.period:
-            return False
-        first, last = self.period
-        return first <= day <= last + (DAYS_LATE if self.weights else 0)
 
     def weigh(self, strengths: Strengths) -> float:
         return sum([self.weights[word] * value for word, value in strengths.items()])
@@ -11404,8 +11147,11 @@ def postings(index: Words, question: Question, match: str, limit: int) -> list[i
     return ids
 
 
-def posting_lists(index: Words, question: Question) -> Postings:
-    """List all of a rare term's items, and a common one's newest beside a rare one."""
+def posting_lists(index: Words, question: Question) -> tuple[Postings, Postings]:
+    """List for each word the items that hold it, and the newest that hold a relative.
+
+    A rare word gets all its items, and a common one its newest beside a rare one.
+    """
     lists: Postings = {}
     budget = min(POSTINGS_PER_SEED * question.seeds, MOST_POSTINGS)
     common: list[str] = []
@@ -11425,18 +11171,14 @@ def posting_lists(index: Words, question: Question) -> Postings:
         complete = postings(index, question, match, SEEDS)
         for word in common:
             lists[word] = list({*lists[word], *complete})
-    return lists
-
-
-def relative_lists(index: Words, question: Question) -> Postings:
-    """List, for each word, the newest items that hold one of its relatives."""
-    lists = {}
-    for word in filter(question.relatives.get, question.weights):
-        limit = ROUGH_PER_SEED * question.seeds // len(question.relatives)
+    related = {}
+    widened = sum(map(bool, question.relatives.values()))
+    for word in question.weights:
         if terms := list(filter(question.counts[index].get, question.relatives[word])):
             match = " OR ".join(f'"{term}"' for term in terms)
-            lists[word] = postings(index, question, match, limit)
-    return lists
+            limit = ROUGH_PER_SEED * question.seeds // widened
+            related[word] = postings(index, question, match, limit)
+    return lists, related
 
 
 def choose_candidates(
@@ -11469,55 +11211,33 @@ def choose_candidates(
     return chosen
 
 
-def strength_at(depth: int) -> float:
-    """Return the strength of a term so many characters in. It is 1 at the start."""
-    return DEEP_INSIDE + (1 - DEEP_INSIDE) * 120 / (120 + depth)
+def strength_of(term: str, opening: str) -> float:
+    """Return the strength of an item's term by how far in it stands: 1 at the start."""
+    depth = opening.find(f" {term} ")
+    return DEEP_INSIDE + ((1 - DEEP_INSIDE) * 120 / (120 + depth) if depth >= 0 else 0)
 
 
 def term_strengths(
-    question: Question, openings: dict[int, str], lists: Postings
-) -> dict[int, Strengths]:
-    """Return, by item, the strength of each term that it holds."""
+    question: Question, openings: dict[int, str], lists: Postings, related: Postings
+) -> tuple[dict[int, Strengths], dict[int, float]]:
+    """Return by item the strength of each word, or of a relative if that is greater.
+
+    Also return the share of the question that each item holds without relatives.
+    """
     strengths: dict[int, Strengths] = {id: {} for id in openings}
     for word in question.weights:
         term = f" {word} "
+        holders = openings.keys() & lists.get(word, [])
         for id, opening in openings.items():
-            if (depth := opening.find(term)) >= 0:
-                strengths[id][word] = strength_at(depth)
-    for word, holders in lists.items():
-        for id in strengths.keys() & holders:
-            strengths[id].setdefault(word, DEEP_INSIDE)
-    return strengths
-
-
-def with_relatives(
-    question: Question,
-    openings: dict[int, str],
-    related: Postings,
-    exact: dict[int, Strengths],
-) -> dict[int, Strengths]:
-    """Return the terms' strengths, or their relatives' where these are greater."""
-    strengths = dict(exact)
-    for word, holders in related.items():
+            if id in holders or term in opening:
+                strengths[id][word] = strength_of(word, opening)
+    shares = {id: question.share_of(words) for id, words in strengths.items()}
+    for word, ids in related.items():
         worth = question.relatives_worth(word)
-        for id in strengths.keys() & holders:
-            depths = [openings[id].find(f" {t} ") for t in question.relatives[word]]
-            found = [strength_at(depth) for depth in depths if depth >= 0]
-            strength = worth * max(found, default=DEEP_INSIDE)
-            if strength > strengths[id].get(word, 0.0):
-                strengths[id] = {**strengths[id], word: strength}
-    return strengths
-
-
-def small_talk(lexicon: Lexicon, openings: dict[int, str]) -> set[int]:
-    """Return the turns that greet or thank, with at most one other word: a name."""
-    short = [id for id in openings if id >= FIRST_TURN and len(openings[id]) < 60]
-    if not short:
-        return set()
-    courtesies = lexicon.term_set(COURTESIES)
-    empty = courtesies | lexicon.term_set(CHAT_WORDS)
-    terms = {id: set(openings[id].split()) for id in short}
-    return {id for id in short if terms[id] & courtesies and len(terms[id] - empty) < 2}
+        for id in openings.keys() & ids:
+            best = max(strength_of(t, openings[id]) for t in question.relatives[word])
+            strengths[id][word] = max(worth * best, strengths[id].get(word, 0.0))
+    return strengths, shares
 
 
 def in_context(
@@ -11538,8 +11258,7 @@ def in_context(
 
 
 def matches_in(index: Words, question: Question) -> Iterator[Match]:
-    lists = posting_lists(index, question)
-    related = relative_lists(index, question)
+    lists, related = posting_lists(index, question)
     chosen = choose_candidates(index, question, lists, related)
     measure = question.closeness.get(index.log.name)
     closeness = measure(chosen) if measure else {}
@@ -11549,24 +11268,26 @@ def matches_in(index: Words, question: Question) -> Iterator[Match]:
     rows = index.rows([int, int, str, int, str, int], query)
     openings = {id: opening for id, _, _, _, opening, _ in rows}
     asking = {id for id, _, _, flags, _, _ in rows if flags & ASKS}
-    exact = term_strengths(question, openings, lists)
-    strengths = with_relatives(question, openings, related, exact)
-    idle = {id for id in small_talk(index.lexicon, openings) if not exact[id]}
+    strengths, own_shares = term_strengths(question, openings, lists, related)
+    courtesies = index.lexicon.term_set(COURTESIES)
     own = {id: question.weigh(found) for id, found in strengths.items()}
     worst_first = sorted(own, key=own.__getitem__)
     best_in_talk = {id // FIRST_TURN: own[id] for id in worst_first}
+    first, last = question.period or (LAST_DAY, FIRST_DAY)
+    last += DAYS_LATE if question.weights else 0
     for id, day, speaker, flags, opening, is_allowed in rows:
-        if not is_allowed or id in idle:
+        is_note = id < FIRST_TURN
+        is_idle = not is_note and not own_shares[id] and opening.count(" ") <= 3
+        if not is_allowed or (is_idle and courtesies.intersection(opening.split())):
             continue
         context = in_context(id, len(opening), strengths, asking)
-        if not (context or question.is_about(day) or id in closeness):
+        if not (context or first <= day <= last or id in closeness):
             continue
-        is_note = id < FIRST_TURN
         if is_note and f" {question.speaker} " in opening:
             speaker = question.speaker
         match = Match(index, id, question.prior(id, day, speaker, flags))
         match.relevance = question.share_of(context)
-        match.own_share = question.share_of(exact[id])
+        match.own_share = own_shares[id]
         match.closeness = closeness.get(id, 0.0)
         match.score += IN_ITEM * own[id] + IN_CONTEXT * question.weigh(context)
         match.score += IN_REPLY * own.get(id if is_note else id + 1, 0.0)
@@ -11580,19 +11301,20 @@ def matches_in(index: Words, question: Question) -> Iterator[Match]:
 
 def ranked(indexes: Sequence[Words], question: Question) -> list[Match]:
     """Return every candidate, best first. Of equals, notes and then the newer win."""
-    found: list[Match] = []
-    for index in reversed(indexes):
-        found += matches_in(index, question)
+    found = [match for index in indexes[::-1] for match in matches_in(index, question)]
     return sorted(found, key=lambda m: (-round(m.score, 9), m.id >= FIRST_TURN, -m.id))
 
 
-def covers_question(question: Question, found: list[Match]) -> bool:
+def covers_question(question: Question, best: list[Match]) -> bool:
     """Say whether some hit holds enough of a question. Unknown words count twice."""
-    best = max((match.relevance for match in found[:10]), default=0.0)
-    known = question.share_of(filter(question.is_known, question.shares))
+    known = 0.0  # the words of which the memory holds more than the first few letters
+    for word, share in question.shares.items():
+        terms = filter(question.count, [word, *question.relatives[word]])
+        if any(len(term) > 4 or term.startswith(beginning_of(word)) for term in terms):
+            known += share
     needed = LEAST_COVERAGE * min(question.total / SMALL_MEMORY, 1) ** 2
-    held = max((match.own_share for match in found[:10]), default=0.0)
-    return best * known >= needed or held * question.specificity >= RARE_WORDS
+    is_rare = any(each.own_share * question.specificity >= RARE_WORDS for each in best)
+    return is_rare or any(each.relevance * known >= needed for each in best)
 
 
 def good_matches(indexes: Sequence[Words], question: Question) -> list[Match]:
@@ -11601,7 +11323,7 @@ def good_matches(indexes: Sequence[Words], question: Question) -> list[Match]:
     found = ranked(indexes, question)
     if question.period:
         return found
-    if not question.speaker and not covers_question(question, found):
+    if not question.speaker and not covers_question(question, found[:10]):
         for match in found:
             match.is_weak = match.closeness < CLOSE_ALONE
     found = [m for m in found if m.relevance or m.closeness >= CLOSE_WITH_WORDS]
@@ -11643,16 +11365,7 @@ def subject_of(index: Words, text: str) -> dict[str, float]:
     return {term: weight / length for term, weight in weights.items()}
 
 
-def likeness_needed(text: str) -> float:
-    """Return the cosine that an older note needs: more if a change is less likely."""
-    if has_word_of(text.partition(" ")[0], WORK_DONE):
-        return 4 * LEAST_LIKENESS
-    if has_word_of(text, CLEAR_CHANGE_WORDS):
-        return LEAST_LIKENESS
-    return 2 * LEAST_LIKENESS
-
-
-def likeliest_outdated(index: Words, new: Note) -> Note | None:
+def likeliest_outdated(index: Words, new: Note) -> list[Note]:
     """Return the older note whose subject is most like a new one's, if like enough."""
     subject = subject_of(index, without_change_words(new.stored))
 
@@ -11660,9 +11373,13 @@ def likeliest_outdated(index: Words, new: Note) -> Note | None:
         weights = subject_of(index, old.stored)
         return sum(weight * weights.get(term, 0.0) for term, weight in subject.items())
 
+    # The less likely a change, the more alike they must be.
+    needed = LEAST_LIKENESS * (1 if has_word_of(new.stored, CLEAR_CHANGE_WORDS) else 2)
+    if has_word_of(new.stored.partition(" ")[0], WORK_DONE):
+        needed = LEAST_LIKENESS * 4
     positions = probably_outdated(index, new.stored, new.position)
-    best = max(new.log.notes(positions), key=cosine, default=None)
-    return best if best and cosine(best) >= likeness_needed(new.stored) else None
+    best = sorted(new.log.notes(positions), key=cosine, reverse=True)[:1]
+    return [old for old in best if cosine(old) >= needed]
 
 
 # == Search ==
@@ -11673,79 +11390,48 @@ OUTSIDE_HIT_WIDTH = 2000  # and of one that cannot be opened with `zoom`
 LONGEST_QUERY = 20_000
 QUERY_CHARS = 2000  # of a text, when it serves as a question
 MOST_HITS = 1000
-MOST_NEIGHBOURS = 50
+MOST_AROUND = 50  # neighbours on each side of a hit
 QUICK_INDEX_WORK = 1000  # items; in passing, an index further behind is left for later
 OPEN_WORK_WORDS = "working work todo todos left leave unfinished pending remaining next"
 LATELY = "open last time task stand still recently currently now things items steps"
-TRY_SYNONYMS = "Search again, adding synonyms and words that the answer might hold."
 
 
-class Source:
-    """Something besides the local index that helps with a search."""
-
-    weight = 1.0
-
-    def inform(self, indexes: Sequence[Words], question: Question) -> None:
-        """Add to what is known of the question, before local items are ranked."""
-
-    def hits(self) -> list[Line]:
-        return []
-
-
-# The sources to ask. They start work at once, while the local index is read.
-MORE_HITS: Seam[[Search], Source] = Seam()
+# The other sources for a project and a profile. They start work at once.
+MORE_HITS: Seam[[Search, str, str], Route] = Seam()
 
 
 class Search:
-    """One search. An automatic one is made for a prompt, and must be quick."""
+    """One search, and the lines of its hits."""
 
-    def __init__(
-        self,
-        call: Call,
-        logs: Sequence[Log],
-        text: str,
-        limit: int,
-        *,
-        project: str = "",
-        profile: str = "",
-        is_automatic: bool = False,
-    ) -> None:
+    def __init__(self, call: Call, logs: Sequence[Log], text: str, limit: int) -> None:
         self.call = call
         self.logs = logs
         self.text = clean(text[:LONGEST_QUERY])
         self.limit = limit
         self.lexicon = Lexicon()
         self.terms = self.lexicon.term_set(self.text)
-        self.is_automatic = is_automatic
-        self.project = call.projects.find(project) if project else call.here
-        self.profile = profile
+        self.is_automatic = False  # such a one is made for a prompt, and must be quick
         self.local_weight = 1.0
-        self.sources: list[Source] = []
+        self.sources: list[Route] = []
         self.failed: dict[str, str] = {}  # by source: why it gave no hits
 
     def is_asked_for(self, token: str) -> bool:
         return not self.terms.isdisjoint(self.lexicon.term_set(token))
 
-    def ask_sources(self) -> None:
-        if self.profile or self.call.store.section("provider."):
-            self.sources = MORE_HITS(self)
+    def ask_sources(self, project: str = "", profile: str = "") -> None:
+        if profile or self.call.store.section("provider."):
+            log = self.call.projects.find(project) if project else self.call.here
+            self.sources = MORE_HITS(self, log, profile)
 
     def local_hits(
         self, look: Callable[[list[Words]], list[Line]], most_work: int = UNLIMITED
     ) -> list[Line]:
         """Return what `look` finds. An index too far behind is left for later."""
-        progress = self.call.caller.progress
         logs = [log for log in self.logs if log.files.readable]
-        indexes = [Words(log, self.lexicon, progress) for log in logs]
-
-        def is_ready(index: Words) -> bool:
-            if most_work < UNLIMITED:
-                return index.catch_up_if_near(most_work)
-            index.catch_up()
-            return True
+        indexes = [Words(log, self.lexicon, self.call.caller.progress) for log in logs]
 
         def work() -> list[Line]:
-            ready = list(filter(is_ready, indexes))
+            ready = [index for index in indexes if index.catch_up_if_near(most_work)]
             return look(ready) if ready else []
 
         return rebuilding_if_damaged(indexes, work)
@@ -11787,16 +11473,14 @@ class Search:
         line["more"] = max(1, len(text) - len(line["text"]))
         return line
 
-    def item_line(self, index: Words, id: int, width: int = 0) -> Line | None:
-        item = index.item(id)
-        if isinstance(item, Turn):
-            return turn_line(self.call, index.log, item, width)
-        if item and item.may_be_shown():
-            return note_line(self.call, item, width)
-        return None
-
-    def neighbours(self, index: Words, ids: Iterable[int]) -> list[Line]:
-        return list(filter(None, (self.item_line(index, id, HIT_WIDTH) for id in ids)))
+    def lines_of(self, index: Words, ids: range, width: int = HIT_WIDTH) -> list[Line]:
+        lines = []
+        for item in map(index.item, ids):
+            if isinstance(item, Turn):
+                lines.append(turn_line(self.call, index.log, item, width))
+            elif item and item.may_be_shown():
+                lines.append(note_line(self.call, item, width))
+        return lines
 
     def open_work(self) -> list[Line]:
         """Answer "what was I working on" with the todos and the newest notes."""
@@ -11820,17 +11504,16 @@ class Search:
             for id in unique([index.log.marks.latest(match.id), match.id]):
                 if len(lines) >= limit:
                     return list(lines.values())
-                if not (line := self.item_line(index, id)):
-                    continue
-                line["score"] = round(match.score, 3)
-                line["relevance"] = round(match.relevance, 3)
-                if match.is_weak:
-                    line["weak"] = True
-                if context:
-                    before = self.neighbours(index, range(id - context, id))
-                    after = self.neighbours(index, range(id + 1, id + context + 1))
-                    line["context"], line["before"] = before + after, len(before)
-                lines.setdefault(line["id"], line)
+                for line in self.lines_of(index, range(id, id + 1), width=0):
+                    line["score"] = round(match.score, 3)
+                    line["relevance"] = round(match.relevance, 3)
+                    if match.is_weak:
+                        line["weak"] = True
+                    if context:
+                        before = self.lines_of(index, range(id - context, id))
+                        after = self.lines_of(index, range(id + 1, id + context + 1))
+                        line["context"], line["before"] = before + after, len(before)
+                    lines.setdefault(line["id"], line)
         return list(lines.values())
 
 
@@ -11843,12 +11526,9 @@ class Filter:
         self.role = role.lower()
         if self.role not in ("", "note", *ROLES):
             raise MemoError(f"--role is one of note, {', '.join(ROLES)}.")
-        tests = []
-        if since or until:
-            tests.append(f"day BETWEEN {self.first} AND {self.last}")
-        if role:
-            tests.append(f"role = '{self.role}'")
-        self.condition = " AND ".join(tests) or ANY_ITEM
+        tests = [f"day BETWEEN {self.first} AND {self.last}"] if since or until else []
+        tests += [f"role = '{self.role}'"] if role else []
+        self.condition = " AND ".join(tests)
 
     def allows(self, hit: Line) -> bool:
         is_in_time = self.first <= day_number(hit["time"]) <= self.last
@@ -11857,21 +11537,16 @@ class Filter:
 
 def in_order_spoken(hits: list[Line]) -> list[Line]:
     """Return hits with their context, each line once. Join stretches that overlap."""
-    stretches: list[list[Line]] = []
+    stretches: list[dict[str, Line]] = []
     for hit in hits:
         context, before = hit.pop("context", []), hit.pop("before", 0)
-        new = [*context[:before], hit, *context[before:]]
-        insert_at = len(stretches)
-        for number, old in reversed(list(enumerate(stretches))):
-            ids, old_ids = ([line["id"] for line in each] for each in (new, old))
-            if not set(ids).isdisjoint(old_ids):
-                new = old + new if ids[0] in old_ids else new + old
-                new = list({line["id"]: line for line in new}.values())
-                insert_at = number
-                del stretches[number]
-        stretches.insert(insert_at, new)
+        new = {line["id"]: line for line in [*context[:before], hit, *context[before:]]}
+        overlaps = [at for at, old in enumerate(stretches) if old.keys() & new]
+        for old in map(stretches.pop, reversed(overlaps)):
+            new = old | new if next(iter(new)) in old else new | old
+        stretches.insert(min(overlaps, default=len(stretches)), new)
     marked = {hit["id"]: hit for hit in hits}
-    lines = [marked.get(line["id"], line) for each in stretches for line in each]
+    lines = [marked.get(id, line) for each in stretches for id, line in each.items()]
     for line in lines:
         line["margin"] = "> " if line["id"] in marked else "  "
     return lines
@@ -11882,7 +11557,8 @@ def remarks_on(asked: Search, hits: list[Line]) -> list[str]:
         verdict = "No good match." if hits else "No match."
         words = shorten(asked.text, 200)
         elsewhere = look_elsewhere(asked.call, asked.logs, "search", words)
-        return [verdict, TRY_SYNONYMS, *elsewhere]
+        cure = "Search again, adding synonyms and words that the answer might hold."
+        return [verdict, cure, *elsewhere]
     if asked.terms and not any(hit.get("relevance") for hit in hits):
         period, rest = find_period(asked.text)
         if period and asked.lexicon.terms(rest):
@@ -11921,18 +11597,15 @@ def search_command(
         return asked.lines(good_matches(indexes, question), limit, context)
 
     logs = call.open_logs(project, all_)
-    asked = Search(call, logs, words, limit, project=project, profile=profile)
+    asked = Search(call, logs, words, limit)
     only = Filter(since, until, role)
-    is_in_bounds = 1 <= limit <= MOST_HITS and context <= MOST_NEIGHBOURS
-    if not asked.text.strip() or not is_in_bounds:
-        raise MemoError(
-            f"search takes some words, a --limit from 1 to {MOST_HITS}, "
-            f"and a --context of at most {MOST_NEIGHBOURS}."
-        )
-    asked.ask_sources()
+    if not asked.text.strip() or not 1 <= limit <= MOST_HITS or context > MOST_AROUND:
+        limits = f"--limit 1 to {MOST_HITS}, and --context up to {MOST_AROUND}"
+        raise MemoError(f"search takes some words, {limits}.")
+    asked.ask_sources(project, profile)
     hits = asked.merge(asked.local_hits(look))
-    hits = [hit for hit in hits if "source" not in hit or only.allows(hit)]
     first = {line["id"]: line for line in asked.open_work() if only.allows(line)}
+    hits = [hit for hit in hits if "source" not in hit or only.allows(hit)]
     others = [hit for hit in hits if "source" in hit or hit["id"] not in first]
     hits = sorted([*first.values(), *others], key=lambda hit: "weak" in hit)[:limit]
     for hit in hits:
@@ -11965,13 +11638,12 @@ def outdated_by(call: Call, new: Note) -> list[Line]:
     """Return the one note that a new note most likely outdates, if there is any."""
 
     def look(indexes: list[Words]) -> list[Line]:
-        old = likeliest_outdated(indexes[0], new)
-        return [note_line(call, old, ECHO_WIDTH)] if old else []
+        olds = likeliest_outdated(indexes[0], new)
+        return [note_line(call, old, ECHO_WIDTH) for old in olds]
 
-    try:
+    with Ignoring(Busy):  # the note is saved, and must not seem to have failed
         return Search(call, [new.log], new.stored, 0).local_hits(look, QUICK_INDEX_WORK)
-    except Busy:  # the note is saved, and must not seem to have failed
-        return []
+    return []
 
 
 @command(example="--all", traits=[ANY_LOG])
@@ -11995,37 +11667,33 @@ class Days(View):
 
     kind = "notes"
 
-    def __init__(self, log: Log) -> None:
-        self.log = log
-        super().__init__(log.files, log.order)
+    notes: Order
 
     def reset(self) -> None:
         super().reset()
         self.bounds: list[tuple[bytes, bytes]] = []
 
-    def days_in(self, group: int) -> dict[int, bytes]:
+    def days_in(self, group: int) -> Iterator[tuple[bytes, int]]:
+        """Yield the day and the position of each of a group's notes."""
         start = group * NOTES_IN_GROUP
-        end = min(self.log.size, start + NOTES_IN_GROUP)
-        return {
-            first + offset // RECORD: chunk[offset : offset + RECORD][DAY_AT]
-            for first, chunk in self.log.order.chunks(start, end)
-            for offset in range(0, len(chunk), RECORD)
-        }
+        end = min(self.notes.size, start + NOTES_IN_GROUP)
+        for first, chunk in self.notes.chunks(start, end):
+            for at in range(len(chunk) // RECORD):
+                yield chunk[cell(at, RECORD)][DAY_AT], first + at
 
     def catch_up(self) -> int:
-        groups = range(len(self.bounds), self.log.size // NOTES_IN_GROUP)
+        groups = range(len(self.bounds), self.notes.size // NOTES_IN_GROUP)
         for group in groups:
-            days = self.days_in(group).values()
-            self.bounds.append((min(days, default=b""), max(days, default=b"")))
+            days = [day for day, _ in self.days_in(group)] or [b""]
+            self.bounds.append((min(days), max(days)))
         return len(groups)
 
-    def positions(self, first: str, last: str) -> list[int]:
-        since, until = first.encode(), last.encode()
+    def positions(self, since: bytes, until: bytes) -> list[int]:
         found = []
         for group, (earliest, latest) in enumerate([*self.bounds, (since, until)]):
             if earliest <= until and latest >= since:
-                days = self.days_in(group).items()
-                found += [position for position, day in days if since <= day <= until]
+                days = self.days_in(group)
+                found += [position for day, position in days if since <= day <= until]
         return found
 
 
@@ -12063,7 +11731,7 @@ def timeline_command(
     lines: list[Line] = []
     passed_over = 0
     for log in logs:
-        positions = Days(log).positions(first, last)
+        positions = Days(log.files, log.order).positions(first.encode(), last.encode())
         passed_over += len(positions[:-limit])
         for note in log.notes(positions[-limit:]):
             lines.append(note_line(call, note, call.config["ENTRY_CHARS"]))
@@ -12075,7 +11743,6 @@ def timeline_command(
     if not lines:
         elsewhere = look_elsewhere(call, logs, "timeline", when)
         said = f"up to {last}" if first == day_text(FIRST_DAY) else f"in {period}"
-        said = f"since {first}" if last == day_text(LAST_DAY) else said
         reply["messages"] = [f"Nothing {said}.", *elsewhere]
     elif total > len(lines):
         said = f"The last {len(lines):,} of {total:,} in {period}."
@@ -14199,7 +13866,8 @@ class Session(Saved):
         return list(map(asked.focus, chosen.values()))
 
     def recall_for_prompt(self, logs: list[Log], prompt: str) -> list[Line]:
-        asked = Search(self.call, logs, prompt, MOST_REMINDERS, is_automatic=True)
+        asked = Search(self.call, logs, prompt, MOST_REMINDERS)
+        asked.is_automatic = True
         if len(asked.terms) < 2:
             return []
         asked.ask_sources()
@@ -14209,7 +13877,7 @@ class Session(Saved):
         """Look only in the local logs, so that no provider gets a command's output."""
         if not (lines := error_lines(output)):
             return []
-        asked = Search(self.call, logs, "\n".join(lines), 0, is_automatic=True)
+        asked = Search(self.call, logs, "\n".join(lines), 0)
         return self.recall(asked, lambda indexes: matches_for_error(indexes, lines))
 
     def recall_for_files(self, views: list[Mentions], paths: list[str]) -> list[str]:
@@ -17923,7 +17591,7 @@ def keep(memory: Memory, turns: Iterable[Mapping[str, Any]]) -> Reply:
         call.projects.check_not_ignored()
         writer = TurnWriter(call.store)
         timed = ((row, moment(row["time"]) if row.get("time") else "") for row in turns)
-        writer.add(call.here, [writer.make(row, when) for row, when in timed])
+        writer.add(call.here, [writer.make(dict(row), when) for row, when in timed])
         call.projects.remember()
         kept = f"Kept {plural(writer.total(), 'turn')}."
         return {"added": writer.total(), "messages": [kept, *writer.messages()]}
@@ -18677,7 +18345,8 @@ def check_log(call: Call, name: str, report: Report) -> bool:
 
 
 def check_team(call: Call, repair: bool) -> Iterator[str]:
-    log = team_log(call)
+    log = read_log(call.store, call.team)
+    assert isinstance(log, TeamLog)
     for path in log.team_files.faults:
         yield f"{inert(one_line(path))} is not as memo writes it. Mend or delete it."
     if repair:
@@ -19920,7 +19589,7 @@ class Adapter:
     def delete(self, ref: str) -> None:
         raise NotImplementedError
 
-    def follow(self, log: Log, progress: Callable[[str], None]) -> int:
+    def follow(self, log: Log, progress: Progress) -> int:
         """Catch up with a log, and say how many items that took in."""
         raise NotImplementedError
 
@@ -20740,7 +20409,7 @@ class Ledger(Database):
 class Courier:
     """Delivers one provider's backlog, in order."""
 
-    def __init__(self, provider: Provider, progress: Callable[[str], None]) -> None:
+    def __init__(self, provider: Provider, progress: Progress) -> None:
         self.provider = provider
         self.progress = progress
         self.ledger = Ledger(provider)
@@ -20984,7 +20653,7 @@ class Embeddings(Adapter, name="embeddings"):
                 index.progress(f"Embedded {start + len(items):,} of {len(missing):,}")
         return len(missing)
 
-    def follow(self, log: Log, progress: Callable[[str], None]) -> int:
+    def follow(self, log: Log, progress: Progress) -> int:
         index = Words(log, Lexicon(), progress)
         index.catch_up()
         return self.embed_missing(index, UNLIMITED)
@@ -21076,7 +20745,7 @@ def remote_line(source: str, item: Item, asked: Search) -> Line:
     return line
 
 
-class Route(Source):
+class Route:
     """A provider's search, which runs on a thread while the local index is read."""
 
     def __init__(self, asked: Search, provider: Provider, chosen: Labels) -> None:
@@ -21156,18 +20825,18 @@ class Route(Source):
 
 
 @MORE_HITS.add
-def routes(asked: Search) -> list[Source]:
+def routes(asked: Search, project: str, wanted: str) -> list[Route]:
     store = asked.call.store
-    name = asked.profile or ("hook" if asked.is_automatic else "default")
+    name = wanted or ("hook" if asked.is_automatic else "default")
     profile = store.section(f"profile.{name}.")
-    if asked.profile and not profile:
+    if wanted and not profile:
         raise not_found("profile", name)
     asked.local_weight = float(option_value("weight", profile.get("local.weight", "1")))
-    found: list[Source] = []
+    found = []
     for each in providers(store):
         chosen = store.section(f"profile.{name}.{each.name}.")
         is_in_time = each.kind.answers_prompts or not asked.is_automatic
-        if each.takes(asked.project) and is_in_time and (chosen or not profile):
+        if each.takes(project) and is_in_time and (chosen or not profile):
             found.append(Route(asked, each, chosen))
     return found
 
@@ -21180,7 +20849,7 @@ COMMON_OPTIONS = ["user", "projects", "turns", *ROUTE]
 
 def read_options(words: Sequence[str], allowed: Iterable[str]) -> Labels:
     """Read `KEY=VALUE` words into options as the settings keep them."""
-    pairs = []
+    options: Labels = {}
     for word in words:
         name, _, value = word.partition("=")
         name, value = name.lower(), value.strip()
@@ -21197,9 +20866,9 @@ def read_options(words: Sequence[str], allowed: Iterable[str]) -> Labels:
             if not equals or not variable.isidentifier():
                 shape = "env=NAME=VALUE, once for each variable"
                 raise MemoError(f"env is written {shape}.")
-        pairs.append((name, value))
-    check_once(f"{name}={value}" for name, value in pairs)
-    return dict(pairs)
+        if options.setdefault(name, value) != value:
+            raise given_twice(cite(name))
+    return options
 
 
 def check_name(name: str) -> None:

@@ -79,8 +79,7 @@ def example(talk, asked):
     question = memo.Question([talk.index], asked["question"])
     question.widen()
     question.is_look_up = False
-    lists = memo.posting_lists(talk.index, question)
-    related = memo.relative_lists(talk.index, question)
+    lists, related = memo.posting_lists(talk.index, question)
     chosen = memo.choose_candidates(talk.index, question, lists, related)
     columns = []
     with mock.patch.object(memo, "choose_candidates", lambda *_: chosen):
