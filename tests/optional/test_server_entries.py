@@ -69,7 +69,7 @@ def test_repeating_setup_changes_nothing(m, layout):
     m("doctor")
 
 
-@every_layout
+@pytest.mark.parametrize("layout", [each for each in LAYOUTS if each != "variables"])
 def test_new_wiring_keeps_what_the_user_added(m, layout):
     path = edited_config(m, layout)
     expected = parsed(path)
@@ -80,13 +80,26 @@ def test_new_wiring_keeps_what_the_user_added(m, layout):
     assert parsed(path) == expected
 
 
-def test_new_wiring_keeps_variables_that_the_user_added_inline(m):
+@pytest.mark.parametrize(
+    "env", ['env = {{ TZ = "UTC"{} }}\n', '[mcp_servers.memo.env]\nTZ = "UTC"{}\n']
+)
+def test_the_user_names_the_memory_among_variables_of_their_own(m, env):
     path = edited_config(m, "indented")
-    path.write_text(path.read_text().replace("  args", 'env = { TZ = "UTC" }\nargs'))
+    template = path.read_text().removesuffix(AFTER)
+    path.write_text(template + env.format(""))
     name_the_memory(m)
+    assert f'needs MEMORY_DIR = "{m.memory}"' in m.fails("setup", "codex")
+    gap = ", " if "{{" in env else "\n"
+    path.write_text(template + env.format(gap + 'MEMORY_DIR = "elsewhere"'))
     m("setup", "codex")
     variables = parsed(path)["mcp_servers"]["memo"]["env"]
     assert variables == {"TZ": "UTC", "MEMORY_DIR": str(m.memory)}
+
+
+def test_an_inline_server_called_memo_is_refused(m):
+    (path := m.home / ".codex/config.toml").parent.mkdir()
+    path.write_text('[mcp_servers]\nmemo = { command = "other" }\n')
+    assert "called memo" in m.fails("setup", "codex", "--mcp")
 
 
 def test_a_wrong_value_over_several_lines_is_put_right(m):

@@ -29,7 +29,7 @@ def test_comments_stay_through_setup_and_removal(m):
     m("setup", "gemini", "--capture", "--mcp")
     text = path.read_text()
     assert memo.comments_in(text) == memo.comments_in(GEMINI)
-    assert len(json.loads(memo.without_comments(text))["hooks"]["BeforeAgent"]) == 2
+    assert len(json.loads(memo.plain_json(text))["hooks"]["BeforeAgent"]) == 2
     assert "nothing to change" in m("setup", "gemini")
     path.write_text(text + "// Added later.\n")
     m("setup", "gemini", "--remove")
@@ -72,7 +72,7 @@ def test_any_edit_gives_the_new_value_and_keeps_every_comment():
         old = random_value(rng)
         text, new = spelled(rng, old), changed(rng, old)
         edited = memo.JsonText(text).with_value(new)
-        assert json.loads(memo.without_comments(edited)) == new, seed
+        assert json.loads(memo.plain_json(edited)) == new, seed
         assert memo.comments_in(edited) == memo.comments_in(text), seed
 
 
