@@ -2815,7 +2815,6 @@ class Marks(View):
         self.rivals: list[Span] = []  # a note, and an older correction that also stands
         self.conflicts: dict[int, list[int]] = {}  # between corrections of one note
         self.open_changes: list[Change] = []  # made on branches, and not settled yet
-        self.dropped: dict[int, list[str]] = {}  # the verdicts that undid its changes
         self.merged: set[int] = set()  # notes whose branch no longer matters
         self.verdicts: set[int] = set()  # the ids of the `settle` marks
         self.unshared: set[int] = set()  # went to the team, but the checkout lacks them
@@ -2992,8 +2991,6 @@ class Marks(View):
             self.count_as_correction(mark)
             if not mark.value:
                 self.merged.add(position)
-            elif mark.value.startswith(DROPPED):
-                self.dropped.setdefault(position, []).append(mark.value)
         elif mark.kind in ("pin", "unpin") and position >= 0:
             self.own_pins.pop(position, None)  # so that the newest comes last
             self.own_pins[position] = mark.kind == "pin"
@@ -8860,8 +8857,8 @@ class Turn:
 
     def __init__(self, fields: Iterable[str]) -> None:
         self.key, self.time, self.agent, self.session, *rest = fields
-        self.turn, self.role, self.speaker, self.stored = rest
-        self.other_keys: list[str] = []  # of a new turn: it may be here under these
+        # A new turn may have other keys, under which it may be here already.
+        self.turn, self.role, self.speaker, self.stored, *self.other_keys = rest
 
     @property
     def text(self) -> str:
@@ -13024,15 +13021,9 @@ CAPTURE_STEP = 8 * MEBIBYTE  # of a transcript, after which a bookmark is saved
 WORKERS_TRANSCRIPT = 8 * CAPTURE_STEP  # at most, as a worker holds all of its turns
 
 if TYPE_CHECKING:
-
-    class Step(TypedDict):
-        """Turns of one conversation, as plain values that a worker can pass on."""
-
-        folder: str
-        turns: list[tuple[list[str], list[str]]]  # of each: its fields, and other keys
-        parents: list[str]
-        bookmark: bytes  # the transcript's state, if reading can go on from there
-        losses: tuple[int, ...]  # unread rows, ignored turns, secrets, private spans
+    # What a worker passes on of one conversation: its folder, its parents, the fields
+    # of its turns, a bookmark if reading can go on from there, and counts of losses.
+    Step = tuple[str, list[str], list[list[str]], bytes, tuple[int, ...]]
 
 
 def time_of_row(timestamp: object) -> str:
@@ -13125,24 +13116,12 @@ class Capture:
 
     def projects_at(self, folder: str) -> Projects:
         store = self.call.store
-        if folder not in self.projects:
-            if folder:
-                self.projects[folder] = projects_of_history(store, folder)
-            else:  # it is nobody's but the host's
-                name = f"{self.host.name}-unknown-folder"
-                self.projects[folder] = Projects(store, os.sep, name)
+        if folder and folder not in self.projects:
+            self.projects[folder] = projects_of_history(store, folder)
+        elif folder not in self.projects:  # it is nobody's but the host's
+            name = f"{self.host.name}-unknown-folder"
+            self.projects[folder] = Projects(store, os.sep, name)
         return self.projects[folder]
-
-    def owner_of(self, folder: str) -> Projects:
-        """Return the projects that a conversation in a folder belongs to.
-
-        Only a hook may go by its own folder, which the host has named to it.
-        """
-        own = self.call.projects
-        is_own = not os.path.isdir(folder) or os.path.realpath(folder) == own.folder
-        if self.only_session and (is_own or self.call.memory.project):
-            return own
-        return self.projects_at(folder)
 
     def log_of(self, projects: Projects, first: Turn, is_fork: bool) -> str:
         """Return the log that has a conversation already, or else its folder's."""
@@ -13161,7 +13140,10 @@ class Capture:
     def store(self, folder: str, turns: list[Turn], parents: list[str]) -> None:
         if not turns:
             return
-        projects = self.owner_of(folder)
+        own = self.call.projects  # only a hook may go by it: the host named its folder
+        is_own = not os.path.isdir(folder) or os.path.realpath(folder) == own.folder
+        stays = self.only_session and (is_own or self.call.memory.project)
+        projects = own if stays else self.projects_at(folder)
         if projects.ignored_as():
             self.ignored += len(turns)
             return
@@ -13184,16 +13166,14 @@ class Capture:
 
         def step(is_whole: bool = True) -> Step:
             can_go_on = is_whole and transcript.offset
+            bookmark = marshal.dumps(transcript.snapshot()) if can_go_on else b""
             removed, self.removed = self.removed, Removed()
             missed = transcript.unread, transcript.ignored
             transcript.unread = transcript.ignored = 0
-            return {
-                "folder": folder,
-                "turns": [(turn.values(), turn.other_keys) for turn in batch],
-                "parents": transcript.parents if is_start else [],
-                "bookmark": marshal.dumps(transcript.snapshot()) if can_go_on else b"",
-                "losses": (*missed, removed.secrets, removed.private_spans),
-            }
+            losses = *missed, removed.secrets, removed.private_spans
+            turns = [turn.values() + turn.other_keys for turn in batch]
+            parents = transcript.parents if is_start else []
+            return folder, parents, turns, bookmark, losses
 
         transcript = Transcript(path, self.cache_of(path))
         if transcript.offset > os.path.getsize(path):
@@ -13218,21 +13198,17 @@ class Capture:
 
     def read(self, path: str, steps: Iterable[Step] | None = None) -> None:
         ignored_before = self.ignored
-        for step in steps or self.steps(path):
-            turns = []
-            for fields, other_keys in step["turns"]:
-                turns.append(Turn(fields))
-                turns[-1].other_keys = other_keys
-            self.store(step["folder"], turns, step["parents"])
-            unread, ignored, secrets, private_spans = step["losses"]
+        for folder, parents, turns, bookmark, losses in steps or self.steps(path):
+            self.store(folder, list(map(Turn, turns)), parents)
+            unread, ignored, secrets, private_spans = losses
             self.ignored += ignored
             self.unread += unread
             self.writer.removed.secrets += secrets
             self.writer.removed.private_spans += private_spans
             # A hook passes what was ignored for good. `backfill` may be asked again.
             is_done = self.only_session or self.ignored == ignored_before
-            if step["bookmark"] and is_done and not (self.writer.dry_run or self.since):
-                save_cache(self.cache_of(path), marshal.loads(step["bookmark"]))
+            if bookmark and is_done and not (self.writer.dry_run or self.since):
+                save_cache(self.cache_of(path), marshal.loads(bookmark))
                 if time.monotonic() > self.deadline:
                     return
 
@@ -13243,14 +13219,11 @@ class Capture:
 
 MENTIONS_AT_ONCE = 20_000  # notes that one call takes in
 SOURCE_BYTES = 200_000  # of a file, in which definitions are looked for
-SHORTEST_NAME = 6
 # Files with these stems are in many folders, so their name alone says nothing.
 COMMON_STEMS = """index main readme init mod lib app util utils helpers types constants
     config settings models views urls routes route page layout test tests conftest base
-    common core api client server schema styles changelog license""".split()
-# These are in many folders too, and their name alone means the nearest one.
-MANIFESTS = """package.json tsconfig.json pyproject.toml setup.py requirements.txt
-    go.mod cargo.toml pom.xml build.gradle makefile dockerfile .gitignore""".split()
+    common core api client server schema styles changelog license package tsconfig
+    pyproject setup requirements go cargo pom build makefile dockerfile""".split()
 DEFINING_WORDS = """def class function func fn struct enum interface type trait const
     module record model table""".split()
 MODIFIERS = "export default async pub public private protected static create".split()
@@ -13282,7 +13255,7 @@ def is_distinctive(name: str) -> bool:
     inner = name.strip("_-")[1:]
     has_hump = not inner.islower() and not inner.isupper() and inner.isalnum()
     is_compound = "_" in inner or "-" in inner or (has_hump and not inner.isdigit())
-    return is_compound and len(name) >= SHORTEST_NAME
+    return is_compound and len(name) > 5
 
 
 def paths_in(text: str) -> list[str]:
@@ -13296,10 +13269,6 @@ def names_in(text: str) -> set[str]:
     words = [word.rstrip(".-") for word in code_words(text) if "/" not in word]
     parts = (part for word in words for part in word.split("."))
     return set(filter(is_distinctive, parts))
-
-
-def cell_of(word: str) -> bytes:
-    return zlib.crc32(word.encode(errors="replace")).to_bytes(4, "big")
 
 
 class Mentions(View):
@@ -13324,22 +13293,23 @@ class Mentions(View):
         for note in self.log.notes(range(start, self.size), even_moved=True):
             files = map(last_part, paths_in(note.stored))
             for word in names_in(note.stored).union(files):
-                words.append(cell_of(word))
+                words.append(bytes.fromhex(checksum(word)))
                 positions.append(note.position.to_bytes(4, "big"))
         self.words, self.positions = b"".join(words), b"".join(positions)
         return self.size - start
 
     def notes_with(self, words: Iterable[str]) -> list[Note]:
         """Return the newest current notes that may hold one of some words."""
-        rows = {row for word in words for row in find_cells(self.words, cell_of(word))}
+        sums = (bytes.fromhex(checksum(word)) for word in words)
+        rows = {row for each in sums for row in find_cells(self.words, each)}
         found = {int.from_bytes(self.positions[cell(row, 4)], "big") for row in rows}
         return self.log.current(sorted(found)[-MOST_HITS:])
 
 
 def name_defined_by(line: bytes) -> str:
-    """Return the name that an unindented line of source defines, if it defines one."""
+    """Return the name that a line defines at the top level, and so not a method's."""
     line = line.replace(b"#define ", b"def ")
-    if not line[:1].isalpha() and not line.startswith(b"_"):  # a comment, for one
+    if not (line[:1].isalpha() or line.startswith(b"_")) or b"require(" in line:
         return ""
     if line.startswith((b"func (", b"pub(")):  # a receiver, or a visibility
         line = line.partition(b"(")[0] + line.partition(b")")[2]
@@ -13355,18 +13325,6 @@ def name_defined_by(line: bytes) -> str:
     return others[-1] if is_c_function else ""
 
 
-def defined_in(path: str) -> set[str]:
-    """Return the distinctive names that a source file defines at its top level.
-
-    A method does not count, since many classes share its name.
-    """
-    with Ignoring(OSError), open(path, "rb") as file:
-        lines = file.read(SOURCE_BYTES).split(b"\n")
-        names = (name_defined_by(line) for line in lines if b"require(" not in line)
-        return set(filter(is_distinctive, names))
-    return set()
-
-
 class OpenedFile:
     """A file that the agent has read or changed, as notes may speak of it."""
 
@@ -13374,18 +13332,16 @@ class OpenedFile:
         self.root = root
         self.whole = path.replace(os.sep, "/").lower()
         self.inside = self.whole.removeprefix(root.replace(os.sep, "/").lower() + "/")
-        self.folders = self.inside.split("/")[:-1]
-        self.name = last_part(self.whole)
-        self.is_ours = self.inside != self.whole and not set(NOT_OURS) & {*self.folders}
+        self.folder, _, self.name = self.inside.rpartition("/")
+        is_vendored = any(part in NOT_OURS for part in self.folder.split("/"))
+        self.is_ours = self.inside != self.whole and not is_vendored
         base = os.path.basename(path).partition(".")[0]
         self.is_common = base.strip("_").lower() in COMMON_STEMS
         self.names = {base} if self.is_ours and is_distinctive(base) else set()
         if self.is_ours and not self.name.endswith(PROSE):
-            self.names |= defined_in(path)
-
-    def clues(self) -> list[str]:
-        """Return the words under which `Mentions` has the notes that may name it."""
-        return [*paths_in(self.name)[-1:], *self.names, *self.folders[-1:]]
+            with Ignoring(OSError), open(path, "rb") as file:
+                lines = file.read(SOURCE_BYTES).split(b"\n")
+                self.names.update(filter(is_distinctive, map(name_defined_by, lines)))
 
     def plainness(self, note: Note) -> int:
         """Return how plainly a note names this file, or 0.
@@ -13415,21 +13371,13 @@ class OpenedFile:
                 if "/" in path and f"/{self.inside}".endswith(f"/{path}/{self.name}"):
                     yield BY_FOLDER
             elif "/" not in path:
-                if self.is_meant_by_name(note):
+                is_beside = self.folder == note.attributes.get("folder", "").lower()
+                if self.is_ours and (is_beside or not self.is_common):
                     yield BY_NAME
             elif self.inside != self.whole or path.startswith(("/", "..")):
                 parts = [part for part in path.split("/") if part.strip(".")]
                 if self.whole.endswith("/" + "/".join(parts)):
                     yield BY_PATH
-
-    def is_meant_by_name(self, note: Note) -> bool:
-        """Say whether a note that has its bare name can only mean this file."""
-        if not self.is_common and self.name not in MANIFESTS:
-            return self.is_ours
-        folder = "/".join(self.folders)
-        if folder == note.attributes.get("folder", "").lower():
-            return self.is_ours and (bool(folder) or self.name in MANIFESTS)
-        return "/" in folder and folder in note.stored.lower()
 
 
 def notes_about(views: list[Mentions], paths: Sequence[str], root: str) -> list[Note]:
@@ -13438,18 +13386,17 @@ def notes_about(views: list[Mentions], paths: Sequence[str], root: str) -> list[
     Rules and dead ends come first, and then the plainest and the newest.
     """
     views = [view for view in views if view.words]
-    scored = []
+    ranks = {}
     for path in paths if views else ():
         file = OpenedFile(path, root)
+        clues = [*paths_in(file.name)[-1:], *file.names, last_part(file.folder)]
         for number, view in enumerate(views):
-            for note in view.notes_with(file.clues()):
+            for note in view.notes_with(clues):
                 if plainness := file.plainness(note):
                     is_warning = has_word_of(note.stored, RULE_WORDS)
                     comes_first = plainness > BY_FOLDER and is_warning
-                    rank = comes_first, plainness, number, note.position
-                    scored.append((rank, note))
-    scored.sort(key=lambda each: each[0], reverse=True)
-    return [note for _, note in scored]
+                    ranks[note] = comes_first, plainness, number, note.position
+    return sorted(ranks, key=lambda note: ranks[note], reverse=True)
 
 
 # == Reminders ==
@@ -13650,9 +13597,7 @@ def progress_of(logs: list[Log]) -> dict[str, int]:
     return sizes | dict.fromkeys(changes, 1)
 
 
-def arrivals(
-    log: Log, progress: Mapping[str, int], is_own: Callable[[str], bool]
-) -> list[Note]:
+def arrivals(log: Log, progress: Mapping[str, int], own: Container[str]) -> list[Note]:
     """Return the notes that others have added or changed, with what replaces them."""
     hints = {}
     for name, file in watched_files(log).items():
@@ -13661,27 +13606,22 @@ def arrivals(
         for line in filter(is_sealed, (line for _, line in file.lines(start))):
             if file.kind == "notes" and is_record(line) and flag_of(line) != ADOPTION:
                 hints[line[KEY_AT].decode()] = int(line[POSITION_AT])
-            elif mark := parse_mark(fields_of(line)):
-                settles_change = mark.kind == "settle" and mark.value
-                if (mark.kind in STANDINGS or settles_change) and not is_own(mark.id):
+            elif (mark := parse_mark(fields_of(line))) and mark.id not in own:
+                if mark.kind in STANDINGS or (mark.kind == "settle" and mark.value):
                     hints[mark.key] = mark.position
     positions = set(log.order.locate(hints).values()) - {-1}
     for position, _, id in log.marks.corrections if log.is_teams else ():
-        if f"{id:012x}" not in progress and not is_own(f"{id:012x}"):
+        if f"{id:012x}" not in progress and f"{id:012x}" not in own:
             positions.add(position)
     positions.update(*map(log.marks.successors, list(positions)))
     return [note for note in log.notes(sorted(positions)) if note.may_be_shown()]
 
 
 def drop_old_sessions(folder: str) -> None:
-    """Delete old state, once a day. No fault in this may cost the hook its answer."""
-    today = day_of(utc_time())
-    with Ignoring(OSError):
-        if read_text(f"{folder}/swept") != today:
-            replace_file(f"{folder}/swept", [today.encode()], flush=False)
-            for name in list_folder(folder):
-                if os.path.getmtime(f"{folder}/{name}") < time.time() - SESSION_LIFE:
-                    remove_file(f"{folder}/{name}")
+    with Ignoring(OSError):  # no fault in this may cost the hook its answer
+        for name in list_folder(folder):
+            if os.path.getmtime(f"{folder}/{name}") < time.time() - SESSION_LIFE:
+                remove_file(f"{folder}/{name}")
 
 
 class Session(Saved):
@@ -13720,10 +13660,6 @@ class Session(Saved):
             self.woke_at, self.given_keys = state["woke_at"], state["given_keys"]
             self.sizes = state.get("sizes")
         return bool(parent)
-
-    def save(self) -> None:
-        super().save()
-        drop_old_sessions(os.path.dirname(self.cache))
 
     def notes_stamp(self) -> str:
         """Return a checksum that changes when a note is added."""
@@ -13779,26 +13715,24 @@ class Session(Saved):
             return "\n".join(parts)
         if read_text(path := self.call.session_path(AGENTS[self.host.name])) != self.id:
             try_to_save(path, self.id.encode(errors="replace"))
-        self.keep_prompt(text)
+        if self.captures and not os.path.isfile(self.transcript):  # keep it for `end`
+            save_cache(self.prompt_path, masked(cut(text, TURN_BYTES)))
+        else:
+            try_to_remove(self.prompt_path)
+        if not self.noted_at:  # its first prompt
+            drop_old_sessions(os.path.dirname(self.cache))
         stamp = self.notes_stamp()
         self.quiet_prompts = self.quiet_prompts + 1 if stamp == self.noted_at else 1
         self.noted_at = stamp
         logs = self.call.open_logs()
         parts += self.tell_arrivals(logs)
         if self.call.config["RECALL"]:
-            parts += self.tell(self.recall_for_prompt(logs, text), RECALLED.format(""))
+            parts += self.recall_for_prompt(logs, text)
         sync_in_background(self.store)
         if self.quiet_prompts == QUIET_PROMPTS:
             hint = "No note for a while. If something here should last, run:"
             parts.append(f"{hint} {command_line('note', '<one line>')}")
         return "\n".join(parts)
-
-    def keep_prompt(self, text: str) -> None:
-        """Save a prompt for the end of the turn, in case there is no transcript."""
-        if self.captures and not os.path.isfile(self.transcript):
-            save_cache(self.prompt_path, masked(cut(text, TURN_BYTES)))
-        else:
-            try_to_remove(self.prompt_path)
 
     def is_from_elsewhere(self, match: Match) -> bool:
         item = match.index.item(match.index.log.marks.latest(match.id))
@@ -13816,14 +13750,11 @@ class Session(Saved):
 
     def tell_arrivals(self, logs: list[Log]) -> list[str]:
         """Tell what other agents have changed, or other machines have noted."""
-
-        def is_own(mark_id: str) -> bool:
-            return f"{self.call.caller.name} {mark_id}" in marked
-
         if self.sizes is None:
             return []
         marked = read_if_allowed(f"{self.store.state}/marked")
-        notes = [note for log in logs for note in arrivals(log, self.sizes, is_own)]
+        own = {rest[:12] for rest in marked.split(f"{self.call.caller.name} ")[1:]}
+        notes = [note for log in logs for note in arrivals(log, self.sizes, own)]
         self.sizes |= progress_of(logs)
         width = self.call.config["ENTRY_CHARS"]
         newest_first = (note_line(self.call, note, width) for note in reversed(notes))
@@ -13834,9 +13765,7 @@ class Session(Saved):
             rows.append(f"There is more. To see it: {self.call.say('wake')}")
         return rows
 
-    def recall(
-        self, asked: Search, find: Callable[[list[Words]], list[Match]]
-    ) -> list[Line]:
+    def recall(self, asked: Search, find: Callable[..., list[Match]]) -> list[Line]:
         """Return the few best memories that this conversation does not have.
 
         The user may have taken back what a turn says, so their next words go with it.
@@ -13861,24 +13790,16 @@ class Session(Saved):
             group = {each["id"]: each for each in exchange}
             if len(chosen | group) <= MOST_REMINDERS:
                 said.add(gist(line["text"]))
-                others = {id: each for id, each in chosen.items() if id not in group}
-                chosen = others | group
+                chosen = {id: chosen[id] for id in chosen if id not in group} | group
         return list(map(asked.focus, chosen.values()))
 
-    def recall_for_prompt(self, logs: list[Log], prompt: str) -> list[Line]:
-        asked = Search(self.call, logs, prompt, MOST_REMINDERS)
-        asked.is_automatic = True
+    def recall_for_prompt(self, logs: list[Log], prompt: str) -> list[str]:
+        asked = Search(self.call, logs, prompt, MOST_REMINDERS, is_automatic=True)
         if len(asked.terms) < 2:
             return []
         asked.ask_sources()
-        return self.recall(asked, lambda indexes: reminders(indexes, asked.text))
-
-    def recall_for_error(self, logs: list[Log], output: str) -> list[Line]:
-        """Look only in the local logs, so that no provider gets a command's output."""
-        if not (lines := error_lines(output)):
-            return []
-        asked = Search(self.call, logs, "\n".join(lines), 0)
-        return self.recall(asked, lambda indexes: matches_for_error(indexes, lines))
+        lines = self.recall(asked, lambda indexes: reminders(indexes, asked.text))
+        return self.tell(lines, RECALLED.format(""))
 
     def recall_for_files(self, views: list[Mentions], paths: list[str]) -> list[str]:
         """Tell the best few notes about some files, and how to see any others."""
@@ -13917,8 +13838,10 @@ class Session(Saved):
         if not (error or paths) or self.call.projects.ignored_as():
             return ""
         logs = self.call.open_logs()
-        if lines := self.recall_for_error(logs, error):
-            return "\n".join(self.tell(lines, RECALLED.format(" for this error")))
+        if lines := error_lines(error):  # no provider is asked, or given these
+            asked = Search(self.call, logs, "\n".join(lines), 0, is_automatic=True)
+            if found := self.recall(asked, lambda each: matches_for_error(each, lines)):
+                return "\n".join(self.tell(found, RECALLED.format(" for this error")))
         views = [Mentions(log) for log in logs if log.size]
         if all(view.size == view.log.size for view in views):  # or else look again
             self.touches.update(paths)
@@ -13953,14 +13876,10 @@ class Session(Saved):
 
     def capture_payload(self, capture: Capture) -> None:
         """Store the prompt and the last answer, for a session with no transcript."""
-
-        def first_of(*names: str) -> str:
-            values = (self.payload.get(name).text() for name in names)
-            return next(filter(None, values), "")
-
-        name = first_of("prompt_id", "turn_id") or str(self.last_time)
-        asked = first_of("prompt") or load_cache(self.prompt_path) or ""
-        answered = first_of("last_assistant_message", "prompt_response")
+        given = self.payload.fields().get
+        name = given("prompt_id") or given("turn_id") or str(self.last_time)
+        asked = given("prompt") or load_cache(self.prompt_path) or ""
+        answered = given("last_assistant_message") or given("prompt_response") or ""
         known = capture.writer.turns_of(self.call.here)
         turns = []
         for role, text in (("user", asked), ("assistant", answered)):
@@ -14140,7 +14059,7 @@ main()
 
 
 def compile_part(source: str, path: str) -> bytes:
-    """Compile a part without what only slows its loading: types and most docstrings."""
+    """Compile a part without its types, which only slow its loading."""
     import ast
 
     tree = ast.parse(source.replace("from __future__ import annotations", "", 1))
@@ -14149,15 +14068,10 @@ def compile_part(source: str, path: str) -> bytes:
             node.annotation = None
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
-            if ast.get_docstring(node) and node.body[1:] and not node.decorator_list:
-                del node.body[0]
         elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
             node.body = [ast.copy_location(ast.Pass(), node)]
         elif isinstance(node, ast.AnnAssign):
             node.annotation = ast.copy_location(ast.Constant(None), node)
-    for node in ast.walk(tree):  # a traceback needs only the lines
-        if line := getattr(node, "lineno", 0):
-            vars(node).update(col_offset=-1, end_col_offset=-1, end_lineno=line)
     return marshal.dumps(compile(tree, path, "exec", dont_inherit=True))
 
 
@@ -14175,20 +14089,6 @@ def bytecode_of(source: str, path: str) -> list[bytes]:
     return [before, b"%09d" % size, after, *codes]
 
 
-def write_launcher(launcher: str) -> None:
-    start = ["-c", START, launcher]
-    if ON_WINDOWS:
-        start = [f"{os.path.dirname(launcher)}/{PYTHON_START}"]
-        script = f"import sys\nsys.argv.insert(1, {launcher!a}){START}"
-        replace_file(start[0], [script.encode()])
-    text = LAUNCHER.format(
-        python=sh_word(with_slashes(sys.executable)),
-        start=shell_line(start, "sh"),
-        more=LAUNCHER_ON_WINDOWS if ON_WINDOWS else "",
-    )
-    replace_file(launcher, [text.encode()], mode=0o700)
-
-
 def install(store: Store) -> None:
     """Replace each installed file at one stroke, so that no agent sees half of one."""
     launcher = launcher_of(store)
@@ -14199,12 +14099,22 @@ def install(store: Store) -> None:
     if read_text(script) != source:
         replace_file(script, [source.encode()])
     replace_file(f"{launcher}.bytecode", bytecode_of(source, script))
-    write_launcher(launcher)
+    start = ["-c", START, launcher]
+    if ON_WINDOWS:
+        start = [f"{os.path.dirname(launcher)}/{PYTHON_START}"]
+        starter = f"import sys\nsys.argv.insert(1, {launcher!a}){START}"
+        replace_file(start[0], [starter.encode()])
+    text = LAUNCHER.format(
+        python=sh_word(with_slashes(sys.executable)),
+        start=shell_line(start, "sh"),
+        more=LAUNCHER_ON_WINDOWS if ON_WINDOWS else "",
+    )
+    replace_file(launcher, [text.encode()], mode=0o700)
     os.environ["MEMO_SHELL"] = shell_in_use()  # while its hints still hold
     sys.argv[0] = launcher  # from here on, replies spell this
 
 
-def line_for_profile(store: Store) -> str:
+def line_for_profile() -> str:
     """Return the line that makes `memo` a command of the shell, and where it goes."""
     shell = shell_in_use()
     if shell == "powershell":
@@ -14231,7 +14141,7 @@ def put_on_path(store: Store) -> list[str]:
             os.symlink(launcher, f"{folder}/memo")
             return [f"Linked it as {folder}/memo, so you can type `memo`."]
     other = f"`memo` is {taken} here. " if taken else ""
-    return [f"{other}To run this one as `memo`, {line_for_profile(store)}"]
+    return [f"{other}To run this one as `memo`, {line_for_profile()}"]
 
 
 @INSTALL.add
@@ -14275,7 +14185,14 @@ OTHER_WORDS = {
 }
 
 
-def overview() -> str:
+@HELP.add
+def help_for(word: str) -> Iterator[str]:
+    """Yield the command to use instead of a word or, with no word, all commands."""
+    for words, cure in OTHER_WORDS.items():
+        if word in words.split():
+            yield f"There is no command {word}. {cure.format(command_line())}"
+    if word:
+        return
     load_later_parts()
     rows = [f"memo {__version__}: permanent memory for AI coding agents"]
     left = dict(COMMANDS)
@@ -14284,31 +14201,15 @@ def overview() -> str:
         if group:
             rows += ["", title, *(f"  {row.name:11}{row.summary()}" for row in group)]
     rows += ["", "Add --help to a command for its arguments, or --json for data."]
-    return "\n".join(rows)
-
-
-@HELP.add
-def help_for(word: str) -> Iterator[str]:
-    """Yield the command to use instead of a word or, with no word, all commands."""
-    if not word:
-        yield overview()
-    for words, cure in OTHER_WORDS.items():
-        if word in words.split():
-            yield f"There is no command {word}. {cure.format(command_line())}"
+    yield "\n".join(rows)
 
 
 # == Export ==
 # Every format is written from the same rows, which `import` reads back whole.
 
 
-def summaries_ending_at(tree: Tree, position: int) -> Iterator[Json]:
-    for start, end in tree.blocks_over(position):
-        if end != position + 1:
-            return
-        if (summary := tree.summary(start, end)) and tree.state(start, end) == FRESH:
-            first, last = summary.days
-            row = {"notes": end - start, "sum": tree.log.order.keys_sum(start, end)}
-            yield {**row, "text": summary.text, "first": first, "last": last}
+# The marks that an export holds as they are, since no field of a note can say as much.
+CARRIED = ("replace", "restore", "expire", "link", "branch", "settle")
 
 
 def note_rows(log: Log) -> Iterator[Json]:
@@ -14320,42 +14221,35 @@ def note_rows(log: Log) -> Iterator[Json]:
     tree = Tree(log)
     marks = log.marks
     keys = {position: key for key, position in marks.positions.items()}
-    other_changes: dict[int, list[tuple[int, str]]] = {}
-    for old, new, origin in marks.open_changes + [(*pair, "") for pair in marks.rivals]:
-        if new >= 0 and old not in marks.moved:
-            other_changes.setdefault(old, []).append((new, origin))
+    on_branches = {old: new for old, new, _ in marks.open_changes if new != old}
     for position in range(log.size):
+        is_hidden = log.hides(position)
         is_shared = marks.moved.get(position, "").startswith(TEAM)
         if not (note := log.note(position, even_moved=is_shared)):
             continue
         row: Json = {"kind": "note", "id": str(position), "key": note.key}
         row |= {"time": note.time, "text": note.text, **note.attributes}
-        if marks.is_destroyed(note.key):
+        if marks.is_destroyed(note.key) or (note.key in marks.erased and not is_hidden):
             row["erased"] = True
-        elif note.key in marks.erased and not log.hides(position):
-            row |= {"erased": True, "spared": True}
-        if note.key in marks.links:
-            row["links"] = unique(marks.links[note.key])
-        if log.hides(position):
-            row["moved_to"] = marks.moved[position]
+        if not note.stored and not marks.is_destroyed(note.key):
+            row["spared"] = True
         if note.is_pinned():
             row["pinned"] = True
         if note.is_todo():
             row["todo"] = True
         if marks.own_pins.get(position) != row.get("pinned"):
             row["own_pin"] = marks.own_pins.get(position)
-        if marks.replaced.get(position, -1) >= 0:
-            row["replaced_by"] = keys[marks.replaced[position]]
-        for new, origin in other_changes.get(position, ()):
-            row.setdefault("changes", []).append(f"{keys[new]} {origin}".rstrip())
-            if new != position:
-                row.setdefault("replaced_by", keys[new])
-        if position in marks.merged:
-            row["merged"] = True
-        if position in marks.dropped and "changes" not in row:
-            row["verdicts"] = unique(marks.dropped[position])
-        if summaries := list(summaries_ending_at(tree, position)):
-            row["summaries"] = summaries
+        if (new := marks.replaced.get(position, on_branches.get(position, -1))) >= 0:
+            row["replaced_by"] = keys[new]
+        for start, end in tree.blocks_over(position):
+            if end != position + 1:
+                break
+            summary = tree.summary(start, end)
+            if summary and tree.state(start, end) == FRESH:
+                entry = {"notes": end - start, "sum": log.order.keys_sum(start, end)}
+                first, last = summary.days
+                entry |= {"text": summary.text, "first": first, "last": last}
+                row.setdefault("summaries", []).append(entry)
         yield row
 
 
@@ -14369,23 +14263,24 @@ def turn_rows(log: Log) -> Iterator[Json]:
         yield {"kind": "turn", **labels, "text": turn.text}
 
 
-def erasure_rows(log: Log) -> Iterator[Json]:
-    """Yield what keeps erased text from being captured or derived in a new memory."""
+def log_rows(log: Log, facts: list[Fact]) -> Iterator[Json]:
+    """Yield all of a log's rows. Rules to ignore folders go with the global log."""
     turns = sorted(log.marks.erased - log.marks.positions.keys())
     barred = sorted(log.marks.barred)
-    if turns or barred:
+    if turns or barred:  # so that a new memory does not capture or derive them again
         yield {"kind": "erased", "text": "", "turns": turns, "passed": barred}
-
-
-def fact_rows(facts: list[Fact], log: str) -> Iterator[Json]:
-    """Yield what is known of a log's project. Ignore rules go with the global log."""
-    homes = [fact for fact in facts if (fact.kind, fact.target) == ("home", log)]
-    subjects = {log, *(fact.subject for fact in homes)}
+    yield from note_rows(log)
+    marks, _ = log.marks.read_all()
+    if carried := [[m.kind, *m.fields()[2:]] for m in marks if m.kind in CARRIED]:
+        yield {"kind": "marks", "text": "", "marks": carried}
+    yield from turn_rows(log)
+    homes = [fact for fact in facts if (fact.kind, fact.target) == ("home", log.name)]
+    subjects = {log.name, *(fact.subject for fact in homes)}
 
     def belongs(fact: Fact) -> bool:
         if fact.kind == "home":
-            return fact.target == log
-        return log == GLOBAL if fact.kind == "ignore" else fact.subject in subjects
+            return fact.target == log.name
+        return log.name == GLOBAL if fact.kind == "ignore" else fact.subject in subjects
 
     if own := [fact.fields() for fact in facts if belongs(fact)]:
         yield {"kind": "project", "text": "", "facts": own}
@@ -14400,11 +14295,7 @@ def all_rows(projects: Projects, logs: Iterable[Log]) -> Iterator[Json]:
         project = names.get(log.name, log.name).removeprefix(PROJECT)
         if log.is_teams:  # imported, it is a private copy
             project = f"{short_name(projects.here)}-{TEAM}"
-        about = fact_rows(facts, log.name)
-        for rows in (erasure_rows(log), note_rows(log), turn_rows(log), about):
-            for row in rows:
-                row["project"] = project
-                yield row
+        yield from (row | {"project": project} for row in log_rows(log, facts))
 
 
 def shown_notes(call: Call, log: Log) -> Iterator[Json]:
@@ -14412,12 +14303,12 @@ def shown_notes(call: Call, log: Log) -> Iterator[Json]:
     shown = "time text pinned todo expires derived session author branch folder".split()
     disputed = {*log.marks.conflicts, *(old for old, _, _ in log.marks.open_changes)}
     for row in note_rows(log):
-        if not row["text"] or "moved_to" in row:
-            continue
         at = int(row["id"])
+        if not row["text"] or log.hides(at):
+            continue
         note = {name: row[name] for name in shown if name in row}
         note |= {"id": lasting_id(call, log, at, at + 1), "at": at}
-        if note.get("branch") in MAIN_BRANCHES or "merged" in row:
+        if note.get("branch") in MAIN_BRANCHES or at in log.marks.merged:
             note.pop("branch", "")
         if at in disputed and (current := log.current([at])):
             line: Line = {}
@@ -14505,7 +14396,14 @@ class Vault:
             elif start in self.notes:
                 yield self.note_entry(start)
 
-    def days(self) -> dict[str, list[str]]:
+    def page(self, name: str, facts: Json, lines: list[str]) -> tuple[str, list[str]]:
+        """Return a page's path, and its lines under its front matter."""
+        facts["project"] = self.title
+        front = [f"{key}: {to_json(value)}" for key, value in facts.items()]
+        up = "[[memo]]" if name == self.title else self.link(self.title, self.title)
+        return f"{self.title}/{name}.md", [*front, "---", up, "", *lines]
+
+    def pages(self) -> Iterator[tuple[str, list[str]]]:
         days: dict[str, list[str]] = {}
         for position, row in self.notes.items():
             entry = f"{self.note_entry(position)} ^n{position}"
@@ -14515,37 +14413,24 @@ class Vault:
             entry = f"- {link}: {markdown(shorten(turns[0]['text'], 100))}"
             for day in {day_of(turn["time"]) for turn in turns}:
                 days.setdefault(day, []).append(entry)
-        return days
-
-    def pages(self) -> Iterator[tuple[str, Json, list[str]]]:
-        """Yield the name of each page, its front matter and its lines."""
-        for session, turns in self.talks.items():
             day = day_of(turns[0]["time"])
             lines = [self.link(f"days/{day}", day)]
             for turn in turns:
                 speaker = markdown(turn.get("speaker") or turn["role"])
                 lines.append(f"\n**{speaker}**: {markdown(turn['text'])}")
             facts = {"type": "conversation", "session": session, "date": day}
-            yield self.talk_page(session), facts, lines
-        days = self.days()
+            yield self.page(self.talk_page(session), facts, lines)
         for day, lines in days.items():
-            yield f"days/{day}", {"type": "day", "date": day}, lines
-        for block, text in self.blocks.items():
-            lines = [text, "", *self.entries(halves(*block))]
-            yield f"summaries/{span_name(*block)}", {"type": "summary"}, lines
+            yield self.page(f"days/{day}", {"type": "day", "date": day}, lines)
+        for span, text in self.blocks.items():
+            lines = [text, "", *self.entries(halves(*span))]
+            yield self.page(f"summaries/{span_name(*span)}", {"type": "summary"}, lines)
         lines = list(self.entries(top_spans(self.log)))
         if roots := [span for span in tile(0, self.log.size) if span in self.blocks]:
             lines += ["", "## Summaries", "", *self.entries(roots)]
         lines += ["", "## Days", ""]
         lines += [f"- {self.link(f'days/{day}', day)}" for day in sorted(days)]
-        yield self.title, {"type": "project"}, lines
-
-    def files(self) -> Iterator[tuple[str, list[str]]]:
-        for name, facts, lines in self.pages():
-            facts["project"] = self.title
-            front = [f"{key}: {to_json(value)}" for key, value in facts.items()]
-            up = "[[memo]]" if name == self.title else self.link(self.title, self.title)
-            yield f"{self.title}/{name}.md", [*front, "---", up, "", *lines]
+        yield self.page(self.title, {"type": "project"}, lines)
 
 
 def page_stamp(page: str) -> str:
@@ -14555,7 +14440,7 @@ def page_stamp(page: str) -> str:
 
 def write_vault(call: Call, folder: str, logs: Sequence[Log], is_whole: bool) -> int:
     """Write the pages that changed, and remove memo's own that are no longer true."""
-    pages = {page: lines for log in logs for page, lines in Vault(call, log).files()}
+    pages = {page: lines for log in logs for page, lines in Vault(call, log).pages()}
     paths = pathlib.Path(folder).rglob("*.md")
     there = {path.relative_to(folder).as_posix() for path in paths}
     ours = {p for p in there if read_text(f"{folder}/{p}").startswith(page_stamp(p))}
@@ -15928,12 +15813,6 @@ def as_typed(line: str) -> str:
     return clean(line).replace("\xa0", " ").strip()
 
 
-def whole_line(line: str) -> str:
-    if len(line) >= LINE_BYTES:
-        raise MemoError(f"A line holds at most {LINE_BYTES >> 20} MiB.")
-    return line
-
-
 class Reading:
     """The file and the line that an import has come to, and where its rows belong."""
 
@@ -16010,13 +15889,9 @@ class Reading:
             yield text
             return
         text = admit(text, "text", self.removed, UNLIMITED)  # no cut may hide a secret
-        start = 0
-        while start < len(text):
-            end = text.rfind("\n", start, start + size) + 1
-            if len(text) - start <= size or not end:
-                end = text.find("\n", start + size) + 1 or len(text)
-            yield text[start:end].rstrip("\n")
-            start = end
+        the_rest, some_lines = rf".{{1,{size}}}\Z", rf".{{0,{size - 1}}}\n"
+        for piece in re.finditer(rf"(?s){the_rest}|{some_lines}|[^\n]+\n?", text):
+            yield piece[0].rstrip("\n")
 
     def entry(self, cells: list[Any], known: Sequence[str], may_be_turn: bool) -> Json:
         """Return named cells as a row. Those of no known column join the text."""
@@ -16050,30 +15925,24 @@ class Reading:
         return row
 
 
-def public_lines(lines: Iterable[str], removed: Removed) -> Iterator[str]:
+def public_lines(source: Iterable[str], removed: Removed) -> Iterator[str]:
     """Yield lines without the private spans that cross them, keeping their numbers."""
-    held: list[str] = []
-    depth = 0
 
-    def release() -> list[str]:
-        text, count = drop_private("".join(held))
-        removed.private_spans += count
-        kept = [line + "\n" for line in text.removesuffix("\n").split("\n")]
-        return kept + ["\n"] * (len(held) - len(kept))
+    def opened(line: str) -> int:
+        return line.lower().count("<private") - line.lower().count("</private>")
 
+    lines = iter(source)
     for line in lines:
-        if "<" in line:
-            lower = line.lower()
-            depth = max(0, depth + lower.count("<private") - lower.count("</private>"))
-        if not depth and not held:
-            yield line
-            continue
-        held.append(line)
-        if not depth:
-            yield from release()
-            held.clear()
-    if held:
-        yield from release()
+        held = [line]
+        if "<" in line and (depth := opened(line)) > 0:
+            while depth > 0 and (line := next(lines, "")):
+                held.append(line)
+                depth += opened(line)
+            text, count = drop_private("".join(held))
+            removed.private_spans += count
+            kept = [each + "\n" for each in text.removesuffix("\n").split("\n")]
+            held = kept + ["\n"] * (len(held) - len(kept))
+        yield from held
 
 
 # == Prose ==
@@ -16091,7 +15960,6 @@ COLONS = (":", "：")
 SENTENCE_ENDS = tuple(".!?。！？")
 MOST_FRONT_LINES = 200
 LONGEST_LEAD = 120  # characters of a heading or a lead-in that each note repeats
-SHORT_LEAD = 80  # a paragraph of so many leads in as a whole
 MOST_LEADS = 5  # in a row, that all reach their list
 # The levels of lead-ins, below the six of headings. Each ends at the next of its level.
 TAG_LEVEL = 7  # a tag or a summary on a line of its own
@@ -16179,6 +16047,10 @@ class Passage:
         """Say whether a line is nested in this item."""
         return bool(self.bullet) and indent_of(line) > self.indent + 1
 
+    def may_be_title(self) -> bool:
+        is_plain = len(self.parts) == 1 and not self.day and not self.bullet
+        return is_plain and not self.ends_in(SENTENCE_ENDS)
+
 
 class Prose:
     """Reads each line as a note, until a heading or a bullet shows Markdown."""
@@ -16195,11 +16067,9 @@ class Prose:
         self.day = ""  # from the front matter
         self.above: list[Passage] = []  # the headings and lead-ins in force
         self.passage: Passage | None = None
-        self.held: list[Passage] = []  # just before it, and all ending in colons
         self.columns: list[str] = []  # of the table that is open
         self.fence = ""  # of the code that is open
         self.comment: list[str] = []  # the lines of the comment that is open
-        self.has_comments = True
         self.follows_gap = True
         self.prompt_openings: list[list[str]] = []  # while memo's own prompt goes on
         self.line = 0
@@ -16210,20 +16080,17 @@ class Prose:
             self.take(line)
             yield from self.rows
             self.rows.clear()
-        if unclosed := self.comment:  # so it was no comment
-            self.comment, self.has_comments = [], False
-            yield from self.read(unclosed, self.line - len(unclosed))
-        self.end_section(0)
+        self.close()
+        if self.comment:  # it was never closed, so it was no comment
+            self.add(Passage("".join(self.comment), self.line))
+        self.leave(0)
         yield from self.rows
-        self.rows.clear()
 
     def take_fields(self, fields: dict[str, str]) -> None:
-        scopes = [fields.pop(name, "").strip("[]") for name in SCOPE_FIELDS]
-        if any(scopes) and fields.get("alwaysapply") != "true":
-            files = ", ".join(filter(None, scopes)).replace('"', "")
+        names = () if fields.get("alwaysapply") == "true" else SCOPE_FIELDS
+        scopes = [fields.pop(name, "").strip("[]") for name in names]
+        if files := ", ".join(filter(None, scopes)).replace('"', ""):
             self.scope = " > ".join(filter(None, [self.scope, f"For {files}"]))
-        elif any(scopes):
-            fields["globs"] = " ".join(scopes)
         if "date" in fields:
             self.day, fields["date"] = self.dated(fields["date"])
         if description := fields.pop("description", ""):
@@ -16254,7 +16121,7 @@ class Prose:
             passage.parts.append("\n" + line.rstrip())
             if text.startswith(self.fence) and not text.strip(self.fence[0]):
                 self.fence = ""
-        elif self.comment or (self.has_comments and text.startswith("<!--")):
+        elif self.comment or text.startswith("<!--"):
             self.take_comment(line)
         elif not text:
             self.columns = []
@@ -16278,28 +16145,16 @@ class Prose:
             self.comment = []
             if inside := inside.partition("<!--")[2].strip():
                 self.reading.leave_out("a comment", inside, start)
-            more, self.has_comments = self.has_comments, False
-            self.take(rest.lstrip() or "\n")
-            self.has_comments = more
-
-    def begin_table(self, passage: Passage) -> None:
-        """Take the last line of a passage as the header of a table."""
-        header = passage.parts.pop()
-        if passage.parts:
-            self.close(leads_in=True)
-        self.columns = table_cells(header)
-        self.passage = Passage(header, self.line - 1)  # a note, if no row follows
-        self.is_markdown = True
+            if rest := as_typed(rest):
+                self.take_words(rest, rest)
 
     def take_table_row(self, text: str) -> None:
         values = table_cells(text)
         cells = list(itertools.zip_longest(self.columns, values, fillvalue=""))
         columns = {column_name(name): value for name, value in reversed(cells)}
         known = ["time"] if is_moment(columns.get("time", "")) else []
-        row = self.reading.entry(cells, known, columns.keys() >= {"session", "text"})
-        if "role" in row:
-            self.rows.append(row)
-        elif row["text"].strip(RULE):
+        row = self.reading.entry(cells, known, may_be_turn=False)
+        if row["text"].strip(RULE):
             self.add(Passage(row["text"], self.line, row.get("time", "")))
         self.passage = None
 
@@ -16316,10 +16171,15 @@ class Prose:
         elif is_label and (not last or last.bullet):
             self.take_heading(text.strip("*_ "), BOLD_LEVEL)
         elif last and "|" in last.parts[-1] and re.match(TABLE_RULE, text):
-            self.begin_table(last)
+            header = last.parts.pop()
+            if last.parts:
+                self.close(leads_in=True)
+            self.columns = table_cells(header)
+            self.passage = Passage(header, self.line - 1)  # a note, if no row follows
+            self.is_markdown = True
         elif text.strip(RULE):
             return False
-        elif last and self.is_underlined(last, text):
+        elif last and last.may_be_title() and re.fullmatch("[-=]{3,}", text):
             self.passage = None
             self.take_heading(last.text, 1 if "=" in text else 2)
         else:
@@ -16334,11 +16194,6 @@ class Prose:
             self.end_section(BOLD_LEVEL)
         else:
             self.take_heading(summary or name, TAG_LEVEL)
-
-    def is_underlined(self, passage: Passage, line: str) -> bool:
-        is_plain = len(passage.parts) == 1 and not passage.day and not passage.bullet
-        is_ruled = len(line) > 2 and not line.strip("-=")
-        return is_plain and is_ruled and not passage.ends_in(SENTENCE_ENDS)
 
     def take_heading(self, text: str, level: float) -> None:
         """Begin a section. A colon just before it leads into it, if it is deeper."""
@@ -16373,7 +16228,8 @@ class Prose:
         lead.level = level
         if len(text := lead.text) > LONGEST_LEAD:  # so it is said only once in full
             self.add(lead)
-            lead.parts = ["…" + text[-LONGEST_LEAD:].partition(" ")[2]]
+            end = "…" + text[-LONGEST_LEAD:].partition(" ")[2]
+            lead.parts = re.split(r"(?<=[.!?])\s+(?=[A-Z*`])", end)[-1:]  # a sentence
         self.above.append(lead)
 
     def leave(self, level: float) -> None:
@@ -16404,7 +16260,7 @@ class Prose:
             if is_own_line or ends_in(text, COLONS) or text[0] == "|":
                 return False
         elif passage.ends_in(COLONS) and self.follows_gap and text[0] != "|":
-            return not ends_in(text, COLONS)
+            return True
         return self.is_markdown and not self.follows_gap and not passage.has_code
 
     def take_words(self, line: str, text: str) -> None:
@@ -16438,28 +16294,23 @@ class Prose:
         elif last.bullet:
             days = [each.day for each in self.above if each.level == BOLD_LEVEL]
             self.end_section(PLAIN_LEVEL - 0.5 if any(days) else BOLD_LEVEL)
-        elif last.ends_in(COLONS) and ends_in(text, COLONS):
-            self.held.append(last)
-            self.passage = None
         else:
             self.close()
             self.leave(PLAIN_LEVEL - 0.5)
 
     def close(self, leads_in: bool = False) -> None:
         """End the open passage. With `leads_in`, a list or a subsection follows."""
-        passages = [*self.held, self.passage] if self.passage else self.held
-        self.held, self.passage = [], None
-        for passage in passages:
-            if self.skip_memos_prompt(passage):
-                continue
-            if is_placeholder(passage.text):
-                self.reading.leave_out("a placeholder", passage.text, passage.line)
-            elif re.fullmatch(r"(!\[\[[^]]*\]\]\s*)+", passage.text):
-                self.reading.leave_out("an embedded file", passage.text, passage.line)
-            elif leads_in and self.is_lead_in(passage):
-                self.enter_last_sentence(passage)
-            else:
-                self.add(passage)
+        passage, self.passage = self.passage, None
+        if not passage or self.skip_memos_prompt(passage):
+            return
+        if is_placeholder(passage.text):
+            self.reading.leave_out("a placeholder", passage.text, passage.line)
+        elif re.fullmatch(r"(!\[\[[^]]*\]\]\s*)+", passage.text):
+            self.reading.leave_out("an embedded file", passage.text, passage.line)
+        elif leads_in and self.is_lead_in(passage):
+            self.enter(passage, ITEM_LEVEL if passage.bullet else PLAIN_LEVEL)
+        else:
+            self.add(passage)
 
     def is_lead_in(self, passage: Passage) -> bool:
         """Say by its punctuation whether a passage leads into the list after it."""
@@ -16471,15 +16322,6 @@ class Prose:
         points_on = re.search(r"(?i)\b(these|following|below)\b[^.!?]*.$", passage.text)
         is_open = may_be_open and bool(points_on or not passage.ends_in(SENTENCE_ENDS))
         return (is_open or passage.ends_in(COLONS)) and not passage.has_code
-
-    def enter_last_sentence(self, passage: Passage) -> None:
-        text = passage.text
-        if len(text) > SHORT_LEAD and not passage.bullet:
-            passage.parts = re.split(r"(?<=[.!?])\s+(?=[A-Z*`])", text)[-1:]
-        if rest := text.removesuffix(passage.text):
-            self.leave(PLAIN_LEVEL - 0.5)
-            self.add(Passage(rest, passage.line, passage.day))
-        self.enter(passage, ITEM_LEVEL if passage.bullet else PLAIN_LEVEL)
 
     def skip_memos_prompt(self, passage: Passage) -> bool:
         """Leave out memo's prompt and the items that go with it, and say if so."""
@@ -16516,15 +16358,16 @@ class Prose:
 # class. The name of a file or folder says which it has, unless `--format` does.
 
 MOST_TITLE_LINES = 20
-JSON_CHUNK = MEBIBYTE
-JSON_ENTRY_CHARS = 64 * MEBIBYTE
 BEGINS_JSON = r"""\s*(\{\s*(["}']|$)|\[\s*([{\]"]|$))"""
 NOTE_FILES = r"(?is).*\.(md|markdown|mdx|mdc|txt|csv|tsv|jsonl)"
-MOST_FILES = 100_000  # in a folder
-TRANSCRIPT_FIELDS = ("sessionId", "leafUuid", "messageId", "payload", "cwd", "parentId")
-TOPIC_KINDS = ("user", "feedback", "project", "reference")
-OPTMEM_NOTE = 320  # bytes in a record
-OPTMEM_SUMMARY = 288
+# By kind: what a row must have, with a project and a text, to count as exported.
+EXPORTED_FIELDS = {
+    "note": ("key", "time", "id"),
+    "turn": ("key", "time", "turn", "session", "role"),
+    "project": ("facts",),
+    "erased": ("turns", "passed"),
+    "marks": ("marks",),
+}
 
 FORMATS: dict[str, Format] = {}
 # By the fields that an object has: the rows that another program means by it.
@@ -16560,7 +16403,7 @@ def format_of(path: str, name: str = "") -> Format:
 def is_topic_file(path: str, fields: dict[str, str]) -> bool:
     """Say whether a file claims to be one memory, as those of Claude Code do."""
     is_in_memory = os.path.abspath(path).split(os.sep)[-2] == "memory"
-    is_typed = fields.get("type") in TOPIC_KINDS
+    is_typed = fields.get("type") in ("user", "feedback", "project", "reference")
     return bool(fields.get("description")) and (is_typed or is_in_memory)
 
 
@@ -16578,7 +16421,7 @@ def topic_note(reading: Reading, fields: dict[str, str], body: str) -> Iterator[
 def prose_rows(
     reading: Reading, lines: Iterator[str], is_markdown: bool = True, title: str = ""
 ) -> Iterator[Json]:
-    lines = public_lines(map(whole_line, lines), reading.removed)
+    lines = public_lines(lines, reading.removed)
     fields, count, lines = front_matter(lines)
     if is_topic_file(reading.path, fields):
         return topic_note(reading, fields, "".join(lines))
@@ -16615,10 +16458,9 @@ def header_of(table: Iterable[list[str]]) -> tuple[int, list[str]]:
             if "text" in map(column_name, cells) and filled[number] >= least:
                 return number, cells
     for number, cells in enumerate(rows):
-        if filled[number] > 1 and any(map(is_moment, cells)):
-            return number, ["time" if is_moment(each) else "" for each in cells]
         if filled[number] > 1:
-            return number, cells
+            headerless = ["time" if is_moment(each) else "" for each in cells]
+            return number, headerless if any(headerless) else cells
     first, *rest = [each for cells in rows for each in cells if each] or [""]
     if column_name(first) == "time" or all(map(is_moment, rest or [first])):
         raise MemoError("This table has dates, but no text column.")
@@ -16631,7 +16473,6 @@ class Csv(Format):
 
     def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
         csv.field_size_limit(LINE_BYTES)
-        lines = map(whole_line, lines)
         start = list(itertools.islice(lines, 2 * MOST_TITLE_LINES))
         reading.number = 1
         mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
@@ -16662,23 +16503,11 @@ class Csv(Format):
             reading.leave_out("a header with no rows", mark.join(names))
 
 
-def more_json(lines: Iterator[str], size: int) -> str:
-    """Return enough lines to double an unfinished entry of some size."""
-    if size > JSON_ENTRY_CHARS:
-        raise MemoError(f"An entry holds at most {JSON_ENTRY_CHARS >> 20} MiB.")
-    taken = []
-    wanted = max(size, JSON_CHUNK)
-    while wanted > 0 and (line := next(lines, "")):
-        taken.append(line)
-        wanted -= len(line)
-    return "".join(taken)
-
-
-def json_values(reading: Reading, text: str, lines: Iterator[str]) -> Iterator[object]:
+def json_values(reading: Reading, lines: Iterator[str]) -> Iterator[object]:
     """Yield the entries of a list, or objects in a row, however large the file is."""
     decode = json.JSONDecoder().raw_decode
     next_sign = re.compile(r"[^\s,]|\Z").search
-    number = reading.number
+    text, number = "", 1
     start = end = 0  # of the last entry
     is_in_list = False
     while sign := next_sign(text, end):
@@ -16691,7 +16520,8 @@ def json_values(reading: Reading, text: str, lines: Iterator[str]) -> Iterator[o
             value, end = decode(text, start)
         except json.JSONDecodeError as error:
             may_be_cut = text.find("\n", error.pos) < 0
-            if may_be_cut and (more := more_json(lines, len(text) - start)):
+            wanted = 8 + text.count("\n", start)  # enough to double a long entry
+            if may_be_cut and (more := "".join(itertools.islice(lines, wanted))):
                 text = text[start:] + more
                 start = end = 0
                 continue
@@ -16706,57 +16536,28 @@ def json_values(reading: Reading, text: str, lines: Iterator[str]) -> Iterator[o
         yield value
 
 
-def json_rows(reading: Reading, line: str, lines: Iterator[str]) -> Iterator[Json]:
-    for value in json_values(reading, line, lines):
-        fields = {"text": value} if isinstance(value, str) else value
-        if not isinstance(fields, dict):
-            example = '{"time": "2026-06-01", "text": "..."}'
-            raise MemoError(f"Each entry is an object such as {example}.")
-        texts = (fields[name] for name in fields if column_name(name) == "text")
-        is_message = "type" in fields and "sessionId" in fields
-        if is_exported_row(fields):
-            yield fields
-        elif shapes := [each for each in JSON_SHAPES if fields.keys() >= set(each)]:
-            yield from JSON_SHAPES[shapes[0]](reading, Answer(fields))
-        elif any(isinstance(text, str) for text in texts) and not is_message:
-            yield reading.entry(list(fields.items()), NOTE_COLUMNS, may_be_turn=True)
-        elif any(name in fields for name in TRANSCRIPT_FIELDS):
-            sentences = ["This is a coding agent's transcript.", *advice("transcripts")]
-            raise MemoError(" ".join(sentences) + "\n")
-        else:
-            names = safe_excerpt(", ".join(fields), 100)
-            raise MemoError(f'An entry needs a "text". This one has: {names}.')
-
-
-def is_exported_row(fields: Json) -> bool:
-    """Say whether a row has all that `export` writes for its kind."""
-    needed = {
-        "note": {"key", "time", "id"},
-        "turn": {"key", "time", "turn", "session", "role"},
-        "project": {"facts"},
-        "erased": {"turns", "passed"},
-    }.get(str(fields.get("kind")))
-    return needed is not None and fields.keys() >= needed | {"project", "text"}
-
-
 class JsonFormat(Format):
     name = "json"
     endings = (".json", ".jsonl", ".ndjson")
 
     def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
-        for line in filter(str.strip, lines):
-            if line.lstrip()[0] in "{[":
-                yield from json_rows(reading, line, lines)
-            elif reading.number > MOST_TITLE_LINES:
-                raise MemoError("This is not JSON. Name its format with --format.")
+        for value in json_values(reading, lines):
+            fields = {"text": value} if isinstance(value, str) else value
+            if not isinstance(fields, dict):
+                raise MemoError('Each entry is an object such as {"text": "..."}.')
+            needed = EXPORTED_FIELDS.get(str(fields.get("kind")))
+            texts = (fields[name] for name in fields if column_name(name) == "text")
+            is_message = "type" in fields and "sessionId" in fields
+            if needed and fields.keys() >= {*needed, "project", "text"}:
+                yield fields
+            elif shapes := [each for each in JSON_SHAPES if fields.keys() >= set(each)]:
+                yield from JSON_SHAPES[shapes[0]](reading, Answer(fields))
+            elif any(isinstance(text, str) for text in texts) and not is_message:
+                yield reading.entry([*fields.items()], NOTE_COLUMNS, may_be_turn=True)
             else:
-                reading.leave_out("the title", line, reading.number)
-
-
-def is_header(line: str) -> bool:
-    """Say whether a line names a text column, and one for its time or speaker."""
-    names = {column_name(each.strip('"')) for each in re.split("[,;\t]", line)}
-    return "text" in names and not names.isdisjoint(["time", "role"])
+                names = safe_excerpt(", ".join(fields), 100)
+                fault = f'An entry needs a "text". This one has: {names}.'
+                raise MemoError(" ".join([fault, *advice("transcripts")]) + "\n")
 
 
 class Text(Format):
@@ -16767,23 +16568,18 @@ class Text(Format):
 
     def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
         line = next(filter(str.strip, lines), "")
-        if re.match(BEGINS_JSON, line[:1000]):
-            return json_rows(reading, line, lines)
         start = ["\n"] * (reading.number - 1) + [line]
-        start += itertools.islice(map(whole_line, lines), MOST_TITLE_LINES)
+        if re.match(BEGINS_JSON, line[:1000]):
+            return FORMATS["json"].read(reading, itertools.chain(start, lines))
+        start += itertools.islice(lines, MOST_TITLE_LINES)
         prose = Prose(reading, is_markdown=False)
-        above: list[tuple[str, int]] = []  # a lone line before the dates may be a title
-        for number, text in enumerate(map(as_typed, start)):
-            if is_header(text) or (text[:1] == '"' and prose.dated(text[1:11])[0]):
+        for text in map(as_typed, start):
+            names = {column_name(each.strip('"')) for each in re.split("[,;\t]", text)}
+            is_header = "text" in names and not names.isdisjoint(["time", "role"])
+            if is_header or (text[:1] == '"' and prose.dated(text[1:11])[0]):
                 return FORMATS["csv"].read(reading, itertools.chain(start, lines))
-            day, _ = prose.dated(text)
-            if day and len(above) == 1 and not above[0][0].endswith(SENTENCE_ENDS):
-                reading.leave_out("the title", *above[0])
-                start[:number] = ["\n"] * number
-            if day or prose.bullet(text) or text.startswith("##"):
+            if prose.dated(text)[0] or prose.bullet(text) or text.startswith("##"):
                 break
-            if text.strip(RULE):
-                above.append((text, number + 1))
         return prose_rows(reading, itertools.chain(start, lines), is_markdown=False)
 
 
@@ -16794,8 +16590,6 @@ def files_under(folder: str) -> list[str]:
         folders[:] = sorted(f for f in folders if f[0] != "." and f != "node_modules")
         inner = pathlib.Path(parent).relative_to(folder)
         found += [(inner / name).as_posix() for name in sorted(names) if name[0] != "."]
-        if len(found) > MOST_FILES:
-            raise MemoError(f"A folder may hold {MOST_FILES:,} files.")
     return found
 
 
@@ -16825,11 +16619,10 @@ class FolderOfNotes(Format):
             yield from rows_of_file(reading, os.path.join(path, name), subfolder)
 
 
-def optmem_records(path: str, width: int) -> Iterator[str]:
+def optmem_records(path: str) -> Iterator[str]:
     with open(path, "rb") as file:
-        for line in file:
-            if line.endswith(b"\n") or len(line) >= width:
-                yield line.decode(errors="replace").strip()
+        whole = (line for line in file if line.endswith(b"\n"))
+        yield from (line.decode(errors="replace").strip() for line in whole)
 
 
 class OptMem(Format):
@@ -16843,10 +16636,10 @@ class OptMem(Format):
         reading.log = GLOBAL
         names = filter(is_number, list_folder(f"{path}/TREE"))
         sizes = sorted(size for size in map(int, names) if is_block(0, size))
-        trees = {n: optmem_records(f"{path}/TREE/{n}", OPTMEM_SUMMARY) for n in sizes}
+        trees = {n: optmem_records(f"{path}/TREE/{n}") for n in sizes}
         starts: dict[int, tuple[int, str]] = {}  # by size: the keys before it, a day
         total = 0
-        records = filter(None, optmem_records(f"{path}/LOG.txt", OPTMEM_NOTE))
+        records = filter(None, optmem_records(f"{path}/LOG.txt"))
         for position, line in enumerate(records):
             name, day, text = (line.split(" ", 2) + ["", ""])[:3]
             if name != f"#{position}":
@@ -16883,71 +16676,32 @@ class MemoFolder(Format):
 # Every row is checked and staged before one is written. A row's key comes from what it
 # says, so an import can be repeated, or resumed after a kill, and doubles nothing.
 
-STAGE_BATCH_BYTES = 4 * MEBIBYTE
-ROW_OVERHEAD = 500  # bytes of memory
-DATES_KEPT = 10_000
 IMPORT_WAIT = 3600.0  # seconds, for another import
 PLAIN_FIELDS = {"time", "text", "line"}
 LINES_OF_DRY_RUN = 5000
 MOST_LEFT_OUT = 500  # that a reply names
 
 
-class DateOrder:
-    """Whether a file puts the day or the month first, as far as its dates tell."""
-
-    def __init__(self, given: str) -> None:
-        if given not in ("", "dmy", "mdy"):
-            raise MemoError("--dates is dmy or mdy.")
-        self.possible = {given} if given else {"dmy", "mdy"}
-        self.doubt = ""
-        self.read = functools.lru_cache(DATES_KEPT)(self.learn_from)
-
-    def learn_from(self, text: str) -> tuple[str, str]:
-        """Return a time with the day first, and with the month first."""
-        dmy, mdy = moments(text)
-        self.possible &= {order for order, when in (("dmy", dmy), ("mdy", mdy)) if when}
-        if not self.possible:
-            fault = "does not put its day and month in the same order"
-            raise MemoError(f"{text} {fault} as the other dates.")
-        if dmy and mdy and dmy != mdy and not self.doubt:
-            self.doubt = f"{text} could be {day_of(dmy)} or {day_of(mdy)}"
-        return dmy, mdy
-
-    def chosen(self) -> str:
-        if self.doubt and len(self.possible) > 1:
-            cure = "Add --dates dmy or --dates mdy."
-            raise MemoError(f"The date {self.doubt}. {cure} Nothing was imported.")
-        return min(self.possible)
+def records_in(row: Json, name: str, width: int) -> Iterator[list[str]]:
+    """Yield the fields of each fact or mark that a row lists."""
+    for fields in row[name] if isinstance(row[name], list) else [None]:
+        if not isinstance(fields, list) or list(map(type, fields)) != [str] * width:
+            raise MemoError(f'"{name}" is not as `export` writes it.')
+        yield fields
 
 
-def summaries_in(row: Json, removed: Removed) -> Iterator[tuple[Any, ...]]:
-    """Yield each summary's size, the sum of its keys, its text and its days."""
-    types = {"notes": int, "sum": str, "text": str, "first": str, "last": str}
-    for entry in row["summaries"] if isinstance(row["summaries"], list) else [None]:
-        fields = entry if isinstance(entry, dict) else {}
-        if any(type(fields.get(name)) is not kind for name, kind in types.items()):
-            raise MemoError('"summaries" is not as `export` writes it.')
-        text = one_line(admit(fields["text"], "summary", removed))
-        days = [day_of(moment(fields[name])) for name in ("first", "last")]
-        yield fields["notes"], fields["sum"], text, days
-
-
-def facts_in(row: Json) -> Iterator[Fact]:
-    for fields in row["facts"] if isinstance(row.get("facts"), list) else [None]:
-        if not isinstance(fields, list) or list(map(type, fields)) != [str] * 4:
-            raise MemoError('"facts" is not as `export` writes it.')
-        yield Fact(*fields)
-
-
-def tombstones_in(row: Json) -> Iterator[Mark]:
+def marks_in(row: Json) -> Iterator[Mark]:
+    """Yield the tombstones of an `erased` row, or the marks of a `marks` row."""
     for kind, name in (("erase", "turns"), ("pass", "passed")):
         keys = row[name] if isinstance(row.get(name), list) else []
         yield from (Mark(kind, k, value="turn") for k in keys if is_hex(str(k), 16))
-
-
-def labels_in(row: Json, name: str) -> list[str]:
-    values = row[name] if isinstance(row.get(name), list) else []
-    return [label({name: value}, name) for value in values]
+    for kind, *fields in records_in(row, "marks", 6) if "marks" in row else ():
+        mark = parse_mark([kind, "0", *fields])
+        if not mark or kind not in CARRIED or mark.destroys():
+            raise MemoError('"marks" is not as `export` writes it.')
+        if (checked := label(vars(mark), "value")) != mark.value.rstrip(" "):
+            mark.value = checked
+        yield mark
 
 
 def key_in(row: Json, name: str) -> str:
@@ -16960,17 +16714,12 @@ class StagedNote(NewNote):
 
     has_own_key = False
     other_keys: Sequence[str] = ()  # under which it may be here already
-    summaries: Sequence[tuple[Any, ...]] = ()
-    has_marks = False  # whether it needs any, for the fields from here to `verdicts`
-    flags: Sequence[str] = ()  # some of: pinned, todo, erased, spared, merged
+    summaries: Sequence[tuple[int, str, str, list[str]]] = ()  # size, sum, text, days
+    flags: Sequence[str] = ()  # some of: pinned, todo, erased, spared
     own_pin: bool | None = None  # as it was before any correction took it over
     replaced_by = ""
-    moved_to = ""
-    links: Sequence[str] = ()
-    changes: Sequence[str] = ()
-    verdicts: Sequence[str] = ()
+    has_more = False  # whether it needs any marks or has summaries
     position = -1  # in the log, once it has been looked up
-    successor = -1  # the position of `replaced_by`
 
     def take_fields(self, row: Json, removed: Removed) -> None:
         sizes = ATTRIBUTES | {"expires": LABEL_BYTES}
@@ -16981,19 +16730,19 @@ class StagedNote(NewNote):
         self.attributes = {name: value for name, value in found.items() if value}
         self.key = key_in(row, "key")
         self.has_own_key = bool(self.key)
-        if row.get("summaries"):
-            self.summaries = list(summaries_in(row, removed))
-        names = ("pinned", "todo", "erased", "spared", "merged")
+        self.summaries = []
+        for entry in Answer(row.get("summaries")):
+            text = one_line(admit(entry["text"].text(), "summary", removed))
+            days = [day_of(moment(entry[name].text())) for name in ("first", "last")]
+            size, total = entry["notes"].expect(int), entry["sum"].text()
+            self.summaries.append((size, total, text, days))
+        names = ("pinned", "todo", "erased", "spared")
         self.flags = [name for name in names if SWITCH.get(str(row.get(name)).lower())]
         own_pin = row.get("own_pin", "pinned" in self.flags or None)
         self.own_pin = own_pin if own_pin in (True, False) else None
         self.replaced_by = key_in(row, "replaced_by")
-        self.moved_to = label(row, "moved_to")
-        self.links = labels_in(row, "links")
-        self.changes = labels_in(row, "changes")
-        self.verdicts = labels_in(row, "verdicts")
-        marked = self.flags, self.replaced_by, self.links, self.changes, self.verdicts
-        self.has_marks = any([*marked, until, self.own_pin is not None])
+        more = self.flags, self.replaced_by, self.summaries, until
+        self.has_more = any(more) or self.own_pin is not None
 
 
 class Stage:
@@ -17001,70 +16750,79 @@ class Stage:
 
     def __init__(self, call: Call, log: str, dates: str, dry_run: bool) -> None:
         """Send all rows to `log` or, with none, each to where it belongs."""
+        if dates not in ("", "dmy", "mdy"):
+            raise MemoError("--dates is dmy or mdy.")
         self.call = call
         self.fixed_log = log
         self.dry_run = dry_run
         self.pins_all = False
         self.reading = Reading(call)
-        self.dates = DateOrder(dates)
+        self.orders = {dates} if dates else {"dmy", "mdy"}  # that all its dates allow
+        self.doubt = ""  # about the first date that allows both
+        self.times_of = functools.lru_cache(BATCH)(self.read_date)
         self.writer = TurnWriter(call.store, dry_run)
         self.removed = self.writer.removed = self.reading.removed
         self.count = 0
         self.ignored = 0
-        self.dated_notes = 0
-        self.undated_notes = 0
-        self.logs: dict[str, list[Mark]] = {}  # each that has rows, and its tombstones
-        self.facts: list[Fact] = []
+        self.logs: dict[str, list[Mark]] = {}  # each that has rows, and its marks
+        self.facts: list[list[str]] = []
         self.sources: set[str] = set()
         self.database = sqlite3.connect("")
-        self.database.execute("CREATE TABLE row(log, kind, dmy, mdy, is_keyless, data)")
+        self.database.execute("CREATE TABLE row(log, data, kind, dmy, mdy, is_keyless)")
         self.database.create_function("instant", 1, instant)
 
     def add(self, path: str, format_: Format) -> None:
-        self.reading.log = "" if self.call.projects.ignored_as() else self.call.here
-        self.reading.begin(path)
-        self.reading.source = ""
-        rows = self.checked(path, format_)
-        self.database.executemany("INSERT INTO row VALUES (?,?,?,?,?,?)", rows)
-
-    def checked(self, path: str, format_: Format) -> Iterator[tuple[object, ...]]:
+        reading = self.reading
+        reading.log = "" if self.call.projects.ignored_as() else self.call.here
+        reading.begin(path)
+        reading.source = ""
         row: Json = {}
         try:
-            for row in format_.rows(self.reading, path):
-                yield from self.check(row)
+            for row in format_.rows(reading, path):
+                self.check(row)
                 row = {}
         except MemoError as error:
-            line = row["line"] if type(row.get("line")) is int else self.reading.number
-            cause = f"{self.reading.where(line)}: {error} Nothing was imported."
+            line = row["line"] if type(row.get("line")) is int else reading.number
+            cause = f"{reading.where(line)}: {error} Nothing was imported."
             raise MemoError(cause.replace("\n ", "\n")) from None
 
-    def check(self, row: Json) -> Iterator[tuple[object, ...]]:
-        """Yield a row as it is staged, if it is a note or a turn that has words."""
+    def read_date(self, text: str) -> tuple[str, str]:
+        """Return a time with the day first, and with the month first."""
+        dmy, mdy = moments(text)
+        self.orders &= {order for order, when in (("dmy", dmy), ("mdy", mdy)) if when}
+        if not self.orders:
+            raise MemoError(f"{text} and the other dates differ in day-month order.")
+        if dmy and mdy and dmy != mdy and not self.doubt:
+            self.doubt = f"The date {text} could be {day_of(dmy)} or {day_of(mdy)}."
+        return dmy, mdy
+
+    def check(self, row: Json) -> None:
+        """Stage a row. A note or a turn must have words."""
         if not isinstance(row.get("text"), str):
             raise MemoError('An entry needs a "text".')
         is_dated = row.get("time") not in (None, "")
-        times = self.dates.read(str(row["time"])) if is_dated else ("", "")
+        times = self.times_of(str(row["time"])) if is_dated else ("", "")
         log, kind = self.fixed_log or self.reading.log, row.get("kind")
         if not self.fixed_log and (project := label(row, "project")):
             log = self.call.projects.find_or_make(project)
         if not log:
             self.ignored += 1
         elif kind == "project":
-            self.facts += () if self.fixed_log else facts_in(row)
-        elif kind == "erased":
-            self.logs.setdefault(log, []).extend(tombstones_in(row))
+            self.facts += () if self.fixed_log else records_in(row, "facts", 4)
+        elif kind in ("erased", "marks"):  # a copy of a log is not linked to the rest
+            marks = [m for m in marks_in(row) if m.kind != "link" or not self.fixed_log]
+            self.logs.setdefault(log, []).extend(marks)
         elif kind == "turn" or ("role" in row and kind != "note"):
             turn = self.writer.make(row, times[0] or times[1])
             turn.key = key_in(row, "key") or turn.key
             if turn.stored.strip():
-                self.count_in(log)
-                data = marshal.dumps([turn.labels(), turn.stored, turn.other_keys])
-                yield log, "turn", *times, False, data
+                self.insert(log, turn.values() + turn.other_keys, "turn", *times, False)
         elif note := self.check_note(row, times):
-            self.count_in(log)
-            yield log, "note", *times, not note.key, marshal.dumps(vars(note))
+            self.insert(log, vars(note), "note", *times, not note.key)
 
-    def count_in(self, log: str) -> None:
+    def insert(self, log: str, data: Any, *columns: object) -> None:
+        values = log, marshal.dumps(data), *columns
+        self.database.execute("INSERT INTO row VALUES (?,?,?,?,?,?)", values)
         self.logs.setdefault(log, [])
         self.count += 1
         if not self.count % BATCH:
@@ -17078,7 +16836,7 @@ class Stage:
         if not PLAIN_FIELDS.issuperset(row):
             note.take_fields(row, self.removed)
         if note.has_own_key:  # it is kept for its position, whatever it says
-            stand_in = "" if note.moved_to else "(empty)"
+            stand_in = "" if "spared" in note.flags else "(empty)"
             note.text = "" if "erased" in note.flags else text or stand_in
             return note
         if is_placeholder(text):
@@ -17092,27 +16850,17 @@ class Stage:
         if self.reading.source:
             note.attributes["src"] = self.reading.source
             self.sources.add(self.reading.source)
-        self.dated_notes += any(times)
-        self.undated_notes += not any(times) and not note.time
         return note
 
     def batches(self, log: str, kind: str) -> Iterator[list[tuple[str, Any]]]:
         """Yield times and data. Notes with no key go by time, the undated last."""
-        order = self.dates.chosen()
+        order = min(self.orders)
         query = f"""SELECT {order}, data FROM row WHERE log = ? AND kind = ?
             ORDER BY is_keyless, is_keyless AND {order} = '',
                 CASE WHEN is_keyless THEN instant({order}) END, rowid"""
-        batch = []
-        size = 0
-        for when, data in self.database.execute(query, (log, kind)):
-            batch.append((when, marshal.loads(data)))
-            size += len(data) + ROW_OVERHEAD
-            if size > STAGE_BATCH_BYTES:
-                yield batch
-                batch = []
-                size = 0
-        if batch:
-            yield batch
+        rows = self.database.execute(query, (log, kind))
+        while batch := rows.fetchmany(BATCH):
+            yield [(when, marshal.loads(data)) for when, data in batch]
 
     def notes(self, log: str) -> Iterator[list[StagedNote]]:
         """Yield batches of notes. A count tells the same line at one time apart."""
@@ -17133,15 +16881,6 @@ class Stage:
                     note.key = content_key(when, note.text, count)
                 notes.append(note)
             yield notes
-
-    def turns(self, log: str) -> Iterator[list[Turn]]:
-        for batch in self.batches(log, "turn"):
-            turns = []
-            for when, (labels, text, other_keys) in batch:
-                labels["time"] = when or labels["time"]
-                turns.append(Turn([*(labels[name] for name in TURN_LABELS), text]))
-                turns[-1].other_keys = other_keys
-            yield turns
 
 
 def differ_only_in_headings(one: str, other: str) -> bool:
@@ -17189,8 +16928,8 @@ class LogImport:
         self.summaries = 0
         self.erased = 0  # notes that are here, and that the source has erased since
         self.pinned = 0
-        self.has_marks = False
-        self.has_summaries = False
+        self.has_more = False  # whether some note needs marks, or has summaries
+        self.hint = 0  # where to look for the next such note
         self.lines: list[Line] = []  # of a dry run
         self.earlier: dict[str, list[Note]] = {}  # by source: what it held before
         self.present: dict[str, list[StagedNote]] = {}  # and what those hold now
@@ -17216,10 +16955,11 @@ class LogImport:
     def run(self) -> None:
         with self.store.lock():
             marks = self.catch_up().marks
+            edits = sorted(marks.invalidations + marks.corrections)
+            given = self.stage.logs[self.name]
             known = {"erase": marks.erased, "pass": marks.barred}
-            tombstones = self.stage.logs[self.name]
+            tombstones = [mark for mark in given if mark.kind in known]
             self.mark([mark for mark in tombstones if mark.key not in known[mark.kind]])
-        edits = sorted(marks.invalidations + marks.corrections)
         # If an import is cut short, this tells the next which notes are still new.
         unfinished = f"{self.store.state}/importing.{self.name}"
         start = read_text(unfinished)
@@ -17236,16 +16976,16 @@ class LogImport:
                 save_cache(path, {line.key: at for at, line in enumerate(lines)})
         if not self.dry_run:
             remove_file(unfinished)
-        if self.has_marks:
-            for notes in self.located(lambda note: note.has_marks):
-                self.mark([mark for note in notes for mark in self.marks_for(note)])
-        if self.has_summaries and not self.dry_run:
-            for notes in self.located(lambda note: note.summaries):
-                self.add_summaries(notes, edits)
-        for turns in self.stage.turns(self.name):
+        with self.store.lock():
+            here = {(m.kind, m.id, m.key) for m in self.catch_up().marks.read_all()[0]}
+            carried = [mark for mark in given if mark.kind in CARRIED]
+            self.mark([m for m in carried if (m.kind, m.id, m.key) not in here])
+        for batch in self.stage.notes(self.name) if self.has_more else ():
+            self.complete([note for note in batch if note.has_more], edits)
+        for rows in self.stage.batches(self.name, "turn"):
+            turns = [Turn([key, at or now, *rest]) for at, (key, now, *rest) in rows]
             self.stage.writer.add(self.name, turns)
-            added = plural(self.stage.writer.total(), "turn")
-            self.call.caller.progress(f"Imported {added}")
+            self.call.caller.progress(f"Turns imported: {self.stage.writer.total():,}")
 
     def find_earlier_imports(self, end: int) -> None:
         """List each file's notes in their first order, each as it was last edited."""
@@ -17281,8 +17021,7 @@ class LogImport:
                 elif (source := note.attributes.get("src", "")) in self.earlier:
                     self.present.setdefault(source, []).append(note)
                     note.attributes |= branch if origin_of(branch) else {}
-                self.has_marks |= note.has_marks
-                self.has_summaries |= bool(note.summaries)
+                self.has_more |= note.has_more
             self.write(new)
 
     def write(self, new: list[StagedNote]) -> None:
@@ -17324,12 +17063,10 @@ class LogImport:
                     self.vanished.append(note)
             self.mark(marks)
 
-    def saved(self, note: StagedNote) -> Note | None:
-        return self.log.note(note.position) if note.position >= 0 else None
-
     def replace(self, old: Note, line: StagedNote) -> Iterator[Mark]:
         """Yield the marks by which an edited line takes over from its old note."""
-        marks, new = self.log.marks, self.saved(line)
+        marks = self.log.marks
+        new = self.log.note(line.position) if line.position >= 0 else None
         is_edited_back = new and marks.latest(new.position) == old.position
         is_current = new.is_current() if new else self.dry_run
         if not is_current and not is_edited_back:
@@ -17351,27 +17088,23 @@ class LogImport:
         if pin_size(note.text) <= self.pin_room:
             self.pin_room -= pin_size(note.text)
             return True
-        saved = self.saved(note)
+        saved = self.log.note(note.position) if note.position >= 0 else None
         words = echo(self.call, saved) if saved else inert(shorten(note.text, 100))
         self.not_pinned.append(words)
         return False
 
-    def located(
-        self, is_wanted: Callable[[StagedNote], object]
-    ) -> Iterator[list[StagedNote]]:
-        """Yield some of the notes with their positions, in batches, under the lock."""
-        hint = 0
-        for batch in self.stage.notes(self.name):
-            notes = list(filter(is_wanted, batch))
-            keys = [note.key for note in notes]
-            keys += [note.replaced_by for note in notes if note.replaced_by]
-            with self.store.lock():
-                positions = self.catch_up().order.locate(dict.fromkeys(keys, hint))
-                for note in notes:
-                    note.position = positions[note.key]
-                    note.successor = positions.get(note.replaced_by, -1)
-                    hint = max(hint, note.position)
-                yield [note for note in notes if note.position >= 0 or self.dry_run]
+    def complete(self, notes: list[StagedNote], edits: list[Correction]) -> None:
+        """Give some notes the marks and the summaries that their rows ask for."""
+        with self.store.lock():
+            hints = {note.key: self.hint for note in notes}
+            positions = self.catch_up().order.locate(hints)
+            for note in notes:
+                note.position = positions[note.key]
+                self.hint = max(self.hint, note.position)
+            notes = [note for note in notes if note.position >= 0 or self.dry_run]
+            self.mark([mark for note in notes for mark in self.marks_for(note)])
+            if not self.dry_run:
+                self.add_summaries(notes, edits)
 
     def marks_for(self, note: StagedNote) -> Iterator[Mark]:
         """Yield the marks that a note's row asks for, except what was decided here."""
@@ -17388,44 +17121,18 @@ class LogImport:
             return
         if own_pin is not None and position not in marks.own_pins:
             yield Mark("pin" if own_pin else "unpin", key, position)
-        if "todo" in note.flags and key not in marks.positions:
+        if "todo" in note.flags and position not in marks.own_todos:
             yield Mark("todo", key, position)
         if "erased" in note.flags and key not in marks.erased:
             value = MOVED_AWAY if "spared" in note.flags else "note"
             yield Mark("erase", key, position, value)
-        elif note.moved_to and key not in marks.erased:
+        elif "spared" in note.flags and key not in marks.erased:
             if not any(self.log.notes([position], even_moved=True)):  # it came bare
                 yield Mark("erase", key, position, MOVED_AWAY)
         if "expires" in note.attributes and position not in marks.expiry:
             yield Mark("expire", key, position, note.attributes["expires"])
-        for old, _, origin in marks.open_changes if note.verdicts else ():
-            if old == position and (DROPPED + origin).strip() in note.verdicts:
-                yield Mark("settle", key, position, DROPPED + origin)
-        if "merged" in note.flags and position not in marks.merged:
-            yield Mark("settle", key, position)
-        yield from self.links_and_changes(note)
-
-    def links_and_changes(self, note: StagedNote) -> list[Mark]:
-        """Return the marks of a note's moves, and of what replaces it on any branch."""
-        marks, key, position = self.log.marks, note.key, note.position
-        known = note.links if self.stage.fixed_log else marks.links.get(key, ())
-        texts = [text for text in note.links if text not in known]
-        links = {text: Mark("link", key, position, text) for text in texts}
-        made = list(links.values())
-        if within(marks.corrections, position, position + 1):
-            return made
-        changes = [change.partition(" ") for change in note.changes]
-        for successor, _, origin in changes:
-            mark = Mark("replace", key, position, successor, position)
-            if origin:
-                made.append(Mark("branch", key, position, origin).with_id_of(mark))
-            made.append(mark)
-        is_listed = any(successor == note.replaced_by for successor, *_ in changes)
-        if note.successor >= 0 and not is_listed:
-            mark = Mark("replace", key, position, note.replaced_by, note.successor)
-            link = links.get(note.moved_to)
-            made.append(mark.with_id_of(link) if link else mark)
-        return made
+        if note.replaced_by and not within(marks.corrections, position, position + 1):
+            yield Mark("replace", key, position, note.replaced_by, position)
 
     def add_summaries(self, notes: list[StagedNote], edits: list[Correction]) -> None:
         """Keep each summary whose very notes landed in a block that was not edited."""
@@ -17467,9 +17174,9 @@ def finish_import(stage: Stage, added: int) -> list[str]:
     """Record the projects, build the caches, and return what the user should know."""
     call = stage.call
     known = call.projects.facts
-    new = [f for f in stage.facts if f.target not in known.values(f.kind, f.subject)]
-    if new:
-        call.projects.facts.add(new)
+    facts = [Fact(*fields) for fields in stage.facts]
+    if new := [f for f in facts if f.target not in known.values(f.kind, f.subject)]:
+        known.add(new)
     call.store.list_logs()
     for folder, projects in stage.reading.projects.items():
         if os.path.isdir(folder) and projects.here in stage.logs:
@@ -17487,7 +17194,9 @@ def finish_import(stage: Stage, added: int) -> list[str]:
 
 def write_stage(stage: Stage) -> Reply:
     call = stage.call
-    stage.dates.chosen()
+    if stage.doubt and len(stage.orders) > 1:
+        cure = "Add --dates dmy or --dates mdy."
+        raise MemoError(f"{stage.doubt} {cure} Nothing was imported.")
     imports = []
     with call.store.lock("import", IMPORT_WAIT):
         for name in stage.logs:
@@ -17505,8 +17214,6 @@ def write_stage(stage: Stage) -> Reply:
     messages = [f"{verb} {added} into {into}." if added else f"{verb} nothing."]
     if old := stage.count - notes - turns - stage.writer.erased:
         messages.append(f"Already here: {old:,}.")
-    if notes and stage.dated_notes and stage.undated_notes:
-        messages.append(f"With no date, and so of today: {stage.undated_notes:,}.")
     if stage.ignored:
         messages.append(f"Left out {stage.ignored:,} from folders that are ignored.")
     messages += [remark for each in imports for remark in each.remarks()]
@@ -17523,29 +17230,24 @@ def write_stage(stage: Stage) -> Reply:
     return reply
 
 
-def settings_of_import(store: Store, folder: str) -> list[str]:
-    """Return how to take over another folder's settings, except those chosen here."""
-    ours, _ = read_config(f"{store.folder}/config")
-    theirs, _ = read_config(f"{folder}/config")
-    assignments = []
-    for name, value in theirs.items():
-        if name not in ours and value != CONFIG[name].default:
-            assignments.append(f"{name}={CONFIG[name].spell(value)}")
-    take_over = command_line("config", *assignments)
-    return [f"To take over its settings too: {take_over}"] if assignments else []
-
-
 def import_paths(stage: Stage, paths: Sequence[str], format_: str = "") -> Reply:
-    formats = [format_of(path, format_) for path in paths]
-    for path, each in zip(paths, formats):
+    """Import some files, and tell how to adopt the settings of any that has its own."""
+    ours, _ = read_config(f"{stage.call.store.folder}/config")
+    settings = {}
+    for path in paths:
+        reader = format_of(path, format_)
         if path != "-":
             os.stat(path)  # says so if it is not there
         stage.reading.names_files = len(paths) > 1
-        stage.add(path, each)
+        stage.add(path, reader)
+        if isinstance(reader, (OptMem, MemoFolder)):
+            for name, value in read_config(f"{path}/config")[0].items():
+                if name not in ours and value != CONFIG[name].default:
+                    settings[name] = f"{name}={CONFIG[name].spell(value)}"
     reply = write_stage(stage)
-    for path, each in zip(paths, formats):
-        if isinstance(each, (OptMem, MemoFolder)) and not stage.dry_run:
-            reply["closing"] += settings_of_import(stage.call.store, path)
+    if settings and not stage.dry_run:
+        take_over = command_line("config", *settings.values())
+        reply["closing"].append(f"To take over its settings too: {take_over}")
     return reply
 
 
@@ -18008,15 +17710,14 @@ def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply
     paths = host.paths(store)
     problems = [f"Cannot read {p}." for p in paths if not os.access(p, os.R_OK)]
 
-    def is_recent(path: str) -> bool:
-        day = day_number(local_time(os.path.getmtime(path)))
-        return day >= since or bool(host.database(store))
-
     def prepare(path: str) -> list[Step]:
         is_small = os.path.getsize(path) < WORKERS_TRANSCRIPT
         return list(capture.steps(path)) if is_small else []
 
-    wanted = [path for path in paths if os.access(path, os.R_OK) and is_recent(path)]
+    wanted = [path for path in paths if os.access(path, os.R_OK)]
+    if not host.database(store):  # whose file's time tells nothing
+        days = {path: day_number(local_time(os.path.getmtime(path))) for path in wanted}
+        wanted = [path for path in wanted if days[path] >= since]
     is_much = sum(map(os.path.getsize, wanted)) > 10 * WORTH_A_WORKER
     prepared = side_by_side(call, prepare, wanted) if is_much else [None] * len(wanted)
     for number, (steps, path) in enumerate(zip(prepared, wanted), 1):
@@ -18047,17 +17748,6 @@ def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply
     return {"added": writer.total(), "messages": messages, "problems": problems}
 
 
-def read_memories(call: Call, path: str, dry_run: bool) -> Reply:
-    """Import one source. Report an error as a problem, so that the others go on."""
-    try:
-        reply = import_paths(Stage(call, "", "", dry_run), [path])
-    except (MemoError, OSError) as error:
-        return {"added": 0, "messages": [], "problems": [f"{path}: {explain(error)}"]}
-    first, *rest = reply["messages"] + reply["closing"]
-    messages = [f"{path}: {first}", *("  " + message for message in rest)]
-    return {"added": reply["added"], "messages": messages, "problems": []}
-
-
 @command("[HOST]", "[--since WHEN]", example="codex --since 'last month'")
 def backfill_command(
     call: Call, host: str = "", *, since: str = "", dry_run: bool = False
@@ -18071,15 +17761,22 @@ def backfill_command(
     first_day = period_of(since)[0] if since else 0
     hosts = [find_host(host)] if host else [h for h in HOSTS.values() if h.paths(store)]
     replies = [read_transcripts(call, each, first_day, dry_run) for each in hosts]
-    for paths in () if host else memories_here(store).values():
-        replies += [read_memories(call, path, dry_run) for path in paths]
+    added = sum(reply["added"] for reply in replies)
     messages = [message for reply in replies for message in reply["messages"]]
+    problems = [problem for reply in replies for problem in reply["problems"]]
+    for path in () if host else itertools.chain(*memories_here(store).values()):
+        try:
+            reply = import_paths(Stage(call, "", "", dry_run), [path])
+        except (MemoError, OSError) as error:  # the others go on
+            problems.append(f"{path}: {explain(error)}")
+            continue
+        first, *rest = reply["messages"] + reply["closing"]
+        messages += [f"{path}: {first}", *("  " + message for message in rest)]
+        added += reply["added"]
     messages += [] if host else memories_of_no_project(store)
-    return {
-        "added": sum(reply["added"] for reply in replies),
-        "messages": messages or ["Found nothing to bring in."],
-        "problems": [problem for reply in replies for problem in reply["problems"]],
-    }
+    if not messages and not problems:
+        messages = ["Found nothing to bring in."]
+    return {"added": added, "messages": messages, "problems": problems}
 
 
 def found_here(store: Store) -> list[str]:
@@ -18098,7 +17795,7 @@ def found_here(store: Store) -> list[str]:
     ]
 
 
-ADVICE["transcripts"] = "To read those into their projects", ["backfill"]
+ADVICE["transcripts"] = "To read a coding agent's transcripts", ["backfill"]
 
 
 # == Repair ==

@@ -505,5 +505,5 @@ def test_a_name_full_of_backslashes_leaves_a_sound_record(m, way, text):
     m("note", "After")
     data = b"".join(path.read_bytes() for path in m.memory.glob("global/notes-*"))
     assert [len(line) for line in data.splitlines(True)] == [400] * 3
-    assert [row["text"] for row in rows(m)] == ["Before", text, "After"]
+    assert [row["text"] for row in rows(m) if "id" in row] == ["Before", text, "After"]
     m("doctor")

@@ -299,10 +299,9 @@ def test_hooks_answer_where_no_state_can_be_written(knows):
 def test_the_state_of_a_conversation_long_over_is_dropped(knows):
     hook(knows, "SessionStart")
     (folder,) = knows.state.glob("*/sessions")
-    (old,) = [path for path in folder.iterdir() if path.name != "swept"]
+    (old,) = folder.iterdir()
     os.utime(old, (0, 0))
-    (folder / "swept").write_text("2001-01-01")
-    assert FACT in hook(knows, "SessionStart", session_id="s2")
+    assert FACT in ask(knows, QUESTION, session_id="s2")
     assert not old.exists()
 
 

@@ -357,7 +357,7 @@ def attempt(m, data):
 def test_mangled_files(m):
     rng = random.Random(1)
     added = sum(attempt(m, mutate(rng, rng.choice(SEEDS))) for _ in range(400))
-    assert len(rows(m)) == added > 100
+    assert sum(row["kind"] != "marks" for row in rows(m)) == added > 100
     m("doctor")
     m("wake", "--all")
 
@@ -395,7 +395,7 @@ def test_json_fields_of_any_type(m):
         added += attempt(m, json.dumps({"text": "x", **row}).encode())
     m("doctor")
     m("wake", "--all")
-    assert len(rows(m)) == added > 100
+    assert sum(row["kind"] != "marks" for row in rows(m)) == added > 100
 
 
 def test_mangled_config_files(m):

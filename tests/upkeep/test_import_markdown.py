@@ -60,7 +60,7 @@ CASES = {
         "Never do the following:\n### Git\n- force push",
         ["Never do the following > Git: force push"],
     ),
-    "lead-ins in a row": ("Never:\n\nOn main:\n- push", ["Never: On main: push"]),
+    "lead-ins in a row": ("Never:\n\nOn main:\n- push", ["Never:\nOn main: push"]),
     "bold lines in a row": (
         "**Never**\n\n**Git**\n- push\n\n**CI**\n- skip",
         ["Never > Git: push", "Never > CI: skip"],

@@ -252,7 +252,7 @@ class History:
         rows = [
             row
             for row in machine.rows
-            if (row["text"] or even_moved and "moved_to" in row) and suits(row)
+            if (row["text"] or even_moved and "erased" not in row) and suits(row)
         ]
         row = self.random.choice(rows) if rows else None
         return row and (
