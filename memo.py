@@ -13597,7 +13597,7 @@ def progress_of(logs: list[Log]) -> dict[str, int]:
     return sizes | dict.fromkeys(changes, 1)
 
 
-def arrivals(log: Log, progress: Mapping[str, int], own: Container[str]) -> list[Note]:
+def arrivals(log: Log, progress: Mapping[str, int], own: set[str]) -> list[Note]:
     """Return the notes that others have added or changed, with what replaces them."""
     hints = {}
     for name, file in watched_files(log).items():
@@ -13794,7 +13794,8 @@ class Session(Saved):
         return list(map(asked.focus, chosen.values()))
 
     def recall_for_prompt(self, logs: list[Log], prompt: str) -> list[str]:
-        asked = Search(self.call, logs, prompt, MOST_REMINDERS, is_automatic=True)
+        asked = Search(self.call, logs, prompt, MOST_REMINDERS)
+        asked.is_automatic = True
         if len(asked.terms) < 2:
             return []
         asked.ask_sources()
@@ -13839,7 +13840,7 @@ class Session(Saved):
             return ""
         logs = self.call.open_logs()
         if lines := error_lines(error):  # no provider is asked, or given these
-            asked = Search(self.call, logs, "\n".join(lines), 0, is_automatic=True)
+            asked = Search(self.call, logs, "\n".join(lines), 0)
             if found := self.recall(asked, lambda each: matches_for_error(each, lines)):
                 return "\n".join(self.tell(found, RECALLED.format(" for this error")))
         views = [Mentions(log) for log in logs if log.size]
