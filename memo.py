@@ -1459,6 +1459,15 @@ class File:
             self.handle = -1
             IN_USE.discard(self)
 
+    def is_here(self, try_it: bool) -> bool:
+        """Say whether the file's contents are on this disk, and not only in iCloud."""
+        try:
+            if try_it and not self.is_evicted:
+                self.read(0, min(1, self.size))
+        except OSError as error:  # EDEADLK is how macOS says that iCloud has it
+            return error.errno != errno.EDEADLK
+        return not self.is_evicted
+
     def seal_before(self, end: int) -> bytes:
         """Return the seal before an offset. If it is unchanged, so is all above it."""
         return self.read(max(0, end - SEAL), min(end, SEAL))
@@ -1605,6 +1614,7 @@ class Store:
         self.list_logs()
         self.mounts: dict[str, Callable[[], Log]] = {}  # the logs that lie elsewhere
         self.has_changed = False
+        self.tries_files = False  # whether to make sure that each can be read
         self.new_marks: list[str] = []  # the ids of those that this command has written
         # Applies to a log what holds only in the reader's checkout.
         self.viewpoint: Callable[[Log], None] = lambda log: None
@@ -1983,10 +1993,10 @@ class LogFiles:
             if name.partition("-")[0] in KINDS:
                 with Ignoring(FileNotFoundError):  # a sync tool renamed it just now
                     file = self.file(prefix + name, f"{folder}/{name}")
-                    if file.is_evicted:
-                        self.not_downloaded.append(name)
-                    else:
+                    if file.is_here(self.store.tries_files):
                         files[prefix + name] = file
+                    else:
+                        self.not_downloaded.append(name)
             elif name.endswith(".icloud"):
                 self.not_downloaded.append(name[1:].removesuffix(".icloud"))
         return files
@@ -4818,6 +4828,7 @@ class Memory:
         self.cwd = cwd
         self.project = os.environ.get("MEMO_PROJECT", "").strip()
         self.caller = Caller()
+        self.has_met_eviction = False
 
 
 class Call:
@@ -4825,6 +4836,7 @@ class Call:
         self.memory = memory
         self.caller = memory.caller
         self.store = store = Store(memory.folder, memory.home, self.caller.lock_seconds)
+        store.tries_files = memory.has_met_eviction
         self.config = store.config
         only_team = needs == ANY_LOG and store.was_never_made()
         if needs != NO_MEMORY and not only_team:
@@ -4920,15 +4932,26 @@ class Call:
 
 
 def run_call(memory: Memory, needs: str, work: Callable[[Call], Value]) -> Value:
-    """Do some work on a memory, and start the syncing and delivery it calls for."""
-    with Call(memory, needs) as call:
-        try:
-            return work(call)
-        finally:
-            call.place.finish()
-            if call.store.has_changed:
-                start_delivery(call.store)
-                sync_in_background(call.store)
+    """Do some work on a memory, and start the syncing and delivery that it calls for.
+
+    If iCloud takes a file away meanwhile, the work is done again without that file.
+    That is safe, since every command can be repeated after a crash.
+    """
+    try:
+        with Call(memory, needs) as call:
+            try:
+                return work(call)
+            finally:
+                call.place.finish()
+                if call.store.has_changed:
+                    start_delivery(call.store)
+                    sync_in_background(call.store)
+    except OSError as error:
+        is_final = memory.has_met_eviction or memory.caller.has_written
+        if error.errno != errno.EDEADLK or is_final:
+            raise
+    memory.has_met_eviction = True
+    return run_call(memory, needs, work)
 
 
 def option_name(keyword: str) -> str:
@@ -9738,6 +9761,17 @@ def copy_of(call: Call, note: Note, log: Log) -> NewNote:
     return NewNote(note.time, key, note.text, attributes)
 
 
+def check_not_on_a_branch(call: Call, note: Note) -> None:
+    """Refuse to share a note again whose team copy some branch is yet to bring."""
+    path = f"{TEAM_FOLDER}/*{Link(note.log.marks.moved[note.position]).key}.txt"
+    unmerged = ["--branches", "--remotes", "--not", "HEAD", "--", path]
+    if branch := ask_git(call.place.root, "log", "-1", "--format=%S", *unmerged):
+        raise MemoError(
+            f"Branch {cite(branch.strip())} has #{note_id(call, note)} for the team. "
+            "If it will never be merged, delete it first. Nothing was moved."
+        )
+
+
 def move_notes(call: Call, notes: list[Note], destination: str) -> list[str]:
     """Move some notes of one log: record the links, add the copies, hide the notes.
 
@@ -9745,6 +9779,9 @@ def move_notes(call: Call, notes: list[Note], destination: str) -> list[str]:
     """
     source = tended_log(call.store, notes[0].log.name)
     log = tended_log(call.store, destination)
+    for note in notes:
+        if log.is_teams and note.position in source.marks.unshared:
+            check_not_on_a_branch(call, note)
     copies = [copy_of(call, note, log) for note in notes]
     positions = log.order.locate({copy.key: log.size for copy in copies})
     pairs = list(zip(notes, copies))
@@ -15814,6 +15851,12 @@ def as_typed(line: str) -> str:
     return clean(line).replace("\xa0", " ").strip()
 
 
+def whole_line(line: str) -> str:
+    if len(line) >= LINE_BYTES:
+        raise MemoError(f"A line holds at most {LINE_BYTES >> 20} MiB.")
+    return line
+
+
 class Reading:
     """The file and the line that an import has come to, and where its rows belong."""
 
@@ -16359,6 +16402,8 @@ class Prose:
 # class. The name of a file or folder says which it has, unless `--format` does.
 
 MOST_TITLE_LINES = 20
+MOST_FILES = 100_000  # in a folder
+JSON_ENTRY_CHARS = 64 * MEBIBYTE
 BEGINS_JSON = r"""\s*(\{\s*(["}']|$)|\[\s*([{\]"]|$))"""
 NOTE_FILES = r"(?is).*\.(md|markdown|mdx|mdc|txt|csv|tsv|jsonl)"
 # By kind: what a row must have, with a project and a text, to count as exported.
@@ -16422,7 +16467,7 @@ def topic_note(reading: Reading, fields: dict[str, str], body: str) -> Iterator[
 def prose_rows(
     reading: Reading, lines: Iterator[str], is_markdown: bool = True, title: str = ""
 ) -> Iterator[Json]:
-    lines = public_lines(lines, reading.removed)
+    lines = public_lines(map(whole_line, lines), reading.removed)
     fields, count, lines = front_matter(lines)
     if is_topic_file(reading.path, fields):
         return topic_note(reading, fields, "".join(lines))
@@ -16474,6 +16519,7 @@ class Csv(Format):
 
     def read(self, reading: Reading, lines: Iterator[str]) -> Iterator[Json]:
         csv.field_size_limit(LINE_BYTES)
+        lines = map(whole_line, lines)
         start = list(itertools.islice(lines, 2 * MOST_TITLE_LINES))
         reading.number = 1
         mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
@@ -16508,10 +16554,18 @@ def json_values(reading: Reading, lines: Iterator[str]) -> Iterator[object]:
     """Yield the entries of a list, or objects in a row, however large the file is."""
     decode = json.JSONDecoder().raw_decode
     next_sign = re.compile(r"[^\s,]|\Z").search
-    text, number = "", 1
+    text = ""
+    for number, line in enumerate(lines, 1):
+        if line.lstrip()[:1] in ("{", "["):
+            text = line
+            break
+        if line.strip() and number > MOST_TITLE_LINES:
+            raise MemoError("This is not JSON. Name its format with --format.")
+        if line.strip():
+            reading.leave_out("the title", line, number)
     start = end = 0  # of the last entry
     is_in_list = False
-    while sign := next_sign(text, end):
+    while text and (sign := next_sign(text, end)):
         number = reading.number = number + text.count("\n", start, sign.start())
         start, end = sign.span()
         if sign[0] == ("]" if is_in_list else "["):
@@ -16520,6 +16574,9 @@ def json_values(reading: Reading, lines: Iterator[str]) -> Iterator[object]:
         try:
             value, end = decode(text, start)
         except json.JSONDecodeError as error:
+            if len(text) - start > JSON_ENTRY_CHARS:
+                limit = f"{JSON_ENTRY_CHARS >> 20} MiB"
+                raise MemoError(f"An entry holds at most {limit}.") from None
             may_be_cut = text.find("\n", error.pos) < 0
             wanted = 8 + text.count("\n", start)  # enough to double a long entry
             if may_be_cut and (more := "".join(itertools.islice(lines, wanted))):
@@ -16572,15 +16629,22 @@ class Text(Format):
         start = ["\n"] * (reading.number - 1) + [line]
         if re.match(BEGINS_JSON, line[:1000]):
             return FORMATS["json"].read(reading, itertools.chain(start, lines))
-        start += itertools.islice(lines, MOST_TITLE_LINES)
+        start += itertools.islice(map(whole_line, lines), MOST_TITLE_LINES)
         prose = Prose(reading, is_markdown=False)
-        for text in map(as_typed, start):
+        above: list[tuple[str, int]] = []  # a lone line before the dates may be a title
+        for number, text in enumerate(map(as_typed, start)):
             names = {column_name(each.strip('"')) for each in re.split("[,;\t]", text)}
             is_header = "text" in names and not names.isdisjoint(["time", "role"])
             if is_header or (text[:1] == '"' and prose.dated(text[1:11])[0]):
                 return FORMATS["csv"].read(reading, itertools.chain(start, lines))
-            if prose.dated(text)[0] or prose.bullet(text) or text.startswith("##"):
+            day, _ = prose.dated(text)
+            if day and len(above) == 1 and not above[0][0].endswith(SENTENCE_ENDS):
+                reading.leave_out("the title", *above[0])
+                start[:number] = ["\n"] * number
+            if day or prose.bullet(text) or text.startswith("##"):
                 break
+            if text.strip(RULE):
+                above.append((text, number + 1))
         return prose_rows(reading, itertools.chain(start, lines), is_markdown=False)
 
 
@@ -16591,6 +16655,8 @@ def files_under(folder: str) -> list[str]:
         folders[:] = sorted(f for f in folders if f[0] != "." and f != "node_modules")
         inner = pathlib.Path(parent).relative_to(folder)
         found += [(inner / name).as_posix() for name in sorted(names) if name[0] != "."]
+        if len(found) > MOST_FILES:
+            raise MemoError(f"A folder may hold {MOST_FILES:,} files.")
     return found
 
 

@@ -106,14 +106,15 @@ def evict(monkeypatch, path, shows_flag):
     monkeypatch.setattr(memo, "open", failing_open, raising=False)
 
 
+@pytest.mark.parametrize("shows_flag", [True, False])
 @pytest.mark.parametrize("kind", ["notes", "marks"])
-def test_an_evicted_file_has_not_arrived(m, machine, mac, kind):
+def test_an_evicted_file_has_not_arrived(m, machine, mac, kind, shows_flag):
     other = machine("other")
     other("note", "from afar", "--pin")
     shutil.copytree(other.memory, m.memory, dirs_exist_ok=True)
     (path,) = m.memory.glob(f"global/{kind}-*")
     with pytest.MonkeyPatch.context() as patch:
-        evict(patch, path, shows_flag=True)
+        evict(patch, path, shows_flag)
         memo.note(m.api(), "from here")
         m.drop_caches()
         woken = memo.wake(m.api())
@@ -121,13 +122,6 @@ def test_an_evicted_file_has_not_arrived(m, machine, mac, kind):
         assert mac.started[-1][-1] == str(path)
         assert "not been downloaded" in " ".join(memo.doctor(m.api())["messages"])
     assert sorted(texts(memo.wake(m.api()))) == ["from afar", "from here"]
-
-
-def test_a_file_evicted_in_the_middle_of_a_command_is_an_error(m, mac, monkeypatch):
-    memo.note(m.api(), "first")
-    evict(monkeypatch, notes_files(m)[0], shows_flag=False)
-    with pytest.raises(OSError, match="deadlock"):
-        memo.wake(m.api())
 
 
 def test_this_machines_own_evicted_file_is_read_from_its_spare(m, mac, monkeypatch):

@@ -432,3 +432,33 @@ def test_a_key_inside_a_label_is_removed(m):
     turn = {"session": f"run-ghp_{secret}", "role": "user", "text": "hello"}
     assert m.json("import", "-", stdin=json.dumps(turn))["added"] == 1
     assert m.files_holding(secret) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("notes.txt", "2026-06-01 We use uv"),
+        ("notes.jsonl", '{"time": "2026-06-01", "text": "We use uv"}'),
+        ("notes.json", '[\n{"time": "2026-06-01", "text": "We use uv"}\n]'),
+    ],
+)
+def test_a_title_line_is_left_out_and_named(m, name, body):
+    (m.home / name).write_text(f"\nMy notes\n\n{body}\n")
+    assert "Line 2: left out the title: My notes" in m("import", name)
+    assert [row["text"] for row in rows(m)] == ["We use uv"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "name", "body", "message"),
+    [
+        ("LINE_BYTES", "a.md", "word " * 50, "A line holds at most"),
+        ("LINE_BYTES", "a.csv", "text\n" + "word " * 50, "A line holds at most"),
+        ("JSON_ENTRY_CHARS", "a.json", "[{\n" + '"a": 1,\n' * 99, "An entry holds"),
+    ],
+)
+def test_input_past_a_limit_is_refused(m, monkeypatch, limit, name, body, message):
+    (path := m.home / name).write_text(body)
+    monkeypatch.setattr(memo, limit, 100)
+    with pytest.raises(memo.MemoError, match=message):
+        memo.import_(m.api(), path)
+    assert rows(m) == []
