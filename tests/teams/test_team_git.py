@@ -213,3 +213,12 @@ def test_an_edited_note_voids_its_summary(m):
     m.pay_naps()
     paths[0].write_text(paths[0].read_text().replace("theirs", "edited"))
     assert "about team:0-7" not in m("zoom", "team:0-15") and m.pay_naps() == 2
+
+
+def test_a_note_that_a_branch_is_yet_to_bring_is_not_shared_again(ada):
+    git(ada, "checkout", "-b", "side")
+    ada("note", "--team", "Over there")
+    commit(ada)
+    git(ada, "checkout", "-")
+    (line,) = [line for line in ada.json("wake")["lines"] if line.get("unshared")]
+    assert "Branch 'side' has" in ada.fails("move", line["id"], "team")
