@@ -8904,6 +8904,12 @@ class Turn:
         """Return the key that a conversation which it opens shares with its forks."""
         return content_key("opening", self.time, self.stored)
 
+    def is_masked_copy_of(self, other: Turn) -> bool:
+        """Say whether it is the same turn, in which an older memo saw other secrets."""
+        is_same_turn = self.turn and (self.turn, self.role) == (other.turn, other.role)
+        kept = self.stored.split(REDACTED)
+        return bool(is_same_turn) and all(part in other.stored for part in kept)
+
 
 def label(row: Mapping[str, Any], name: str, size: int = LABEL_BYTES) -> str:
     """Return a short field of a row from outside, checked and without secrets."""
@@ -9078,15 +9084,24 @@ class TurnWriter:
 
     def sift(self, known: Turns, turns: Sequence[Turn]) -> list[Turn]:
         """Return the turns that are new, and were not erased here or in a fork."""
+        erased = known.log.marks.erased
         barred = barred_keys(known.log)
         new = {}
+        read_before = set()
         for turn in turns:
             keys = [turn.key, *turn.other_keys]
             is_copy = bool(barred) and turn.fingerprint(turn.stored) in barred
-            if is_copy or not known.log.marks.erased.isdisjoint(keys):
+            if is_copy or not erased.isdisjoint(keys):
                 self.erased += 1
-            elif turn.stored.strip() and not any(map(known.has, keys)):
+            elif any(map(known.has, keys)):
+                read_before.add(turn.session)
+            elif turn.stored.strip():
                 new[turn.key] = turn
+        for session in read_before.intersection(turn.session for turn in new.values()):
+            olds = [old for old in known.of_session(session) if REDACTED in old.stored]
+            for turn in [turn for turn in new.values() if turn.session == session]:
+                if any(old.is_masked_copy_of(turn) for old in olds):
+                    del new[turn.key]
         return list(new.values())
 
     def total(self) -> int:
@@ -10189,6 +10204,8 @@ def readings(text: str, latest: int = LAST_DAY) -> tuple[Span | None, Span | Non
         if not (year := next((number for number in numbers if number > 99), 0)):
             year, latest_month, _ = map(int, day_text(latest).split("-"))
             year = year if month <= latest_month else year - 1
+            while (month, day) == (2, 29) and not calendar.isleap(year):
+                year -= 1
         span = date_span(year, month, day)
     elif len(digits[0]) == 8:
         span = date_span(int(text[:4]), int(text[4:6]), int(text[6:]))
@@ -18823,6 +18840,9 @@ def disconnect(store: Store, may_stay: str = "") -> None:
 
 def connect(store: Store, url: str, may_prompt: bool) -> list[str]:
     """Connect to a remote. Nothing is set until a first sync has worked."""
+    if url.isalpha() and not os.path.isdir(url):
+        fault = f"{cite(url)} is no URL and no folder. To stop syncing, give --off."
+        raise MemoError(f"{fault} To see how it stands: {command_line('status')}")
     if not split_url(url)[1]:
         url = os.path.realpath(os.path.expanduser(url.removeprefix("file://")))
         if is_within(url, store.folder) or is_within(url, os.path.realpath(store.root)):

@@ -1,6 +1,7 @@
 """Rows of transcripts that are easy to miss, to cut short or to store twice."""
 
 import json
+import shutil
 import sys
 from hashlib import sha256
 from uuid import UUID
@@ -295,3 +296,19 @@ def test_an_older_codex_rollout_has_a_line_for_each_tool_call(m):
     ]
     put(m, CODEX.format("s1"), meta(m, "s1"), codex("Fix it"), *rows)
     assert backfilled(m) == ["Fix it", "apply_patch: src/a.py", "shell: make test"]
+
+
+def test_a_turn_that_was_masked_otherwise_is_not_stored_again(m, monkeypatch):
+    def older_scrub(text):
+        return text.replace("swordfish", memo.REDACTED), text.count("swordfish")
+
+    rows = claude("u1", "Hello there"), claude("u2", "The swordfish is in the tank")
+    put(m, CLAUDE.format("s1"), *rows)
+    with monkeypatch.context() as older:
+        older.setattr(memo, "scrub", older_scrub)
+        memo.backfill(m.api(), "claude")
+    before = stored(m)
+    assert len(before) == 2 and "swordfish" not in str(before)
+    shutil.rmtree(m.home / ".memo/state")
+    m("backfill")
+    assert stored(m) == before

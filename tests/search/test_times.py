@@ -176,3 +176,9 @@ def test_a_range_of_weekdays_ends_after_it_starts(text):
     first, last = map(datetime.date.fromordinal, memo.period_of(text))
     assert (first.weekday(), (last - first).days) == (0, 4)
     assert 0 <= (datetime.date.today() - first).days < 7
+
+
+def test_29_february_with_no_year_is_the_last_one():
+    first, last = map(datetime.date.fromordinal, memo.period_of("29 February"))
+    assert first == last and (first.month, first.day) == (2, 29)
+    assert -29 < (datetime.date.today() - first).days < 4 * 366

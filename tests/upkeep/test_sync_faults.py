@@ -170,3 +170,7 @@ def quote_in_naps(peer):
         first, last = map(int, due["id"].partition("@")[0].split("-"))
         names = [text.split()[0] for text in ids if first <= int(ids[text]) <= last]
         memo.nap(peer.api(), [(due["id"], "about " + " ".join(names[:30]))])
+
+
+def test_a_bare_word_is_not_taken_for_a_remote(m):
+    assert "give --off" in m.fails("sync", "off")
