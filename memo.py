@@ -16019,6 +16019,8 @@ DATED_LINE = rf"""(?: \#\w+ [ ] )? [\[(*_]* (?! {VERSION_NUMBER} ) ({MOMENT}) [\
 RULE = "-=*_,;| \t"  # all that a ruled line or an empty row is made of
 COLONS = (":", "：")
 SENTENCE_ENDS = tuple(".!?。！？")
+POINTS_ON = r"(?i)\b(these|following|below|of this)\b[^.!?]*.$"  # to a list
+LINKS_TO_DATE = ("is ", "was ", "will ", "to ", "until ", "through ", "and ", "or ")
 MOST_FRONT_LINES = 200
 LONGEST_LEAD = 120  # characters of a heading or a lead-in that each note repeats
 MOST_LEADS = 5  # in a row, that all reach their list
@@ -16170,6 +16172,8 @@ class Prose:
         if self.is_markdown and min(filter(None, moments(date[1]))) > self.tomorrow:
             return "", text  # it tells when something will be, not when it was noted
         words = text[date.end() :].strip()
+        if self.is_markdown and not after and words.startswith(LINKS_TO_DATE):
+            return date[1], text  # it is a part of the sentence
         is_quoted = len(words) > 1 and words[0] == words[-1] == '"'
         if is_quoted and text[-len(words) - 1] in ",;\t":  # as a spreadsheet's cell
             words = words[1:-1].replace('""', '"')
@@ -16380,7 +16384,7 @@ class Prose:
             return is_free and len(passage.parts) == 1 and passage.ends_in(COLONS)
         may_be_open = self.is_markdown and not passage.day
         # After "Never do the following.", a rule without it would say the opposite.
-        points_on = re.search(r"(?i)\b(these|following|below)\b[^.!?]*.$", passage.text)
+        points_on = re.search(POINTS_ON, passage.text)
         is_open = may_be_open and bool(points_on or not passage.ends_in(SENTENCE_ENDS))
         return (is_open or passage.ends_in(COLONS)) and not passage.has_code
 

@@ -12,6 +12,8 @@ CASES = {
         ["Never do these: Push to main", "Never do these: Skip tests"],
     ),
     "lead-in with a full stop": ("Never do these.\n- push", ["Never do these. push"]),
+    "lead-in that points on": ("Use none of this.\n- goto", ["Use none of this. goto"]),
+    "date in a sentence": ("- 2026-06-01 is the end", ["2026-06-01 is the end"]),
     "embedded file": ("![[map.png]]\n\n- ![[a]]\n- See ![[b]]", ["See ![[b]]"]),
     "lead-in before a gap": ("Avoid:\n\n- Mocks\n", ["Avoid: Mocks"]),
     "table, then bullets": (
