@@ -16916,6 +16916,12 @@ class Stage:
         if not self.count % BATCH:
             self.call.caller.progress(f"Checked {self.count:,}")
 
+    @worked_out_once
+    def erased_anywhere(self) -> set[str]:
+        """Return the keys that a backup must not bring back, even into another log."""
+        logs = (read_log(self.call.store, name) for name in self.call.store.logs)
+        return {key for g in logs for key in g.marks.erased - g.marks.erased_alone}
+
     def check_note(self, row: Json, times: Sequence[str]) -> StagedNote | None:
         text = admit(row["text"], "note", self.removed).strip()
         note = StagedNote(row.get("written", ""), "", text, {})
@@ -16924,6 +16930,8 @@ class Stage:
         if not PLAIN_FIELDS.issuperset(row):
             note.take_fields(row, self.removed)
         if note.has_own_key:  # it is kept for its position, whatever it says
+            if self.fixed_log and note.key in self.erased_anywhere():
+                return None
             stand_in = "" if "spared" in note.flags else "(empty)"
             note.text = "" if "erased" in note.flags else text or stand_in
             return note
@@ -16971,34 +16979,49 @@ class Stage:
             yield notes
 
 
-def differ_only_in_headings(one: str, other: str) -> bool:
-    bare, other_bare = one.partition(": ")[2], other.partition(": ")[2]
-    return not {one, bare or one}.isdisjoint([other, other_bare])
+def wordings(text: str) -> list[str]:
+    """Return a line without its number in a list, and without its headings too."""
+    text = re.sub(r"(^|: )\d+[.)] ", r"\1", text, count=1)
+    return [text, text.partition(": ")[2] or text]
 
 
-def edited_lines(old: list[Note], new: list[StagedNote]) -> dict[str, StagedNote]:
-    """Return by a note's key the line that now stands where its own line stood."""
+def refiled_lines(old: list[Note], new: list[StagedNote]) -> dict[str, StagedNote]:
+    """Return by a note's key the line that has its words under another heading."""
+    keys: dict[str, list[str]] = {}
+    for note in old:
+        for words in wordings(note.stored):
+            keys.setdefault(words, []).append(note.key)
+    waiting = {words: iter(keys[words]) for words in keys}
+    pairs: dict[str, StagedNote] = {}
+    for line in new:
+        alike = (key for words in wordings(line.text) for key in waiting.get(words, ()))
+        if key := next((key for key in alike if key not in pairs), ""):
+            pairs[key] = line
+    return pairs
 
-    def runs(items: Iterable[Any]) -> dict[str, list[Any]]:
-        """Group the items that were not kept by the kept one that they follow."""
+
+def edited_lines(
+    old: list[Note], new: list[StagedNote], same: dict[str, StagedNote]
+) -> dict[str, StagedNote]:
+    """Return by a note's key the line in its place, between two of the `same` ones."""
+
+    def runs(items: Iterable[Any], anchors: Labels) -> dict[str, list[Any]]:
+        """Group the other items by the anchor that they follow."""
         groups: dict[str, list[Any]] = {}
-        last_kept = ""
+        last_anchor = ""
         for item in items:
-            if item.key in kept:
-                last_kept = item.key
+            if item.key in anchors:
+                last_anchor = anchors[item.key]
             else:
-                groups.setdefault(last_kept, []).append(item)
+                groups.setdefault(last_anchor, []).append(item)
         return groups
 
-    kept = {note.key for note in old} & {line.key for line in new}
-    added = runs(new)
-    edits = {}
-    for last_kept, notes in runs(old).items():
-        lines = added.get(last_kept, [])
-        for note, line in zip(notes, lines) if len(notes) == len(lines) else ():
-            # With no line kept, it may be another file at the same path.
-            if kept or differ_only_in_headings(note.stored, line.text):
-                edits[note.key] = line
+    added = runs(new, {line.key: key for key, line in same.items()})
+    edits: dict[str, StagedNote] = {}
+    for anchor, notes in runs(old, {key: key for key in same}).items():
+        # With no line the same, it may be another file at this path.
+        if same and len(notes) == len(lines := added.get(anchor, [])):
+            edits |= {note.key: line for note, line in zip(notes, lines)}
     return edits
 
 
@@ -17023,6 +17046,7 @@ class LogImport:
         self.present: dict[str, list[StagedNote]] = {}  # and what those hold now
         self.replaced: list[Note] = []
         self.vanished: list[Note] = []  # from their files, and not replaced
+        self.still_retired: list[Note] = []  # though they are under new headings
         self.pins_passed_on: set[str] = set()  # edits whose old notes decide their pins
         self.not_pinned: list[str] = []  # for lack of room
 
@@ -17058,8 +17082,10 @@ class LogImport:
         for source, lines in self.present.items():
             path = f"{self.store.state}/imported-{source}"  # the order of its lines
             order = load_cache(path, any_version=True) or {}
-            self.earlier[source].sort(key=lambda note: order.get(note.key, UNLIMITED))
-            self.follow_edits(self.earlier[source], lines)
+            notes = self.earlier[source]
+            notes = [n for n in notes if n.is_current() or n.key in order or not order]
+            notes.sort(key=lambda note: order.get(note.key, UNLIMITED))
+            self.follow_edits(notes, lines)
             if not self.dry_run:
                 save_cache(path, {line.key: at for at, line in enumerate(lines)})
         if not self.dry_run:
@@ -17129,13 +17155,17 @@ class LogImport:
 
     def follow_edits(self, earlier: list[Note], lines: list[StagedNote]) -> None:
         """Replace the notes of a file's edited lines, and list the vanished ones."""
-        keys = {line.key for line in lines}
-        left = (note for note in earlier if note.key not in keys and note.is_current())
+        by_key = {line.key: line for line in lines}
+        kept = {note.key: by_key[note.key] for note in earlier if note.key in by_key}
+        left = (note for note in earlier if note.key not in kept)
         gone = {note.key: note for note in left if self.call.place.holds_here(note)}
         if not gone:
             return
-        old = [note for note in earlier if note.key in keys or note.key in gone]
-        edits = edited_lines(old, lines)
+        changed = [line for line in lines if line.key not in kept]
+        refiled = refiled_lines(list(gone.values()), changed)
+        same = kept | refiled
+        old = [n for n in earlier if n.key in same or n.key in gone and n.is_current()]
+        edits = refiled | edited_lines(old, lines, same)
         first_new = max(0, self.log.size - self.notes)
         hints = {line.key: first_new for line in edits.values()}
         hints |= {key: note.position for key, note in gone.items()}
@@ -17143,13 +17173,22 @@ class LogImport:
             positions = self.catch_up().order.locate(hints)
             marks: list[Mark] = []
             found = [positions[key] for key in gone if positions[key] >= 0]
-            for note in self.log.current(found):
+            for note in self.log.notes(found):
                 if line := edits.get(note.key):
                     line.position = positions[line.key]
+                if line and note.is_current():
                     marks += self.replace(note, line)
-                else:
+                elif note.is_current():
                     self.vanished.append(note)
+                elif line and line.position >= first_new and note.is_retired():
+                    marks += self.retire_like(note, line)
             self.mark(marks)
+
+    def retire_like(self, old: Note, line: StagedNote) -> Iterator[Mark]:
+        """Yield the marks by which a refiled line is forgotten or corrected as well."""
+        for new in self.log.notes([line.position]):
+            self.still_retired.append(new)
+            yield from self.call.place.retire(new, old.successor() or new)
 
     def replace(self, old: Note, line: StagedNote) -> Iterator[Mark]:
         """Yield the marks by which an edited line takes over from its old note."""
@@ -17247,6 +17286,9 @@ class LogImport:
         if self.replaced:
             yield f"{plural(len(self.replaced), 'earlier note')} {verb} replaced."
             yield from listed(self.replaced)
+        if self.still_retired:
+            yield "These stay forgotten or corrected. `restore` any that holds."
+            yield from listed(self.still_retired)
         if self.pinned and self.stage.pins_all:
             yield f"{plural(self.pinned, 'note')} {verb} pinned."
         if self.not_pinned:

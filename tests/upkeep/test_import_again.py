@@ -62,11 +62,11 @@ def test_a_correction_made_in_memo_outlasts_the_file(m):
     assert current(m) == EDITED
 
 
-def test_an_item_that_moved_to_another_section_leaves_its_old_note_listed(m):
+def test_an_item_that_moved_to_another_section_replaces_its_old_note(m):
     bring(m, "## Todo\n- Fix login\n- Add search\n## Done\n- Set up CI\n")
     reply = bring(m, "## Todo\n- Add search\n## Done\n- Set up CI\n- Fix login\n")
-    assert "Todo: Fix login" in reply.partition("No longer in the file: 1 note")[2]
-    assert {"Todo: Fix login", "Done: Fix login"} <= current(m)
+    assert "Todo: Fix login" in reply.partition("1 earlier note now replaced")[2]
+    assert current(m) == {"Todo: Add search", "Done: Set up CI", "Done: Fix login"}
 
 
 def test_a_run_of_another_length_replaces_nothing(m):
@@ -92,3 +92,36 @@ def test_a_line_that_was_inserted_later_can_be_edited_too(m):
     bring(m, FILE.replace("- Backups", "- The pool has 5\n- Backups"))
     bring(m, FILE.replace("- Backups", "- The pool has 9\n- Backups"))
     assert current(m) == NOTES | {"DB: The pool has 9"}
+
+
+def test_a_step_that_is_put_into_a_numbered_list_doubles_no_other(m):
+    bring(m, "## Steps\n1. Build it\n2. Push it\n")
+    bring(m, "## Steps\n1. Test it\n2. Build it\n3. Push it\n")
+    assert current(m) == {
+        "Steps: 1. Test it",
+        "Steps: 2. Build it",
+        "Steps: 3. Push it",
+    }
+
+
+def test_a_renamed_heading_keeps_what_was_forgotten_or_corrected(m):
+    text = "## DB\n- Port is 5433\n- Use yarn\n- Pool is 5\n"
+    bring(m, text)
+    m("note", "Port is 5434", "--replaces", 0)
+    m("forget", 1)
+    reply = bring(m, text.replace("DB", "Database"))
+    assert "stay forgotten or corrected" in reply
+    assert current(m) == {"Port is 5434", "Database: Pool is 5"}
+    m("restore", 5)
+    m("import", "MEMORY.md")
+    assert "Database: Use yarn" in current(m)
+
+
+def test_a_backup_brings_no_erased_note_into_another_log(m):
+    shop = {"MEMO_PROJECT": "shop"}
+    m("note", "The walrus is here", env=shop)
+    m("note", "The clam is here", env=shop)
+    m("export", "backup.jsonl")
+    m("erase", 0, "--yes", env=shop)
+    m("import", "backup.jsonl", "--global")
+    assert "walrus" not in m("export") and "clam" in m("wake")
