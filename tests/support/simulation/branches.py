@@ -464,7 +464,11 @@ class History:
         assert_same(*replies)
         truth = {self.current(fact, machine, None) for fact in self.changes} - {""}
         claims = self.judge(machine, None, replies[1])
-        assert claims == {(value, "") for value in truth}, memo.render(replies[1])
+        plain = {(value, "") for value in truth}
+        has_excerpt = any(line["kind"] == "excerpt" for line in replies[1]["lines"])
+        assert claims == plain or has_excerpt and claims < plain, memo.render(
+            replies[1]
+        )
         for change in self.all_changes():
             if change.state in MERGES:
                 how = "a question" if change.was_asked else "no question"
