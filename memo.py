@@ -5119,7 +5119,7 @@ def find_note(call: Call, text: str) -> Note:
 def find_block(call: Call, text: str) -> Located:
     log, start, end = find_span(call, text)
     if not is_block(start, end) or end > log.size:
-        cause = f"#{span_id(call, log, start, end)} is not a block, as 0-7 or 16-31 is."
+        cause = f"#{span_id(call, log, start, end)} is not a block, as 0-7 or 8-15 is."
         raise MemoError(f"{cause} See what is due: {call.say('nap')}")
     return log, start, end
 
@@ -9757,7 +9757,8 @@ def notes_to_move(call: Call, text: str) -> list[Note]:
         raise MemoError(f"#{note_id(call, note)} was {fate}. Nothing was moved.")
     for note in current:
         if note.missing_text_at is not None:
-            raise MemoError(f"#{note_id(call, note)} is not all synced, so none moved.")
+            fault = f"The rest of #{note_id(call, note)} has not been synced yet."
+            raise MemoError(f"{fault} Nothing was moved.")
     return current
 
 
