@@ -80,8 +80,8 @@ def test_a_prompt_recalls_what_the_wake_left_out(user, claude):
 def test_setup_doubles_nothing_and_its_removal_leaves_the_plugin(user, claude):
     user.install()
     claude.setup("--capture")
-    assert prompts_and_wakes(user, claude.ask(answer=ANSWER)) == (1, 1)
-    assert texts(user.stored("turn")) == [ANSWER]
+    assert prompts_and_wakes(user, claude.ask(QUESTION, answer=ANSWER)) == (1, 1)
+    assert texts(user.stored("turn")) == [QUESTION, ANSWER]
     claude.setup("--remove")
     assert prompts_and_wakes(user, claude.ask("Good morning.")) == (1, 1)
 
