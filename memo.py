@@ -16920,8 +16920,9 @@ class Stage:
     @worked_out_once
     def erased_anywhere(self) -> set[str]:
         """Return the keys that a backup must not bring back, even into another log."""
-        logs = (read_log(self.call.store, name) for name in self.call.store.logs)
-        return {key for g in logs for key in g.marks.erased - g.marks.erased_alone}
+        store = self.call.store
+        by_log = (read_log(store, name).marks for name in store.logs)
+        return {k for marks in by_log for k in filter(marks.is_destroyed, marks.erased)}
 
     def check_note(self, row: Json, times: Sequence[str]) -> StagedNote | None:
         text = admit(row["text"], "note", self.removed).strip()
