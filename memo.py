@@ -16921,8 +16921,8 @@ class Stage:
     def erased_anywhere(self) -> set[str]:
         """Return the keys that a backup must not bring back, even into another log."""
         store = self.call.store
-        by_log = (read_log(store, name).marks for name in store.logs)
-        return {k for marks in by_log for k in filter(marks.is_destroyed, marks.erased)}
+        logs = (read_log(store, name).marks for name in store.logs)
+        return {k for marks in logs for k in filter(marks.is_destroyed, marks.erased)}
 
     def check_note(self, row: Json, times: Sequence[str]) -> StagedNote | None:
         text = admit(row["text"], "note", self.removed).strip()
