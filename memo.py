@@ -3455,7 +3455,7 @@ class Log:
 
     def mark(self, marks: Sequence[Mark]) -> None:
         for count, mark in enumerate(marks, self.marks.count + 1):
-            mark.count = count
+            mark.count = mark.count or count  # one from a backup keeps its own
             mark.id = mark.id or new_key()[:12]
             self.store.new_marks.append(mark.id)
         self.write("marks", [mark.fields() for mark in marks])
@@ -9109,7 +9109,7 @@ class TurnWriter:
 
     def messages(self) -> list[str]:
         """Return what to say of all that was left out."""
-        erased = f"Left out {plural(self.erased, 'turn')} that had been erased."
+        erased = f"Left out {plural(self.erased, 'item')} that had been erased."
         return ([erased] if self.erased else []) + self.removed.messages()
 
 
@@ -9487,6 +9487,19 @@ def fingerprints(targets: Iterable[Erasable]) -> set[str]:
     return {turn.fingerprint(text) for turn, text in texts if text}
 
 
+def wordings(text: str) -> list[str]:
+    """Return a line without its number in a list, and without its headings too."""
+    text = re.sub(r"(^|: )\d+[.)] ", r"\1", text, count=1)
+    return [text, text.partition(": ")[2] or text]
+
+
+def line_keys(note: Note | NewNote) -> set[str]:
+    """Return the keys that an imported line keeps under any heading of its file."""
+    source = note.attributes.get("src")
+    texts = wordings(note.text) if source else []
+    return {content_key("line", source, text) for text in texts}
+
+
 def by_log(targets: Iterable[Erasable]) -> dict[str, list[Erasable]]:
     groups: dict[str, list[Erasable]] = {}
     for each in targets:
@@ -9580,7 +9593,12 @@ def erase_items(call: Call, targets: list[Erasable], all_files: bool) -> list[st
         for name, group in groups.items():
             marks = tended_log(call.store, name).marks
             left = (each for each in group if not marks.is_destroyed(each.item.key))
-            log = add_marks(call.store, name, [each.tombstone() for each in left])
+            notes = [each.item for each in group if isinstance(each.item, Note)]
+            lines = {key for note in notes for key in line_keys(note)} - marks.barred
+            bars = [Mark("pass", key, value="turn") for key in sorted(lines)]
+            log = add_marks(
+                call.store, name, bars + [each.tombstone() for each in left]
+            )
             if isinstance(log, TeamLog):
                 log.remove_erased_text()
         # In every log, since what an earlier command has erased is no target now.
@@ -10384,6 +10402,7 @@ SHORTEST_BEGINNING = 3
 LEXICON_TOKENS = 200_000
 STROKED_LETTERS = "łŁđĐøØħĦı"  # Unicode does not take these apart
 SIGNS = b"!\"#$%&'()*+,./:;<=>?@[\\]^`{|}~"
+SIGNED_NAMES = (("C++", "c_cpp "), ("C#", "c_csharp "), ("F#", "f_fsharp "))
 NO_ACCENTS: dict[int, int | None] = dict.fromkeys(range(0x300, 0x370))
 NO_ACCENTS |= str.maketrans(STROKED_LETTERS, "lLdDoOhHi")
 NO_SIGNS = bytes.maketrans(SIGNS, b" " * len(SIGNS))
@@ -10490,6 +10509,8 @@ class Lexicon(dict[str, str]):
         return terms
 
     def terms(self, text: str) -> str:
+        for name, word in SIGNED_NAMES if "+" in text or "#" in text else ():
+            text = text.replace(name, word).replace(name.lower(), word)
         tokens = text.encode(errors="replace").translate(NO_SIGNS).decode().split()
         return "".join(map(self.__getitem__, tokens))
 
@@ -13435,7 +13456,15 @@ class OpenedFile:
                     yield BY_PATH
 
 
-def notes_about(views: list[Mentions], paths: Sequence[str], root: str) -> list[Note]:
+def work_tree_of(path: str, projects: Projects) -> str:
+    """Return the project's work tree that holds a file, or else the current one."""
+    repository = find_repository(os.path.dirname(path), projects.home)
+    if repository and projects.project and repository.root == projects.project.root:
+        return repository.folder
+    return projects.work_tree()
+
+
+def notes_about(call: Call, views: list[Mentions], paths: Sequence[str]) -> list[Note]:
     """Return the current notes that name some files.
 
     Rules and dead ends come first, and then the plainest and the newest.
@@ -13443,7 +13472,7 @@ def notes_about(views: list[Mentions], paths: Sequence[str], root: str) -> list[
     views = [view for view in views if view.words]
     ranks = {}
     for path in paths if views else ():
-        file = OpenedFile(path, root)
+        file = OpenedFile(path, work_tree_of(path, call.projects))
         clues = [*paths_in(file.name)[-1:], *file.names, last_part(file.folder)]
         for number, view in enumerate(views):
             for note in view.notes_with(clues):
@@ -13861,7 +13890,7 @@ class Session(Saved):
         """Tell the best few notes about some files, and how to see any others."""
         notes = {
             note.key: note
-            for note in notes_about(views, paths, self.call.place.root)
+            for note in notes_about(self.call, views, paths)
             if note.key not in self.given_keys
             if note.attributes.get("session") != self.id
         }
@@ -14265,7 +14294,7 @@ def help_for(word: str) -> Iterator[str]:
 
 
 # The marks that an export holds as they are, since no field of a note can say as much.
-CARRIED = ("replace", "restore", "expire", "link", "branch", "settle")
+CARRIED = "replace restore pin unpin todo expire link branch settle".split()
 
 
 def note_rows(log: Log) -> Iterator[Json]:
@@ -14327,7 +14356,7 @@ def log_rows(log: Log, facts: list[Fact]) -> Iterator[Json]:
         yield {"kind": "erased", "text": "", "turns": turns, "passed": barred}
     yield from note_rows(log)
     marks, _ = log.marks.read_all()
-    if carried := [[m.kind, *m.fields()[2:]] for m in marks if m.kind in CARRIED]:
+    if carried := [mark.fields() for mark in marks if mark.kind in CARRIED]:
         yield {"kind": "marks", "text": "", "marks": carried}
     yield from turn_rows(log)
     homes = [fact for fact in facts if (fact.kind, fact.target) == ("home", log.name)]
@@ -15857,7 +15886,8 @@ COLUMNS = {
     "session_id": "session",
 }
 FOLDER_RULES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")  # each is for its own folder
-NOTE_COLUMNS = ("time", "project", "pinned", "todo", "expires", "agent", "session")
+STANDING_COLUMNS = ("pinned", "todo", "expires")
+NOTE_COLUMNS = ("time", "project", *STANDING_COLUMNS, "agent", "session")
 
 
 def column_name(name: object) -> str:
@@ -16547,6 +16577,9 @@ class Csv(Format):
         mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
         header_at, names = header_of(csv.reader(start, delimiter=mark))
         has_turns = "session" in map(column_name, names)
+        empty = {
+            name: "" for name in map(column_name, names) if name in STANDING_COLUMNS
+        }
         has_rows = False
         lines = itertools.chain(start, lines)
         reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
@@ -16563,7 +16596,7 @@ class Csv(Format):
                     raise MemoError(f"This row has more cells than the header. {cure}")
                 else:
                     named = [(name, text) for name, text in zip(names, cells) if text]
-                    yield reading.entry(named, NOTE_COLUMNS, has_turns)
+                    yield empty | reading.entry(named, NOTE_COLUMNS, has_turns)
                     has_rows = True
         except csv.Error as error:
             reading.number = reader.line_num
@@ -16659,6 +16692,9 @@ class Text(Format):
             is_header = "text" in names and not names.isdisjoint(["time", "role"])
             if is_header or (text[:1] == '"' and prose.dated(text[1:11])[0]):
                 return FORMATS["csv"].read(reading, itertools.chain(start, lines))
+            is_entry = len(above) == 1 and re.match(BEGINS_JSON, text[:1000])
+            if is_entry and re.search(r'"text"\s*:', "".join(start[number:][:5])):
+                return FORMATS["json"].read(reading, itertools.chain(start, lines))
             day, _ = prose.dated(text)
             if day and len(above) == 1 and not above[0][0].endswith(SENTENCE_ENDS):
                 reading.leave_out("the title", *above[0])
@@ -16769,6 +16805,7 @@ IMPORT_WAIT = 3600.0  # seconds, for another import
 PLAIN_FIELDS = {"time", "text", "line"}
 LINES_OF_DRY_RUN = 5000
 MOST_LEFT_OUT = 500  # that a reply names
+MOST_MARKS = 10**12  # a higher count would leave no room for those after it
 
 
 def records_in(row: Json, name: str, width: int) -> Iterator[list[str]]:
@@ -16784,9 +16821,9 @@ def marks_in(row: Json) -> Iterator[Mark]:
     for kind, name in (("erase", "turns"), ("pass", "passed")):
         keys = row[name] if isinstance(row.get(name), list) else []
         yield from (Mark(kind, k, value="turn") for k in keys if is_hex(str(k), 16))
-    for kind, *fields in records_in(row, "marks", 6) if "marks" in row else ():
-        mark = parse_mark([kind, "0", *fields])
-        if not mark or kind not in CARRIED or mark.destroys():
+    for mark in map(parse_mark, records_in(row, "marks", 7) if "marks" in row else ()):
+        is_sound = mark and mark.count < MOST_MARKS and mark.kind in CARRIED
+        if not mark or not is_sound or mark.destroys():
             raise MemoError('"marks" is not as `export` writes it.')
         if (checked := label(vars(mark), "value")) != mark.value.rstrip(" "):
             mark.value = checked
@@ -16806,6 +16843,7 @@ class StagedNote(NewNote):
     summaries: Sequence[tuple[int, str, str, list[str]]] = ()  # size, sum, text, days
     flags: Sequence[str] = ()  # some of: pinned, todo, erased, spared
     own_pin: bool | None = None  # as it was before any correction took it over
+    stated: Sequence[str] = ()  # those of STANDING_COLUMNS that its row has
     replaced_by = ""
     has_more = False  # whether it needs any marks or has summaries
     position = -1  # in the log, once it has been looked up
@@ -16830,8 +16868,19 @@ class StagedNote(NewNote):
         own_pin = row.get("own_pin", "pinned" in self.flags or None)
         self.own_pin = own_pin if own_pin in (True, False) else None
         self.replaced_by = key_in(row, "replaced_by")
-        more = self.flags, self.replaced_by, self.summaries, until
+        self.stated = [] if self.key else [n for n in STANDING_COLUMNS if n in row]
+        more = self.flags, self.replaced_by, self.summaries, until, self.stated
         self.has_more = any(more) or self.own_pin is not None
+
+    def differs_from(self, saved: Note) -> bool:
+        """Say whether its row asks for less than a note has, or for another expiry."""
+        differs = {
+            "pinned": saved.is_pinned() and "pinned" not in self.flags,
+            "todo": saved.is_todo() and "todo" not in self.flags,
+            "expires": saved.attributes.get("expires")
+            != self.attributes.get("expires"),
+        }
+        return any(map(differs.get, self.stated))
 
 
 class Stage:
@@ -16981,10 +17030,14 @@ class Stage:
             yield notes
 
 
-def wordings(text: str) -> list[str]:
-    """Return a line without its number in a list, and without its headings too."""
-    text = re.sub(r"(^|: )\d+[.)] ", r"\1", text, count=1)
-    return [text, text.partition(": ")[2] or text]
+def last_copy(call: Call, note: Note) -> Note | None:
+    """Return what a note has become by its moves, if it was moved and that is here."""
+    passed = set()
+    while note.log.hides(note.position) and note.key not in passed:
+        passed.add(note.key)
+        link = Link(note.log.marks.moved[note.position])
+        note = call.linked_note(link.log, link.key) or note
+    return note if passed else None
 
 
 def refiled_lines(old: list[Note], new: list[StagedNote]) -> dict[str, StagedNote]:
@@ -17044,6 +17097,7 @@ class LogImport:
         self.has_more = False  # whether some note needs marks, or has summaries
         self.hint = 0  # where to look for the next such note
         self.lines: list[Line] = []  # of a dry run
+        self.differing: list[Note] = []  # from their rows, in a pin, todo or expiry
         self.earlier: dict[str, list[Note]] = {}  # by source: what it held before
         self.present: dict[str, list[StagedNote]] = {}  # and what those hold now
         self.replaced: list[Note] = []
@@ -17092,10 +17146,7 @@ class LogImport:
                 save_cache(path, {line.key: at for at, line in enumerate(lines)})
         if not self.dry_run:
             remove_file(unfinished)
-        with self.store.lock():
-            here = {(m.kind, m.id, m.key) for m in self.catch_up().marks.read_all()[0]}
-            carried = [mark for mark in given if mark.kind in CARRIED]
-            self.mark([m for m in carried if (m.kind, m.id, m.key) not in here])
+        self.carry_over([mark for mark in given if mark.kind in CARRIED])
         for batch in self.stage.notes(self.name) if self.has_more else ():
             self.complete([note for note in batch if note.has_more], edits)
         for rows in self.stage.batches(self.name, "turn"):
@@ -17103,13 +17154,23 @@ class LogImport:
             self.stage.writer.add(self.name, turns)
             self.call.caller.progress(f"Turns imported: {self.stage.writer.total():,}")
 
+    def carry_over(self, marks: list[Mark]) -> None:
+        """Add a backup's marks as a sync would, and unpin what then has no room."""
+        with self.store.lock():
+            log = self.catch_up()
+            here = {(mark.kind, mark.id, mark.key) for mark in log.marks.read_all()[0]}
+            old_pins = set(log.marks.pins)
+            self.mark([m for m in marks if (m.kind, m.id, m.key) not in here])
+            new = [note for note in log.pinned() if note.position not in old_pins]
+            self.mark([note.mark("unpin") for note in new if not self.claim_pin(note)])
+
     def find_earlier_imports(self, end: int) -> None:
         """List each file's notes in their first order, each as it was last edited."""
         log, sources = self.log, self.stage.sources
         clue = "".join(sources) if len(sources) == 1 else ""
         found = log.order.positions_with(f"\tsrc={clue}".encode()) if sources else ()
         by_source: dict[str, dict[int, Note]] = {}
-        for note in log.notes(found):
+        for note in log.notes(found, even_moved=True):
             source = note.attributes.get("src", "")
             by_source.setdefault(source, {})[note.position] = note
         for source in sources.intersection(by_source):
@@ -17124,11 +17185,16 @@ class LogImport:
         # A file that is imported again on a branch may have changed only there.
         is_here = self.name in self.call.place.logs
         branch = self.call.place.branch_attributes() if is_here else {}
+        barred = self.log.marks.barred
         for batch in self.stage.notes(self.name):
             new = []
             for note in batch:
                 keys = [note.key, *note.other_keys]
-                if known.isdisjoint([hash(key.encode()) for key in keys]):
+                is_new = known.isdisjoint([hash(key.encode()) for key in keys])
+                if is_new and barred and not barred.isdisjoint(line_keys(note)):
+                    self.stage.writer.erased += 1
+                    continue
+                if is_new:
                     new.append(note)
                 elif "erased" in note.flags and note.key not in self.log.marks.erased:
                     self.erased += 1
@@ -17175,7 +17241,7 @@ class LogImport:
             positions = self.catch_up().order.locate(hints)
             marks: list[Mark] = []
             found = [positions[key] for key in gone if positions[key] >= 0]
-            for note in self.log.notes(found):
+            for note in self.log.notes(found, even_moved=True):
                 if line := edits.get(note.key):
                     line.position = positions[line.key]
                 if line and note.is_current():
@@ -17184,6 +17250,8 @@ class LogImport:
                     self.vanished.append(note)
                 elif line and line.position >= first_new and note.is_retired():
                     marks += self.retire_like(note, line)
+                elif (copy := last_copy(self.call, note)) and copy.is_current():
+                    self.vanished.append(copy)
             self.mark(marks)
 
     def retire_like(self, old: Note, line: StagedNote) -> Iterator[Mark]:
@@ -17211,7 +17279,7 @@ class LogImport:
             if not (old.is_pinned() and self.claim_pin(line, pin_size(old.text))):
                 yield Mark("unpin", line.key, line.position)
 
-    def claim_pin(self, note: StagedNote, freed: int = 0) -> bool:
+    def claim_pin(self, note: StagedNote | Note, freed: int = 0) -> bool:
         """Take room for a note among the pins, or list it. Say whether it fitted."""
         self.pin_room += freed
         if pin_size(note.text) <= self.pin_room:
@@ -17246,6 +17314,10 @@ class LogImport:
                 self.pinned += 1
             else:  # it must not take over a pin either
                 own_pin = None if own_pin else False
+        for saved in self.log.current(
+            [position] if note.stated and position >= 0 else []
+        ):
+            self.differing += [saved] if note.differs_from(saved) else []
         if self.dry_run:
             return
         if own_pin is not None and position not in marks.own_pins:
@@ -17259,7 +17331,8 @@ class LogImport:
             if not any(self.log.notes([position], even_moved=True)):  # it came bare
                 yield Mark("erase", key, position, MOVED_AWAY)
         if "expires" in note.attributes and position not in marks.expiry:
-            yield Mark("expire", key, position, note.attributes["expires"])
+            for saved in filter(Note.is_short_term, self.log.notes([position])):
+                yield saved.mark("expire", saved.attributes["expires"])
         if note.replaced_by and not within(marks.corrections, position, position + 1):
             yield Mark("replace", key, position, note.replaced_by, position)
 
@@ -17289,8 +17362,12 @@ class LogImport:
             yield f"{plural(len(self.replaced), 'earlier note')} {verb} replaced."
             yield from listed(self.replaced)
         if self.still_retired:
-            yield "These stay forgotten or corrected. `restore` any that holds."
+            yield "These stay forgotten, corrected or moved. `restore` any that holds."
             yield from listed(self.still_retired)
+        if self.differing:
+            kept = "These keep their pin, todo or expiry, though their rows differ."
+            yield f"{kept} Use `unpin`, `forget`, or `note --replaces --expires`."
+            yield from listed(self.differing)
         if self.pinned and self.stage.pins_all:
             yield f"{plural(self.pinned, 'note')} {verb} pinned."
         if self.not_pinned:

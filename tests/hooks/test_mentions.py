@@ -67,6 +67,16 @@ def test_a_file_brings_the_note_that_names_it_once(agent):
     assert agent.opens("src/db/pool.py", tool="Edit") == [DEAD_END]
 
 
+@pytest.mark.parametrize("folder", [".claude/worktrees/fix", "../shop-fix"])
+def test_a_file_in_another_worktree_is_the_projects_file(agent, folder):
+    agent.opens("src/db.py")
+    agent.m.git(agent.root, "add", ".")
+    agent.m.git(agent.root, "commit", "-m", "Begin")
+    agent.m.git(agent.root, "worktree", "add", folder)
+    agent.knows(rule := "Never cache in src/db.py")
+    assert agent.opens(f"{folder}/src/db.py") == [rule]
+
+
 def test_a_note_that_the_wake_showed_is_not_recalled(agent):
     agent.knows(DEAD_END, STRIPE)
     assert {DEAD_END, STRIPE} <= set(agent.hook("SessionStart", source="startup"))

@@ -588,3 +588,10 @@ def test_words_said_twice_with_no_time_are_two_turns(m):
 def test_a_letter_with_a_stroke_is_found_without_it(m, word, typed):
     m("note", f"Zebra {word} zebra")
     assert word in m("search", typed)
+
+
+@pytest.mark.parametrize("name", ["C++", "c++", "C#", "F#"])
+def test_a_language_with_signs_in_its_name_is_told_from_the_others(m, name):
+    notes = [f"The {each} part is slow" for each in ("C++", "F#", "C#", "C", "F")]
+    add(m, *(f"2026-06-01 {note}" for note in notes))
+    assert m.json("search", name)["hits"][0]["text"].lower().split()[1] == name.lower()

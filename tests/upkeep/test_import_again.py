@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 FILE = "## DB\n- Tests use port 5433\n- Backups run nightly\n"
 NOTES = {"DB: Tests use port 5433", "DB: Backups run nightly"}
 EDITED = {"DB: Tests use port 5434", "DB: Backups run nightly"}
@@ -110,7 +112,7 @@ def test_a_renamed_heading_keeps_what_was_forgotten_or_corrected(m):
     m("note", "Port is 5434", "--replaces", 0)
     m("forget", 1)
     reply = bring(m, text.replace("DB", "Database"))
-    assert "stay forgotten or corrected" in reply
+    assert "stay forgotten, corrected or moved" in reply
     assert current(m) == {"Port is 5434", "Database: Pool is 5"}
     m("restore", 5)
     m("import", "MEMORY.md")
@@ -125,3 +127,87 @@ def test_a_backup_brings_no_erased_note_into_another_log(m):
     m("erase", 0, "--yes", env=shop)
     m("import", "backup.jsonl", "--global")
     assert "walrus" not in m("export") and "clam" in m("wake")
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        FILE.replace("DB", "Storage"),
+        FILE.replace("## DB\n", ""),
+        FILE.replace("- Tests", "3. Tests"),
+        "## DB\n- Backups run nightly\n## Ports\n- Tests use port 5433\n",
+    ],
+)
+def test_an_erased_line_stays_out_under_any_heading(m, machine, edited):
+    bring(m, FILE)
+    m("erase", "g0", "--yes")
+    other = machine("other")
+    other("import", "-", stdin=m("export"))
+    for each in (m, other):
+        assert "Left out 1 item that had been erased" in bring(each, edited)
+        assert each.files_holding("5433") == []
+        assert "Backups run nightly" in each("wake")
+
+
+def test_an_erased_line_does_not_keep_other_words_out(m):
+    bring(m, FILE)
+    m("erase", "g0", "--yes")
+    bring(m, FILE.replace("5433", "5434"))
+    assert current(m) - {""} == EDITED
+
+
+@pytest.mark.parametrize("route", [["blog"], ["blog", "shop"]])
+def test_editing_a_line_whose_note_has_moved_names_the_copy(m, route):
+    bring(m, FILE)
+    id = "g0"
+    for name in route:
+        m("note", f"In the {name}", cwd=m.repository(name))
+        m("move", id, name)
+        id = f"{name}:1"
+    assert "Already here: 2." in m("import", "MEMORY.md")
+    reply = bring(m, FILE.replace("5433", "5434"))
+    assert "No longer in the file: 1 note" in reply
+    assert f"#{id}: DB: Tests use port 5433" in reply
+
+
+def test_a_new_heading_does_not_bring_back_a_note_that_has_moved(m):
+    bring(m, FILE)
+    m("note", "In the blog", cwd=m.repository("blog"))
+    m("move", "g0", "blog")
+    bring(m, FILE.replace("DB", "Storage"))
+    assert "5433" not in m("wake") and "5433" in m("wake", "--project", "blog")
+
+
+TABLE = "text,pinned,todo,expires\nRenew the certificate,{}\nUse uv,,,\n"
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        ("yes,,", "no,,"),
+        ("yes,,", ",,"),
+        (",yes,", ",no,"),
+        (",,", ",,2099-01-01"),
+        (",,2098-01-01", ",,2099-01-01"),
+        (",,2098-01-01", ",,"),
+    ],
+)
+def test_a_row_that_takes_away_a_pin_a_todo_or_an_expiry_is_named(m, before, after):
+    assert "differ" not in bring(m, TABLE.format(before), "notes.csv")
+    assert "differ" not in m("import", "notes.csv")
+    wake = m("wake")
+    reply = bring(m, TABLE.format(after), "notes.csv")
+    assert "rows differ" in reply and "#0: Renew" in reply and "Use uv" not in reply
+    assert m("wake") == wake
+
+
+def test_a_row_can_add_a_pin_and_a_todo(m):
+    bring(m, TABLE.format(",,"), "notes.csv")
+    assert "differ" not in bring(m, TABLE.format("yes,yes,"), "notes.csv")
+    assert "[pinned] [todo] Renew" in m("wake")
+
+
+def test_a_title_above_json_is_left_out_in_a_text_file(m):
+    reply = bring(m, 'My notes\n\n{"text": "Use uv"}\n{"text": "Use ruff"}\n', "a.txt")
+    assert "left out the title: My notes" in reply
+    assert current(m) == {"Use uv", "Use ruff"}
