@@ -371,7 +371,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def from_json(text: str | bytes) -> Any:
     if isinstance(text, bytes):
-        text = text.decode("utf-8-sig", "replace")
+        text = text.decode(errors="replace").removeprefix("\ufeff")
     try:
         return json.loads(text)
     except RecursionError:
@@ -523,6 +523,7 @@ FOREIGN_PASSWORDS = """密码 密碼 口令 パスワード 비밀번호 암호 
 FOREIGN_KEYS = """密钥 秘钥 密鑰 金鑰 令牌 トークン キー 鍵 토큰 키 токен ключ clave
     chave clé jeton chiave sleutel klucz schlüssel anahtarı""".split()
 ALL_CUES = CUES + [name.replace("_", " ") for name in FOREIGN_PASSWORDS + FOREIGN_KEYS]
+ASCII_CUES = list(filter(str.isascii, ALL_CUES))
 
 # In a sentence these are more often a topic, unless one of the others comes first.
 VAGUE_NAMES = "auth login key pass pin sig signature salt".split()
@@ -924,7 +925,9 @@ def outside(text: str, spans: list[Span]) -> list[str]:
 def scrub(text: str) -> tuple[str, int]:
     """Return a text with a marker for each secret, and how many there were."""
     lower = text.replace("İ", "i").lower()  # the one letter that would become two
-    cues = [cue for cue in ALL_CUES if cue in lower]
+    cues = [
+        cue for cue in (ASCII_CUES if lower.isascii() else ALL_CUES) if cue in lower
+    ]
     plain = text if text.isascii() else ascii_lower(text).replace("?", " ")
     mask = plain.encode().translate(KEY_MASK).decode() + " "  # x for a key's letter
     is_long = "x" * (SHORTEST_KEY + len("sk-")) in mask
@@ -2486,6 +2489,7 @@ class Order(View):
     def __init__(self, files: LogFiles) -> None:
         self.records_by_name: dict[str, Records] = {}
         self.met_damage = False
+        self.sums: dict[int, int] = {}  # by position, as neighbouring blocks share one
         super().__init__(files)
 
     def reset(self) -> None:
@@ -2509,6 +2513,7 @@ class Order(View):
 
     def catch_up(self) -> int:
         grown = self.grown_files()
+        self.sums = {}
         for file, _ in grown:
             self.records_by_name.pop(file.name, None)
         if not self.extend(grown):
@@ -2698,7 +2703,9 @@ class Order(View):
 
     def keys_sum(self, start: int, end: int) -> str:
         """Return a checksum of which notes a span holds, from two reads."""
-        return f"{(self.sum_before(end) - self.sum_before(start)) % LINKS:012x}"
+        for position in {start, end}.difference(self.sums):
+            self.sums[position] = self.sum_before(position)
+        return f"{(self.sums[end] - self.sums[start]) % LINKS:012x}"
 
     def shape(self, size: int) -> int:
         """Return a checksum of which notes the first `size` are."""
@@ -8015,6 +8022,7 @@ TEAM_MARKS = {
 }
 QUOTE = "\n> "  # in such a file, before the words of the note that it is about
 TIME_SHAPES = [f"0000-00-00T00:00:00{zone}" for zone in ("Z", "+00:00", "-00:00")]
+ALL_ZEROS = str.maketrans("123456789", "0" * 9)
 SUMMARY_FIELDS = ("start", "size", "digest", "corrections", "sum", "first", "last")
 
 if TYPE_CHECKING:
@@ -8043,7 +8051,7 @@ class Entry:
 
 def is_stored_time(text: str) -> bool:
     """Say whether a text is a time, in a shape that every Python reads alike."""
-    has_shape = text.translate(str.maketrans("123456789", "0" * 9)) in TIME_SHAPES
+    has_shape = text.translate(ALL_ZEROS) in TIME_SHAPES
     return has_shape and (bool(instant(text)) or text.startswith("1970-01-01"))
 
 
@@ -10244,6 +10252,9 @@ def moments(value: object) -> tuple[str, str]:
     A time with no zone is taken as UTC.
     """
     text = str(value).strip()
+    for stored in (text, text + "T00:00:00Z"):  # most are spelled as memo does
+        if stored.endswith("Z") and is_stored_time(stored):
+            return stored, stored
     if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
         is_milliseconds = float(text) > 1e11
         return (utc_time(float(text) / (1000 if is_milliseconds else 1)),) * 2
@@ -10508,14 +10519,20 @@ class Lexicon(dict[str, str]):
         self[token] = terms
         return terms
 
-    def terms(self, text: str) -> str:
-        for name, word in SIGNED_NAMES if "+" in text or "#" in text else ():
-            text = text.replace(name, word).replace(name.lower(), word)
-        tokens = text.encode(errors="replace").translate(NO_SIGNS).decode().split()
-        return "".join(map(self.__getitem__, tokens))
 
-    def term_set(self, text: str) -> set[str]:
-        return set(self.terms(text).split())
+LEXICON = Lexicon()
+
+
+def terms_of(text: str) -> str:
+    """Return the terms of a text, each followed by a space."""
+    for name, word in SIGNED_NAMES if "+" in text or "#" in text else ():
+        text = text.replace(name, word).replace(name.lower(), word)
+    tokens = text.encode(errors="replace").translate(NO_SIGNS).decode().split()
+    return "".join(map(LEXICON.__getitem__, tokens))
+
+
+def term_set(text: str) -> set[str]:
+    return set(terms_of(text).split())
 
 
 # == Workers ==
@@ -10523,7 +10540,7 @@ class Lexicon(dict[str, str]):
 # only time, since its share is then done here.
 
 MOST_WORKERS = 4
-WORTH_A_WORKER = 200_000  # bytes to read
+WORTH_WORKERS = MEBIBYTE  # bytes to read
 
 
 def start_worker(work: Callable[..., Any], items: list[Any]) -> tuple[int, IO[bytes]]:
@@ -10542,23 +10559,30 @@ def start_worker(work: Callable[..., Any], items: list[Any]) -> tuple[int, IO[by
 
 
 def side_by_side(
-    call: Call, work: Callable[..., Any], items: list[Any]
+    call: Call, work: Callable[..., Any], sizes: Mapping[Any, int]
 ) -> Iterable[Any]:
     """Yield a worker's result for each item, or None if it is still to be done."""
     count = 1
     if sys.platform == "linux" and call.caller.owns_process:
-        if (processors := len(os.sched_getaffinity(0))) > 1:
-            count = min(processors + 1, MOST_WORKERS, len(items))  # one may be waiting
+        count = min(len(os.sched_getaffinity(0)), MOST_WORKERS, len(sizes) or 1)
+    loads = [0] * count
+    shares = {}  # by item: its worker, which is the one that has least to do so far
+    for item, size in sizes.items():
+        shares[item] = loads.index(min(loads))
+        loads[shares[item]] += size
     workers: dict[int, tuple[int, IO[bytes]]] = {}
     call.store.open_files.close()
     try:
         with Ignoring(OSError):
-            for share in range(count if count > 1 else 0):
-                workers[share] = start_worker(work, items[share::count])
-        for number in range(len(items)):
+            for share in range(
+                count if count > 1 and sum(loads) > WORTH_WORKERS else 0
+            ):
+                items = [item for item in shares if shares[item] == share]
+                workers[share] = start_worker(work, items)
+        for share in shares.values():
             result = None
             with Ignoring(KeyError, EOFError):  # it did not start, or has died
-                result = marshal.loads(marshal.load(workers[number % count][1]))
+                result = marshal.loads(marshal.load(workers[share][1]))
             yield result
     finally:
         for process, results in workers.values():
@@ -10892,12 +10916,9 @@ class Words(Index):
         CREATE TABLE term(word PRIMARY KEY, items) WITHOUT ROWID;
         CREATE TABLE talk(session PRIMARY KEY, first UNIQUE, turns, time)"""
 
-    def __init__(
-        self, log: Log, lexicon: Lexicon, progress: Progress | None = None
-    ) -> None:
+    def __init__(self, log: Log, progress: Progress | None = None) -> None:
         super().__init__(log, progress)
         self.turns = Turns(log)
-        self.lexicon = lexicon
 
     def work_left(self) -> int:
         if not self.has_edition():
@@ -10951,12 +10972,12 @@ class Words(Index):
         return [(id, n, new[n]) for id, n in enumerate(numbers, first + count)]
 
     def add(self, items: list[Indexed]) -> None:
-        time_words = self.lexicon.term_set(" ".join([TIME_WORDS, *WEEKDAYS]))
+        time_words = term_set(" ".join([TIME_WORDS, *WEEKDAYS]))
         texts = []
         rows = []
         counted = []
         for id, number, item in items:
-            terms = self.lexicon.terms(item.stored)
+            terms = terms_of(item.stored)
             words = set(terms.split())
             flags = 0 if time_words.isdisjoint(words) else HAS_TIME
             if isinstance(item, Note):  # it has every merit that a turn can have
@@ -10964,7 +10985,7 @@ class Words(Index):
                 flags |= FROM_USER | HAS_NAME
             else:
                 role = item.role
-                speaker = self.lexicon.terms(item.speaker).partition(" ")[0]
+                speaker = terms_of(item.speaker).partition(" ")[0]
                 flags |= FROM_USER if role == "user" else 0
                 flags |= ASKS if "?" in item.stored else 0
                 opening = item.stored[:600].encode().translate(LETTER_CASES)
@@ -10980,7 +11001,9 @@ class Words(Index):
     def count(self, terms: Iterable[str], sign: int) -> None:
         statement = f"""INSERT INTO term VALUES (?, ? * {sign})
             ON CONFLICT(word) DO UPDATE SET items = items + excluded.items"""
-        self.connection.executemany(statement, collections.Counter(terms).items())
+        counts = collections.Counter(terms)
+        words = sorted(counts)  # as the table has them, which is quicker
+        self.connection.executemany(statement, zip(words, map(counts.get, words)))
 
     def remove(self, start: int, end: int) -> None:
         query = """SELECT c0, speaker FROM item JOIN words_content USING (id)
@@ -11017,26 +11040,26 @@ def bytes_in(log: Log) -> int:
 
 
 def build_caches(call: Call, logs: Iterable[Log]) -> None:
-    def build(log: Log) -> None:
-        Tree(log)
-        indexes: list[Index] = [Words(log, lexicon, call.caller.progress)]
-        if log.size > SCAN_LIMIT:
-            indexes.append(Trigrams(log, call.caller.progress))
-        for index in indexes:
-            with Ignoring(NoIndex):
-                rebuilding_if_damaged([index], index.catch_up)
+    def build(job: tuple[Log, type[Index]]) -> None:
+        log, kind = job
+        index = kind(log, call.caller.progress)
+        with Ignoring(NoIndex):
+            rebuilding_if_damaged([index], index.catch_up)
 
-    lexicon = Lexicon()
-    logs = sorted(logs, key=bytes_in, reverse=True)
-    large = [log for log in logs if bytes_in(log) > WORTH_A_WORKER]
-    list(side_by_side(call, build, large))
-    for log in logs:  # what a worker has built is found up to date
-        build(log)
+    sizes: dict[tuple[Log, type[Index]], int] = {}
+    for log in sorted(logs, key=bytes_in, reverse=True):
+        Tree(log)
+        sizes[log, Words] = bytes_in(log)
+        if log.size > SCAN_LIMIT:
+            sizes[log, Trigrams] = log.size * RECORD
+    list(side_by_side(call, build, sizes))
+    for job in sizes:  # what a worker has built is found up to date
+        build(job)
 
 
 @AFTER_ERASURE.add
-def index_after_erasure(log: Log) -> None:
-    """Start to build a large index again, so that the next search need not wait."""
+def index_if_large(log: Log) -> None:
+    """Start to build a large log's index, so that the next search need not wait."""
     if bytes_in(log) > BATCH_BYTES:
         index_in_background(log)
 
@@ -11120,7 +11143,7 @@ class Question:
         self.period, rest = find_period(text, latest)
         if self.period:
             rest = " ".join([rest, *date_terms(text)])
-        words = unique(indexes[0].lexicon.terms(rest).split())[:MOST_WORDS]
+        words = unique(terms_of(rest).split())[:MOST_WORDS]
         wanted = [EVERY_ITEM, *words, *["@" + word for word in words]]
         self.counts = {index: index.frequencies(wanted) for index in indexes}
         speakers = [word for word in words if self.count("@" + word)]
@@ -11342,7 +11365,7 @@ def matches_in(index: Words, question: Question) -> Iterator[Match]:
     openings = {id: opening for id, _, _, _, opening, _ in rows}
     asking = {id for id, _, _, flags, _, _ in rows if flags & ASKS}
     strengths, own_shares = term_strengths(question, openings, lists, related)
-    courtesies = index.lexicon.term_set(COURTESIES)
+    courtesies = term_set(COURTESIES)
     own = {id: question.weigh(found) for id, found in strengths.items()}
     worst_first = sorted(own, key=own.__getitem__)
     best_in_talk = {id // FIRST_TURN: own[id] for id in worst_first}
@@ -11427,7 +11450,7 @@ def probably_outdated(index: Words, text: str, before: int) -> list[int]:
 
 def subject_of(index: Words, text: str) -> dict[str, float]:
     """Return a text's terms as a unit vector. Rare and early terms weigh the most."""
-    terms = unique(index.lexicon.terms(text).split())[:MOST_WORDS]
+    terms = unique(terms_of(text).split())[:MOST_WORDS]
     counts = index.frequencies([EVERY_ITEM, *terms])
     total = counts.get(EVERY_ITEM, 0)
     weights = {}
@@ -11481,15 +11504,14 @@ class Search:
         self.logs = logs
         self.text = clean(text[:LONGEST_QUERY])
         self.limit = limit
-        self.lexicon = Lexicon()
-        self.terms = self.lexicon.term_set(self.text)
+        self.terms = term_set(self.text)
         self.is_automatic = False  # such a one is made for a prompt, and must be quick
         self.local_weight = 1.0
         self.sources: list[Route] = []
         self.failed: dict[str, str] = {}  # by source: why it gave no hits
 
     def is_asked_for(self, token: str) -> bool:
-        return not self.terms.isdisjoint(self.lexicon.term_set(token))
+        return not self.terms.isdisjoint(term_set(token))
 
     def ask_sources(self, project: str = "", profile: str = "") -> None:
         if profile or self.call.store.section("provider."):
@@ -11501,7 +11523,7 @@ class Search:
     ) -> list[Line]:
         """Return what `look` finds. An index too far behind is left for later."""
         logs = [log for log in self.logs if log.files.readable]
-        indexes = [Words(log, self.lexicon, self.call.caller.progress) for log in logs]
+        indexes = [Words(log, self.call.caller.progress) for log in logs]
 
         def work() -> list[Line]:
             ready = [index for index in indexes if index.catch_up_if_near(most_work)]
@@ -11533,7 +11555,7 @@ class Search:
 
         def terms_from(start: int) -> int:
             stretch = text[start : start + width - 40]
-            return len(self.terms & self.lexicon.term_set(stretch))
+            return len(self.terms & term_set(stretch))
 
         text = line["text"]
         if len(text) <= width:
@@ -11557,8 +11579,8 @@ class Search:
 
     def open_work(self) -> list[Line]:
         """Answer "what was I working on" with the todos and the newest notes."""
-        about_work = self.lexicon.term_set(OPEN_WORK_WORDS)
-        allowed = about_work | self.lexicon.term_set(LATELY)
+        about_work = term_set(OPEN_WORK_WORDS)
+        allowed = about_work | term_set(LATELY)
         if self.terms.isdisjoint(about_work) or not self.terms <= allowed:
             return []
         logs = self.logs[::-1]
@@ -11634,7 +11656,7 @@ def remarks_on(asked: Search, hits: list[Line]) -> list[str]:
         return [verdict, cure, *elsewhere]
     if asked.terms and not any(hit.get("relevance") for hit in hits):
         period, rest = find_period(asked.text)
-        if period and asked.lexicon.terms(rest):
+        if period and terms_of(rest):
             return ["Nothing has those words. From that time:"]
     return []
 
@@ -13521,7 +13543,7 @@ class Cue(Question):
 
     def __init__(self, indexes: Sequence[Words], text: str) -> None:
         super().__init__(indexes, text, seeds=SEEDS // 3)
-        everyday = indexes[0].lexicon.term_set(EVERYDAY_WORDS)
+        everyday = term_set(EVERYDAY_WORDS)
         worths = {}
         for word in self.words:
             worths[word] = self.rarity(self.count(word)) / self.rarity(1)
@@ -13615,8 +13637,8 @@ def whole_words(text: str) -> str:
 
 def shares_phrase(line: str, match: Match) -> bool:
     """Say whether two terms that are side by side in a line are so in a memory too."""
-    terms = match.index.lexicon.terms(line).split()
-    others = " " + match.index.lexicon.terms(whole_words(text_of_match(match)))
+    terms = terms_of(line).split()
+    others = " " + terms_of(whole_words(text_of_match(match)))
     return any(f" {one} {two} " in others for one, two in zip(terms, terms[1:]))
 
 
@@ -13829,7 +13851,7 @@ class Session(Saved):
             return False
         if line.get("origin", {}).get("session") == self.id:
             return False
-        terms = asked.lexicon.term_set(line["text"][:QUERY_CHARS])
+        terms = term_set(line["text"][:QUERY_CHARS])
         return not (line.get("role") == "user" and terms == asked.terms)
 
     def tell_arrivals(self, logs: list[Log]) -> list[str]:
@@ -16802,7 +16824,7 @@ class MemoFolder(Format):
 # says, so an import can be repeated, or resumed after a kill, and doubles nothing.
 
 IMPORT_WAIT = 3600.0  # seconds, for another import
-PLAIN_FIELDS = {"time", "text", "line"}
+PLAIN_FIELDS = {"time", "text", "line", "key"}
 LINES_OF_DRY_RUN = 5000
 MOST_LEFT_OUT = 500  # that a reply names
 MOST_MARKS = 10**12  # a higher count would leave no room for those after it
@@ -16849,28 +16871,25 @@ class StagedNote(NewNote):
     position = -1  # in the log, once it has been looked up
 
     def take_fields(self, row: Json, removed: Removed) -> None:
-        sizes = ATTRIBUTES | {"expires": LABEL_BYTES}
-        found = {name: label(row, name, size) for name, size in sizes.items()}
-        found |= {name: key_in(row, name) for name in ("replaces", "derived")}
-        until = row.get("expires")
-        found["expires"] = utc_time(instant(moment(until))) if until else ""
-        self.attributes = {name: value for name, value in found.items() if value}
-        self.key = key_in(row, "key")
-        self.has_own_key = bool(self.key)
+        for name in filter(row.get, ATTRIBUTES):
+            if name == "expires":
+                self.attributes[name] = utc_time(instant(moment(row[name])))
+            elif name not in ("replaces", "derived") or key_in(row, name):
+                self.attributes[name] = label(row, name, ATTRIBUTES[name])
         self.summaries = []
         for entry in Answer(row.get("summaries")):
             text = one_line(admit(entry["text"].text(), "summary", removed))
             days = [day_of(moment(entry[name].text())) for name in ("first", "last")]
             size, total = entry["notes"].expect(int), entry["sum"].text()
             self.summaries.append((size, total, text, days))
-        names = ("pinned", "todo", "erased", "spared")
-        self.flags = [name for name in names if SWITCH.get(str(row.get(name)).lower())]
+        names = filter(row.get, ("pinned", "todo", "erased", "spared"))
+        self.flags = [name for name in names if SWITCH.get(str(row[name]).lower())]
         own_pin = row.get("own_pin", "pinned" in self.flags or None)
         self.own_pin = own_pin if own_pin in (True, False) else None
         self.replaced_by = key_in(row, "replaced_by")
         self.stated = [] if self.key else [n for n in STANDING_COLUMNS if n in row]
-        more = self.flags, self.replaced_by, self.summaries, until, self.stated
-        self.has_more = any(more) or self.own_pin is not None
+        more = self.flags, self.replaced_by, self.summaries, self.stated
+        self.has_more = any(more) or "expires" in row or self.own_pin is not None
 
     def differs_from(self, saved: Note) -> bool:
         """Say whether its row asks for less than a note has, or for another expiry."""
@@ -16975,7 +16994,8 @@ class Stage:
 
     def check_note(self, row: Json, times: Sequence[str]) -> StagedNote | None:
         text = admit(row["text"], "note", self.removed).strip()
-        note = StagedNote(row.get("written", ""), "", text, {})
+        note = StagedNote(row.get("written", ""), key_in(row, "key"), text, {})
+        note.has_own_key = bool(note.key)
         if self.pins_all:
             row = row | {"pinned": True}
         if not PLAIN_FIELDS.issuperset(row):
@@ -17380,7 +17400,7 @@ class LogImport:
 
 
 def finish_import(stage: Stage, added: int) -> list[str]:
-    """Record the projects, build the caches, and return what the user should know."""
+    """Record the projects, start indexing, and return what the user should know."""
     call = stage.call
     known = call.projects.facts
     facts = [Fact(*fields) for fields in stage.facts]
@@ -17391,8 +17411,8 @@ def finish_import(stage: Stage, added: int) -> list[str]:
         if os.path.isdir(folder) and projects.here in stage.logs:
             projects.remember()
     logs = [tended_log(call.store, name) for name in stage.logs]
-    if added > SCAN_LIMIT:  # better now than at an agent's first search
-        build_caches(call, logs)
+    for log in logs if added > QUICK_INDEX_WORK else ():
+        index_if_large(log)
     due = sum(backlog.count() for backlog in backlogs(call, logs if added else []))
     if not due:
         return []
@@ -17927,8 +17947,7 @@ def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply
     if not host.database(store):  # whose file's time tells nothing
         days = {path: day_number(local_time(os.path.getmtime(path))) for path in wanted}
         wanted = [path for path in wanted if days[path] >= since]
-    is_much = sum(map(os.path.getsize, wanted)) > 10 * WORTH_A_WORKER
-    prepared = side_by_side(call, prepare, wanted) if is_much else [None] * len(wanted)
+    prepared = side_by_side(call, prepare, {p: os.path.getsize(p) for p in wanted})
     for number, (steps, path) in enumerate(zip(prepared, wanted), 1):
         call.caller.progress(f"Transcript {number:,} of {len(wanted):,}")
         try:
@@ -19883,9 +19902,8 @@ class Folder(Adapter, name="folder"):
 
     def search(self, query: str, limit: int) -> Iterable[Item]:
         with self.open() as other:
-            lexicon = Lexicon()
             names = [name for name in other.scope() if name != other.team]
-            indexes = [Words(read_log(other.store, name), lexicon) for name in names]
+            indexes = [Words(read_log(other.store, name)) for name in names]
             if any(index.work_left() > self.quick_work for index in indexes):
                 # This thread may be left behind before it is done.
                 run_in_background(other.store, "index")
@@ -19980,7 +19998,7 @@ class Embeddings(Adapter, name="embeddings"):
         return len(missing)
 
     def follow(self, log: Log, progress: Progress) -> int:
-        index = Words(log, Lexicon(), progress)
+        index = Words(log, progress)
         index.catch_up()
         return self.embed_missing(index, UNLIMITED)
 
@@ -20430,7 +20448,7 @@ def remote_line(source: str, item: Item, asked: Search) -> Line:
         name: field(meta.get(f"memo_{name}") or meta.get(f"paxm_{name}_id", ""))
         for name in ORIGIN
     }
-    share = len(asked.terms & asked.lexicon.term_set(text)) / max(1, len(asked.terms))
+    share = len(asked.terms & term_set(text)) / max(1, len(asked.terms))
     line: Line = {
         "id": f"{source}/{field(item.key or item.ref).replace(' ', '')}",
         "kind": "note",
@@ -20759,7 +20777,7 @@ def unreviewed_notes(log: Log) -> Iterator[list[Note]]:
 
     Each begins with the older notes that those are most like.
     """
-    index = Words(log, Lexicon())
+    index = Words(log)
     for start in range(0, log.size, NOTES_REVIEWED):
         end = min(log.size, start + NOTES_REVIEWED)
         if review_key(log, end) in log.marks.barred:

@@ -47,7 +47,7 @@ def imported(rows):
         memo.init(memory)
         memo.import_(memory, str(path), global_=True)
         with memo.Call(memory) as call:
-            index = memo.Words(call.open_logs()[0], memo.Lexicon())
+            index = memo.Words(call.open_logs()[0])
             index.catch_up()
             yield index
 
