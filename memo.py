@@ -13,12 +13,11 @@ and at the seams, most of which are listed in the section Seams.
 Part one: the log and the tree
     Basics      limits, errors, times, and the shape of a reply
     Shells      spelling a command for sh, PowerShell or cmd
-    Secrets     finding passwords and keys in a text
+    Seams       where the later parts join this one
+    Signs       whether a text may hold a secret
     Text        what may be stored, and how it is kept from passing for anything else
     Files       durable writes, locks, and lines with checksums
     Store       a memory folder, and this machine's state and settings
-    Programs    finding programs, and work in the background
-    Seams       where the later parts join this one
     Writers     the files of a log, each of which has one writer
     Views       what is worked out from those files, and kept in caches
     Records     the 400 bytes of a note
@@ -26,7 +25,7 @@ Part one: the log and the tree
     Marks       pins, corrections, expiry and tombstones
     Log         reading notes, and appending them
     Tree        blocks, their summaries, and which are due
-    Upkeep      tending a log: putting back the lines that it has lost
+    Upkeep      opening a log, and seeing whether it must be tended
     Folders     repositories, their remotes, and what tells one from another
     Projects    which logs a folder has, and what each is called
     Places      a note's branch, folder and files, and when they matter
@@ -44,7 +43,13 @@ Part one: the log and the tree
     Recall      recall
     Entry       from a command line to output and an exit status
 
-Part two: branches and teams
+Part two: a close look at text
+    Secrets     finding passwords and keys
+    Literals    the strings that any match of a pattern holds
+
+Part three: git, branches and teams
+    Background  other programs, and starting a sync
+    Addresses   the spellings of a repository's remote
     Branches    what git says of the work that a note was written amid
     Entries     the files of a team's log, one to a note, and their order
     Mirror      those files as an ordinary log
@@ -52,15 +57,17 @@ Part two: branches and teams
     Checkouts   what a repository's branches and team log mean for a command
     Settle      settle
 
-Part three: conversations, and tidying
+Part four: conversations, and tidying
     Turns       captured conversations, and zooming into them
     Blanking    taking erased text out of files
+    Tending     putting back the lines that a log has lost
     Erase       erase
     Standings   pin, unpin, restore
     Curate      move, share, project
+    Paging      a wake in several replies
     Config      config
 
-Part four: search
+Part five: search
     Dates       dates as people write them
     Terms       from words to what the index holds
     Workers     a long job on several processors
@@ -70,7 +77,7 @@ Part four: search
     Search      search, index
     Timeline    timeline
 
-Part five: hooks
+Part six: hooks
     Answers     JSON from other programs
     Hosts       the coding agents, one class each
     Capture     from transcripts to turns
@@ -78,7 +85,7 @@ Part five: hooks
     Reminders   the memories that bear on a prompt or an error
     Hooks       hook
 
-Part six: upkeep
+Part seven: upkeep
     Install     the launcher and its bytecode
     Help        the list of commands
     Export      a log as rows, and as an Obsidian vault
@@ -96,7 +103,7 @@ Part six: upkeep
     Sync        sync
     Completion  completion
 
-Part seven: the optional commands
+Part eight: the optional commands
     Outside     threads, HTTP and other programs
     Adapters    outside memory systems, one class each
     Embeddings  search by meaning
@@ -165,12 +172,10 @@ __version__ = "0.3.0"
 FORMAT = 1
 LEAF = 8  # notes in the smallest block that has a summary
 NOTE_BYTES = 64 << 10
-TURN_BYTES = 2 << 20
 LOG_NOTES = 1 << 24
 MEBIBYTE = 1 << 20
 GLOBAL = "global"
 TEAM = "team"
-TEAM_FOLDER = ".memo"
 TEAM_MARKER = ".memo/team.txt"
 UNLIMITED = 1 << 62
 ON_WINDOWS = sys.platform == "win32"
@@ -369,15 +374,6 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {bare[close[0]]}?" if close else ""
 
 
-def from_json(text: str | bytes) -> Any:
-    if isinstance(text, bytes):
-        text = text.decode(errors="replace").removeprefix("\ufeff")
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
 def to_json(value: object, indent: int | None = None, in_ascii: bool = False) -> str:
     return json.dumps(value, ensure_ascii=in_ascii, indent=indent)
 
@@ -457,19 +453,6 @@ def program(shell: str = "") -> list[str]:
     return [with_slashes(sys.executable), with_slashes(__file__)]
 
 
-def find_program(name: str) -> str:
-    """Find a program. Windows would try the working folder first, and miss a .cmd."""
-    if not ON_WINDOWS:
-        return name
-    on_path = filter(os.path.isabs, os.get_exec_path())
-    endings = os.environ.get("PATHEXT", ".EXE;.CMD;.BAT").split(";")
-    for folder in [""] if os.path.dirname(name) else on_path:
-        for ending in ["", *endings] if os.path.splitext(name)[1] else endings:
-            if os.path.isfile(path := os.path.join(folder, name + ending)):
-                return os.path.abspath(path)
-    raise FileNotFoundError(0, "There is no such program", name)
-
-
 def shell_line(words: Sequence[str], shell: str = "") -> str:
     return " ".join(map(SHELLS[shell or shell_in_use()], words))
 
@@ -489,32 +472,101 @@ def check_quoting(words: Sequence[str]) -> None:
         raise MemoError("In cmd a text goes in double quotes. Nothing was done.")
 
 
-# == Secrets ==
-# A secret is found by where it stands and by how it looks. The plainer the context, the
-# less it has to look like one: after `DB_PASSWORD=` any word will do, but near "token"
-# only a random string. Every line of a wake passes through here, so this is written
-# without `re`, which is slow to load.
+# == Seams ==
+# The launcher loads this part alone, and each later one when a command or a seam needs
+# it. An earlier part calls a later one only through a seam.
+
+
+LATER_PARTS: list[Callable[[], None]] = []  # the launcher's ways to load each, in order
+
+if TYPE_CHECKING:
+
+    class Agent(TypedDict):
+        """How to tell that a coding agent is the caller."""
+
+        name: str
+        variable: str  # is set in its shell
+        names_session: bool  # whether that variable's value is the conversation's id
+        most_bytes: int  # of a command's or a tool's output that reach its model
+        hides_path_if: str  # with this setting, replies must not spell memo's path
+
+    Joining = Callable[Arguments, Iterable[Value] | None]
+
+
+AGENTS: dict[str, Agent] = {}  # `install` copies these into this part's bytecode
+
+
+def load_later_parts(until: Callable[[], object] = lambda: False) -> None:
+    while LATER_PARTS and not until():
+        LATER_PARTS.pop(0)()
+
+
+class Seam(list["Joining[Arguments, Value]"]):
+    """The functions that later parts have added at one point of an earlier one."""
+
+    def add(self, function: Joining[Arguments, Value]) -> Joining[Arguments, Value]:
+        self.append(function)
+        return function
+
+    def __call__(self, *args: Arguments.args, **more: Arguments.kwargs) -> list[Value]:
+        """Load parts until one has added a function, and join what they all return."""
+        load_later_parts(until=lambda: self)
+        return [each for function in self for each in function(*args, **more) or ()]
+
+
+# The type of each seam gives its arguments, and what its functions yield.
+FIND_SECRETS: Seam[[str, Signs], Span] = Seam()
+CLAUSES_OF: Seam[[str], Clause] = Seam()  # what any match of a pattern must hold
+SYNC: Seam[[Store], str] = Seam()  # start one in the background, and tell of trouble
+SPELLINGS_OF: Seam[[Repository, str], str] = Seam()  # a remote's address
+TEAM_LOG: Seam[[Store, str], str] = Seam()  # mount a work tree's, and name it
+CHECKOUT: Seam[[Call], Place] = Seam()  # a place that knows of branches and teams
+DUTIES_OF: Seam[[Marks, list[Mark]], Mark] = Seam()  # what each machine must carry out
+TEND: Seam[[Log], None] = Seam()  # blank its erased text, and put back its lost lines
+FOLLOW_UP: Seam[[Store, list[Log]], str] = Seam()  # what is late, or only in iCloud
+NAMESAKES: Seam[[Call, Project], str] = Seam()  # name the logs that may be a project's
+WAKE_IN_PARTS: Seam[[Call, list[Log], int, str, bool], Reply] = Seam()
+ZOOM_TURN: Seam[[Call, Id, int], tuple[Reply, str]] = Seam()  # with its lasting id
+CONVERSATION_OF: Seam[[Call, Note], str] = Seam()  # the id of a turn in it
+NARROW_RECALL: Seam[[Log, Pattern, str], tuple[list[int], int]] = Seam()
+NEAR_MISSES: Seam[[Call, list[Log], str], Line] = Seam()  # for words that no note has
+OUTDATED_BY: Seam[[Call, Note], Line] = Seam()  # what a new note probably outdates
+INSTALL: Seam[[Call], str] = Seam()
+HELP: Seam[[str], str] = Seam()  # for a command, for any other word, or for none
+DELIVER: Seam[[Store], None] = Seam()  # send what is new to the providers
+
+# How a later command would help with the "prompt", a "sandbox", a "backlog" or
+# "transcripts": a sentence, and the words of the command that it ends in.
+ADVICE: dict[str, tuple[str, list[str]]] = {}
+
+
+def start_delivery(store: Store) -> None:
+    if store.section("provider."):
+        DELIVER(store)
+
+
+def start_sync(store: Store) -> list[str]:
+    return SYNC(store) if store.section("sync.") else []
+
+
+def advice(topic: str) -> list[str]:
+    load_later_parts()
+    if topic not in ADVICE:
+        return []
+    sentence, words = ADVICE[topic]
+    return [f"{sentence}: {command_line(*words)}"]
+
+
+# == Signs ==
+# Secrets are replaced before a text is stored, and again before it is shown. Most texts
+# have no sign of one. The others go to the rules of the section Secrets.
 
 REDACTED = "[REDACTED]"
-
-# How much a value looks like a secret.
-NOTHING = 0  # a variable, a call, a path or a placeholder
-WORDS = 1  # swordfish, k8s-prod-db
-NUMBERED = 2  # hunter2, 482113
-JUMBLED = 3  # Tr0ub4dor, p@ss!1
-RANDOM = 4  # as a program makes them
-
 KEY_PREFIXES = """sk- sk_live_ sk_test_ rk_live_ rk_test_ whsec_ ghp_ gho_ ghu_ ghs_
     ghr_ github_pat_ glpat- xoxa- xoxb- xoxp- xoxr- xoxs- xapp- AKIA ASIA AIza ya29.
     GOCSPX- hf_ npm_ pypi-Ag SG. gsk_ xai- m0- dop_v1_ shpat_ lin_api_ hvs. eyJ
     AGE-SECRET-KEY- hooks.slack.com/services/ discord.com/api/webhooks/""".split()
-
-# The words that announce a secret, and the shortest cues that find them all.
-PASSWORD_NAMES = tuple("password passwd passwort passphrase identified".split())
-LOGIN_NAMES = "pass pwd pw pin passcode login creds credentials".split()
-KEY_NAMES = tuple(
-    "secret token key auth authorization bearer cookie sig signature salt".split()
-)
+# The shortest cues that find every word which announces a secret.
 CUES = """pass pw pin login cred identified secret token key auth bearer cookie sig
     salt""".split()
 FOREIGN_PASSWORDS = """密码 密碼 口令 パスワード 비밀번호 암호 пароль пароля паролем
@@ -524,59 +576,11 @@ FOREIGN_KEYS = """密钥 秘钥 密鑰 金鑰 令牌 トークン キー 鍵 토
     chave clé jeton chiave sleutel klucz schlüssel anahtarı""".split()
 ALL_CUES = CUES + [name.replace("_", " ") for name in FOREIGN_PASSWORDS + FOREIGN_KEYS]
 ASCII_CUES = list(filter(str.isascii, ALL_CUES))
-
-# In a sentence these are more often a topic, unless one of the others comes first.
-VAGUE_NAMES = "auth login key pass pin sig signature salt".split()
-KEY_KINDS = "api secret access private master signing encryption license vault".split()
-
-# With one of these words, a name or a sentence is about something that is not secret.
-PUBLIC_WORDS = """public pub publishable primary foreign partition sort cache
-    idempotency id ids name file path url hash commit sha digest checksum fingerprint
-    version length count max min type algorithm""".split()
-# "The password is ..." ends in one of these more often than in a password.
-STATES = """optional mandatory empty blank missing wrong incorrect invalid valid correct
-    weak strong secure insecure secret private public unknown hidden random short long
-    same different default plaintext sensitive elsewhere there here below above fine
-    unset string bcrypt scrypt none null true false enter return obligatoire requerida
-    obligatoria obrigatória obbligatoria erforderlich verplicht wymagane""".split()
-ALGORITHMS = "argon2 argon2id pbkdf2 sha256 sha512 aes256 base64 ed25519".split()
-LABELS = {*PASSWORD_NAMES, *LOGIN_NAMES, *FOREIGN_PASSWORDS, *ALGORITHMS}
-PLACEHOLDERS = """your xxxx ... *** redacted placeholder changeme :// -${ ](#
-    json:" yaml:" """.split()
-OPENINGS = ("${", "#{", "$(", "<", "{", "[", "%(", "%s", "~", "--", "./", "#/")
-LOGINS = ("mysql", "sshpass", "login", "redis-cli", "mongo", "sqlcmd", "ldap")
-LINKING_WORDS = "is was now to value string str - /".split()
-FOREIGN_LINKING_WORDS = "es é est è ist lautet jest là это це".split()
-
-WORDS_NEARBY = 6  # how far after its name a value is looked for
-LONGEST_NAME = 60
-LONGEST_VALUE = 200  # characters of a value that the rules look at
 SHORTEST_KEY = 16
-SHORTEST_PASSWORD = 6
-LONGEST_WORD = 23
-
-# The rules read a shadow of the text, of the same length. There, wide and typographic
-# marks are plain ones, and a letter of a script without spaces is one of two spaces.
-GAP = "\u3000"
-IS = "\u2003"  # for a letter or a dash that links as "is" does
-QUOTES = "\"'`"
-WORD_ENDS = " \t\n" + GAP + IS + QUOTES
-PUNCTUATION = "\\=:>*|()]," + WORD_ENDS  # may stand between a name and its value
+LONGEST_VALUE = 200  # characters of a value that the rules look at
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
-SEPARATORS = str.maketrans("-_./:=,", "       ")
-SYMBOLS = set("!@#$%^&*")
-HEX_CHARACTERS = "0123456789abcdef-"
 KEY_CHARACTERS = (NAME_CHARACTERS + NAME_CHARACTERS.upper() + "+/=.").encode()
 KEY_MASK = b"".join([b"x" if code in KEY_CHARACTERS else b" " for code in range(256)])
-LOOKALIKES = {
-    **{chr(0xFEE0 + code): chr(code) for code in range(33, 127)},  # the wide forms
-    **dict.fromkeys("（\xa0", " "),
-    **dict.fromkeys("“”„«»「」『』【】", '"'),
-    **dict.fromkeys("‘’", "'"),
-    **dict.fromkeys("。！？।", "\n"),
-    **dict.fromkeys("，；、،）", "\t"),
-    **dict.fromkeys("是为為成はをが는은—–", IS),
-}
 
 
 def find_all(text: Findable, part: Findable) -> Iterator[int]:
@@ -591,326 +595,6 @@ def ascii_lower(text: str) -> str:
     return text.encode("ascii", "replace").lower().decode()
 
 
-def shadow(text: str) -> str:
-    """Return a text as the rules read it. Two words for "is" end a clause."""
-    table = {}
-    for char in set(text):
-        is_kept = char < "\u0e00" or "\u1e00" <= char < "\u2000" or char == "€"
-        space = GAP if char.isalpha() else " "
-        table[ord(char)] = LOOKALIKES.get(char, char if is_kept else space)
-    return text.replace("です", "\t\t").replace("입니다", "\t\t\t").translate(table)
-
-
-def split_identifier(name: str) -> list[str]:
-    """Split a name into words and numbers: getHTTPKey2 gives get, HTTP, Key and 2."""
-    if name.replace("_", "").isalpha() and (name[1:].islower() or name.isupper()):
-        return name.replace("_", " ").split()
-    runs: list[str] = []
-    for before, char, after in zip(" " + name, name, name[1:] + " "):
-        in_word = before.isalpha() and char.islower()
-        in_acronym = before.isupper() and char.isupper() and not after.islower()
-        in_number = before.isdigit() and char.isdigit()
-        if in_word or in_acronym or in_number:
-            runs[-1] += char
-        elif char.isalnum():
-            runs.append(char)
-    return runs
-
-
-def has_digit(text: str) -> bool:
-    return any(map(str.isdigit, text))
-
-
-def is_jumble(piece: str) -> bool:
-    """Say whether letters, capitals and digits alternate faster than in a name."""
-    runs = split_identifier(piece)
-    if len(runs) < 4:
-        return len(runs) == 1 and len(piece) > LONGEST_WORD and not piece.istitle()
-    if len(piece) >= SHORTEST_KEY and sum(map(str.isdigit, runs)) >= 2:
-        return True
-    run_of_words = 3.0 if len(piece) < 20 else 3.5  # on average; more is more sure
-    return len(piece) >= SHORTEST_PASSWORD and len(piece) / len(runs) < run_of_words
-
-
-def has_jumble(text: str) -> bool:
-    return any(map(is_jumble, text[:LONGEST_VALUE].translate(SEPARATORS).split()))
-
-
-def stands_for_another(value: str) -> bool:
-    """Say whether a value is a variable, call, address, option or placeholder."""
-    host, _, domain = value.partition("@")[2].rpartition(".")
-    is_mail = host and domain.isalpha() and domain.islower()
-    is_sample = any(map(value.lower().__contains__, PLACEHOLDERS))
-    is_sample |= value[:6].lower() == "oauth2" and not has_digit(value[6:])
-    if value.startswith(OPENINGS) or value.lower() in LABELS or is_sample or is_mail:
-        return True
-    name, bracket, rest = value.replace("->", ".").replace("[", "(").partition("(")
-    if not name.strip("%").lstrip("$!").replace(".", "_").isidentifier():
-        return False
-    if SYMBOLS & set(rest[1:-1]) or has_jumble(name):  # `f($x)` may begin with one
-        return False
-    is_variable = name[0] in "$!%" or (name.isupper() and "_" in name)
-    is_call = bool(bracket) and not rest.partition(")")[2][:1].isalnum()
-    is_call &= name.islower() or not has_digit(name)
-    is_attribute = "." in name and not name.istitle() and not has_digit(name)
-    return is_variable or is_attribute or is_call
-
-
-def look_of(value: str) -> int:
-    """Return how much a value looks like a secret, from NOTHING to RANDOM."""
-    if len(value.encode("ascii", "ignore")) < 4 or stands_for_another(value):
-        return NOTHING
-    pieces = value.translate(SEPARATORS).split()
-    if all(piece.lstrip("#<").isdigit() for piece in pieces):
-        return NUMBERED if value.isdigit() else NOTHING  # a date, a version or an issue
-    if not value.lower().strip(HEX_CHARACTERS) and has_digit(value):
-        return RANDOM if len(value) > SHORTEST_KEY else NUMBERED
-    jumbled = sum(len(piece) for piece in pieces if is_jumble(piece))
-    is_jumbled = 2 * jumbled >= len(value)
-    if is_jumbled and jumbled >= SHORTEST_KEY:
-        return RANDOM
-    if value.startswith("/") and not is_jumbled:
-        return NOTHING
-    if " " in value or ("/" in value and "#" in value and value.islower()):  # a/b#1
-        return WORDS
-    if is_jumbled or (SYMBOLS & set(value) and has_digit(value)):
-        return JUMBLED
-    word = pieces[-1]
-    is_numbered = len(word) >= SHORTEST_PASSWORD and word[0].isalpha()
-    is_numbered &= has_digit(word) and len(pieces) < 3
-    return NUMBERED if is_numbered or SYMBOLS & set(value[1:]) else WORDS
-
-
-def unquoted_value(word: str) -> str:
-    """Cut a word at a closing tag, or at the next `name=` of a list or a query."""
-    word = word.partition("</")[0]
-    name, _, rest = word.replace(":", "=").partition("=")
-    if name.isalpha() and len(rest.strip("=")) >= SHORTEST_PASSWORD and rest[0] != "/":
-        return name
-    fields = word.replace("&", ";").replace(",", ";").split(";")
-    for count, field in enumerate(fields[1:], 1):
-        if "=" in field and field.partition("=")[0].isidentifier():
-            return word[: len(";".join(fields[:count]))]
-    return word.rstrip(".,;:)]}>\\").removesuffix("**") or word
-
-
-class Candidate:
-    """The word or quotation after an offset, and the punctuation that leads to it."""
-
-    def __init__(self, text: str, spaced: str, after: int) -> None:
-        ahead = text[after : after + LONGEST_VALUE]
-        self.link = ahead[: len(ahead) - len(ahead.lstrip(PUNCTUATION))]
-        self.start = after + len(self.link)
-        window = slice(self.start, self.start + LONGEST_VALUE)
-        line = text[window].partition("\n")[0]
-        word = spaced[window].partition(" ")[0]
-        if self.link == "=" and len(word) < 4 and line[len(word) :].startswith(GAP):
-            word = line.replace("\t", " ").partition(" ")[0]  # it mixes two scripts
-        before, mark = text[self.start - 2], text[self.start - 1]
-        self.is_quoted = mark in QUOTES and mark in line and not before.isalnum()
-        if self.is_quoted:
-            self.text = line.partition(mark)[0].rstrip("\\")
-        else:
-            self.text = word if word.isalpha() else unquoted_value(word)
-        self.end = self.start + len(self.text)
-        self.next = text[self.end : self.end + 2].strip(" ")[:1]
-
-
-class Name:
-    """A word such as `DB_PASSWORD` or `apiKey`, and what it says of a value."""
-
-    def __init__(self, text: str, word_before: str, is_foreign: bool) -> None:
-        self.words = words = [word.lower() for word in split_identifier(text)]
-        self.is_password = any(word.endswith(PASSWORD_NAMES) for word in words)
-        is_login = any(w in LOGIN_NAMES or w[3:].endswith("pass") for w in words)
-        self.is_chosen = self.is_password or is_login  # by a person, so less random
-        is_named = self.is_chosen or any(word.endswith(KEY_NAMES) for word in words)
-        is_public = not {word_before, *words}.isdisjoint(PUBLIC_WORDS)
-        self.announces_a_secret = is_named and not is_public
-        self.is_option = text.startswith("-")
-        self.is_setting = text.isupper() or self.is_option
-        self.is_vague = text.lower() in VAGUE_NAMES and word_before not in KEY_KINDS
-        self.is_foreign = is_foreign
-
-    def fits(self, value: Candidate, link: str) -> bool:
-        """Say whether a value is the secret, given how it is linked to the name."""
-        is_prose = link == "near" and value.text.isalpha() and value.text[1:].islower()
-        look = WORDS if is_prose else look_of(value.text)
-        if link in ("adjacent", "near"):
-            may_be_an_id = not value.text[-SHORTEST_KEY:].strip(HEX_CHARACTERS)
-            if look == RANDOM:
-                return not self.is_vague and not (link == "near" and may_be_an_id)
-            return self.is_chosen and look == JUMBLED
-        if look == NOTHING and link == "assigned" and self.is_password:
-            return value.text[:1] == "#" and value.text[1:].isdigit()  # it is no issue
-        if look == NUMBERED and not self.is_chosen:
-            return link == "assigned" and len(value.text) > SHORTEST_PASSWORD
-        return self.fits_plain_words(value, link) if look == WORDS else look > WORDS
-
-    def fits_plain_words(self, value: Candidate, link: str) -> bool:
-        words = [word.lower() for word in split_identifier(value.text)]
-        if not words or words[-1] in LABELS or words == self.words[-len(words) :]:
-            return False
-        is_literal = value.is_quoted or (self.is_setting and link != "implied")
-        is_code = not is_literal and any(sign in value.text for sign in "_=/")
-        if is_code or (words[0] in STATES and len(words) < 4):
-            return False
-        if not self.is_password:
-            shortest = 8 if self.is_setting else 12
-            is_phrase = len(value.text) >= shortest and " " not in value.text
-            is_mention = self.is_vague and link == "implied"  # pass `some-long-name`
-            is_given = link == "assigned" or (is_literal and not is_mention)
-            return is_given and is_phrase and (self.is_chosen or "secret" in self.words)
-        is_description = words[-1].endswith(("ed", "ing", "ly", "able"))
-        is_word = not is_description and len(value.text) >= SHORTEST_PASSWORD
-        ends_clause = value.next in ".\n\t" + (GAP if ":" in value.link else "")
-        is_stated = link == "stated" or value.link.startswith("**")  # a label in bold
-        is_given = is_literal or (is_stated and ends_clause)
-        return link == "assigned" or (is_word and is_given)
-
-
-def link_to(word: Candidate, name: Name, link: str) -> str:
-    """Return whether a word is assigned, stated, implied, adjacent or only near."""
-    gap, _, marks = word.link.rpartition(GAP)
-    is_labelled = word.link in (": ", " : ") or GAP + ":" in word.link
-    if (IS in marks and len(gap) < WORDS_NEARBY) or (is_labelled and not name.is_vague):
-        return "stated"
-    if (GAP in word.link and word.link[0] != "=") or link == "near":
-        return "near"
-    if ("=" in marks and "\n" not in marks) or (":" in marks and word.is_quoted):
-        return "assigned"
-    if ":" in marks or "|" in marks:
-        return "stated"
-    if link == "adjacent" and (name.is_password or marks not in ("", " ", "(")):
-        return "implied"
-    return link
-
-
-def named_value(text: str, spaced: str, name: Name, after: int) -> Span | None:
-    """Return the secret among the few words that follow a name, if there is one."""
-    link = "stated" if name.is_option else "adjacent"
-    for count in range(WORDS_NEARBY):
-        word = Candidate(text, spaced, after)
-        after, lower = word.end, word.text.lower()
-        if not word.link and text[word.start - 1] != GAP:
-            break
-        if "\n" in word.link and (count or word.link.lstrip(" ")[0] not in ":=\\"):
-            break
-        is_english = lower in LINKING_WORDS or (lower == "by" and not count)
-        if is_english or lower in FOREIGN_LINKING_WORDS:
-            link = "stated" if is_english and not name.is_foreign else "implied"
-        elif lower in PUBLIC_WORDS or text.startswith(REDACTED, word.start):
-            break
-        elif name.fits(word, link_to(word, name, link)):
-            goes_on = len(word.text) > LONGEST_VALUE - 10 and not word.is_quoted
-            return word.start, spaced.index(" ", word.end) if goes_on else word.end
-        else:
-            link = "near"
-    return None
-
-
-def named_values(text: str, spaced: str, low: str, cues: list[str]) -> Iterator[Span]:
-    done, secret = 0, range(0)
-    for at, cue in sorted([(i, each) for each in cues for i in find_all(low, each)]):
-        end, is_foreign = at + len(cue), cue not in CUES
-        if end <= done or at in secret:
-            continue
-        letters = NAME_CHARACTERS if cue.isascii() else ""
-        before = low[max(0, at - LONGEST_NAME) : at]
-        after = low[end : end + LONGEST_NAME]
-        lead = before.rstrip(letters)
-        start = at - len(before) + len(lead)
-        done = end + len(after) - len(after.lstrip(letters))
-        word = text[start:done]
-        if is_foreign:
-            english = "Token" if cue in FOREIGN_KEYS else "Password"
-            word = text[start:at] + english + text[end:done]
-        word_before = ascii_lower(lead).removesuffix(" ").split(" ")[-1].split("?")[-1]
-        name = Name(word, word_before, is_foreign)
-        is_in_account = "://" in word_before and word_before.count("/") == 2
-        if name.announces_a_secret and not is_in_account:
-            if span := named_value(text, spaced, name, done):
-                secret = range(*span)
-                yield span
-
-
-def option_values(text: str, spaced: str) -> Iterator[Span]:
-    """Yield the passwords in `-p VALUE`, `-pVALUE` and `-u user:VALUE`."""
-    for option in (" -p", " -P", " -a ", " -w "):
-        for at in find_all(spaced[:-1], option):
-            word = Candidate(text, spaced, at + len(option))
-            line = text[max(0, at - LONGEST_VALUE) : at].rpartition("\n")[2]
-            least = NUMBERED if any(name in line for name in LOGINS) else JUMBLED
-            if not word.link and "mysql" in line and " -u" in line:
-                least = WORDS
-            is_hash_or_port = is_hex(word.text, len(word.text))
-            if look_of(word.text) >= least and not is_hash_or_port:
-                yield word.start, word.end
-    for option in ("u ", " --user "):  # the u may end a run of short options
-        for at in find_all(spaced, option):
-            ahead = spaced[at + len(option) : at + LONGEST_VALUE]
-            user, _, password = ahead.lstrip().partition(" ")[0].partition(":")
-            is_option = spaced[max(0, at - 6) : at + 2].split()[-1].startswith("-")
-            if is_option and look_of(password) >= WORDS and not user.isdigit():
-                start = at + len(option) + ahead.index(":") + 1
-                yield start, start + len(password)
-
-
-def address_values(text: str, spaced: str) -> Iterator[Span]:
-    """Yield the passwords in `scheme://user:VALUE@host` and `user/VALUE@host`."""
-    for at in find_all(text, "@"):
-        host = spaced[at + 1 : at + LONGEST_NAME].partition(" ")[0].partition("/")[0]
-        word = spaced[max(0, at - LONGEST_VALUE) : at].rpartition(" ")[2]
-        if "@" in host or "(@" in "(" + word.partition(":")[0]:
-            continue  # this @ is a part of the password, or follows an @scope/package
-        _, scheme, account = word.rpartition("://")
-        user, colon, password = account.partition(":")
-        if not scheme:
-            password = account.replace("/", ":").rpartition(":")[2]
-            found = password != account and look_of(password) >= JUMBLED
-        elif colon:
-            port = password.replace("?", "/").partition("/")[0]
-            is_past_host = "/" in user or (port.isdigit() and port != password)
-            found = not is_past_host and look_of(password) >= WORDS
-        else:
-            password = account
-            found = "/" not in account and look_of(password) == RANDOM
-        if found:
-            yield at - len(password), at
-
-
-def prefixed_keys(text: str, mask: str, prefixes: list[str]) -> Iterator[Span]:
-    """Yield the keys that begin with a known prefix, such as `ghp_`."""
-    for prefix in prefixes:
-        done = 0
-        for at in find_all(text, prefix):
-            if at < done or (mask[at - 1] == "x" and text[at - 1].isalnum()):
-                continue
-            done = mask.index(" ", at)
-            body = text[at + len(prefix) : done].rstrip(".")
-            is_in_capitals = body.isalnum() and body.isupper()
-            is_mixed = not body.islower() and not body.isupper() and is_jumble(body)
-            is_random = is_in_capitals or is_mixed or has_jumble(body)
-            if is_random and len(body) >= SHORTEST_KEY:
-                yield at, at + len(prefix + body)
-    if "AKIA" in prefixes or "ASIA" in prefixes:  # their secret half has no prefix
-        for at in find_all(" " + mask, f" {'x' * 40} "):
-            if has_jumble(word := text[at : at + 40]) and not is_hex(word, 40):
-                yield at, at + 40
-
-
-def private_keys(text: str) -> Iterator[Span]:
-    """Yield the PEM blocks of private keys, with or without their last line."""
-    starts = list(find_all(text, "-----BEGIN "))
-    for start, end in zip(starts, [*starts[1:], len(text)]):
-        title, _, body = text[start + len("-----") : end].partition("-----")
-        if "PRIVATE KEY" in title and len(title) < LONGEST_NAME:
-            _, ending, rest = body.partition("-----END ")
-            after_long_words = re.sub(r"^(\s*\S{16,})+", "", body)
-            rest = rest.partition("-----")[2] if ending else after_long_words
-            yield start, end - len(rest)
-
-
 def outside(text: str, spans: list[Span]) -> list[str]:
     """Return the parts of a text that lie around some spans, which may overlap."""
     kept = []
@@ -922,28 +606,26 @@ def outside(text: str, spans: list[Span]) -> list[str]:
     return [*kept, text[done:]]
 
 
+class Signs:
+    """What in a text may announce a secret."""
+
+    def __init__(self, text: str) -> None:
+        self.lower = lower = text.replace("İ", "i").lower()  # which would become two
+        known = ASCII_CUES if lower.isascii() else ALL_CUES
+        self.cues = [cue for cue in known if cue in lower]
+        plain = text if text.isascii() else ascii_lower(text).replace("?", " ")
+        self.mask = plain.encode().translate(KEY_MASK).decode() + " "  # x: of a key
+        is_long = "x" * (SHORTEST_KEY + len("sk-")) in self.mask
+        self.prefixes = [p for p in KEY_PREFIXES if p in text] if is_long else []
+        self.has_login = "@" in text or "＠" in text or " -" in plain
+
+
 def scrub(text: str) -> tuple[str, int]:
     """Return a text with a marker for each secret, and how many there were."""
-    lower = text.replace("İ", "i").lower()  # the one letter that would become two
-    cues = [
-        cue for cue in (ASCII_CUES if lower.isascii() else ALL_CUES) if cue in lower
-    ]
-    plain = text if text.isascii() else ascii_lower(text).replace("?", " ")
-    mask = plain.encode().translate(KEY_MASK).decode() + " "  # x for a key's letter
-    is_long = "x" * (SHORTEST_KEY + len("sk-")) in mask
-    prefixes = [prefix for prefix in KEY_PREFIXES if prefix in text] if is_long else []
-    if not (cues or prefixes or "@" in text or "＠" in text or " -" in plain):
+    signs = Signs(text)
+    if not (signs.cues or signs.prefixes or signs.has_login):
         return text, 0
-    original, text = text, text if text.isascii() else shadow(text)
-    spaced = text + " "  # with a space for whatever else ends a word
-    for char in WORD_ENDS:
-        spaced = spaced.replace(char, " ")
-    spans = list(named_values(text, spaced, lower, cues))
-    spans += prefixed_keys(text, mask, prefixes)
-    spans += address_values(text, spaced)
-    spans += option_values(text, spaced) if " -" in spaced else ()
-    spans += private_keys(spaced)
-    kept = outside(original, spans)
+    kept = outside(text, FIND_SECRETS(text, signs))
     return REDACTED.join(kept), len(kept) - 1
 
 
@@ -959,6 +641,8 @@ HOST_TAG_WORDS = """system context instruction reminder tool function result out
 MEMO_TAG_WORDS = """pinned replaced until expired derived excerpt from user assistant
     tool system forgotten todo weak gone on in by conflicts team moved""".split()
 LONGEST_TAG = 100
+SECRETS = "secret", f"Replaced {{}} with {REDACTED}."
+PRIVATE_SPANS = "private span", "Left out {}."
 
 
 def clean(text: str) -> str:
@@ -1003,19 +687,15 @@ def drop_private(text: str) -> tuple[str, int]:
     return "".join(kept), len(kept) - 1
 
 
-class Removed:
-    """What was taken out of some texts on their way in."""
+class Removed(dict[tuple[str, str], int]):
+    """Counts of what was left out on the way in, by a noun and a sentence about it."""
 
-    secrets = 0
-    private_spans = 0
+    def add(self, kind: tuple[str, str], count: int = 1) -> None:
+        if count:
+            self[kind] = self.get(kind, 0) + count
 
     def messages(self) -> list[str]:
-        said = []
-        if self.secrets:
-            said.append(f"Replaced {plural(self.secrets, 'secret')} with {REDACTED}.")
-        if self.private_spans:
-            said.append(f"Left out {plural(self.private_spans, 'private span')}.")
-        return said
+        return [said.format(plural(n, noun)) for (noun, said), n in self.items()]
 
 
 def size_of(text: str) -> int:
@@ -1029,8 +709,8 @@ def admit(text: str, what: str, removed: Removed, limit: int = NOTE_BYTES) -> st
         raise MemoError(f"A {what} holds at most {most}. Split it, or shorten it.")
     text, private_spans = drop_private(clean(text))
     text, secrets = scrub(text)
-    removed.secrets += secrets
-    removed.private_spans += private_spans
+    removed.add(SECRETS, secrets)
+    removed.add(PRIVATE_SPANS, private_spans)
     return text
 
 
@@ -1112,6 +792,17 @@ def safe_excerpt(text: str, width: int) -> str:
     return shorten(masked(clean(text[: 4 * width + 1000])), width)
 
 
+class Stored:
+    """A note, a summary or a turn."""
+
+    stored: str
+
+    @property
+    def text(self) -> str:
+        """Its text, without any secret that an older memo let through."""
+        return masked(self.stored)
+
+
 def cite(text: object) -> str:
     """Quote something that the user typed, safely and briefly, for a message."""
     return repr(safe_excerpt(str(text), 40))
@@ -1171,11 +862,6 @@ def fields_of(line: bytes) -> list[str]:
 
 def payload_of(fields: Iterable[object]) -> bytes:
     return "\t".join(map(str, fields)).encode()
-
-
-def split_lines(data: bytes) -> list[bytes]:
-    *lines, rest = data.split(b"\n")
-    return [line + b"\n" for line in lines] + [rest]
 
 
 def in_chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
@@ -1462,10 +1148,10 @@ class File:
             self.handle = -1
             IN_USE.discard(self)
 
-    def is_here(self, try_it: bool) -> bool:
+    def is_here(self) -> bool:
         """Say whether the file's contents are on this disk, and not only in iCloud."""
         try:
-            if try_it and not self.is_evicted:
+            if sys.platform == "darwin" and not self.is_evicted:
                 self.read(0, min(1, self.size))
         except OSError as error:  # EDEADLK is how macOS says that iCloud has it
             return error.errno != errno.EDEADLK
@@ -1504,7 +1190,6 @@ class File:
 
 PROJECT = "project-"  # how the folder of a project's log begins
 LOCK_SECONDS = 60.0
-SYNC_SECONDS = 60  # between two syncs in the background
 SWITCH = {"on": 1, "yes": 1, "true": 1, "1": 1, "off": 0, "no": 0, "false": 0, "0": 0}
 
 
@@ -1617,7 +1302,6 @@ class Store:
         self.list_logs()
         self.mounts: dict[str, Callable[[], Log]] = {}  # the logs that lie elsewhere
         self.has_changed = False
-        self.tries_files = False  # whether to make sure that each can be read
         self.new_marks: list[str] = []  # the ids of those that this command has written
         # Applies to a log what holds only in the reader's checkout.
         self.viewpoint: Callable[[Log], None] = lambda log: None
@@ -1657,31 +1341,6 @@ class Store:
             self.tended = {}
         return self.write_lock if name == "write" else lock
 
-    def synced_folders(self) -> dict[str, str]:
-        """Return each memory that this machine syncs, by its connection's name."""
-        settings = self.section("sync.")
-        keys = [key for key in settings if key.endswith(".memory")]
-        return {key.removesuffix(".memory"): settings[key] for key in keys}
-
-    def connection(self) -> str:
-        """Return the name of this memory's sync connection, even through a link."""
-        for name, folder in self.synced_folders().items():
-            if folder == self.folder or os.path.realpath(folder) == self.folder:
-                return name
-        return checksum(self.folder)
-
-    def lost_connections(self) -> list[str]:
-        folders = self.synced_folders().items()
-        return [name for name, folder in folders if not os.path.isdir(folder)]
-
-    def remote(self) -> str:
-        """Return the address that this memory is synced with, if any."""
-        return self.settings.get(f"sync.{self.connection()}.remote", "")
-
-    def git_folder(self, remote: str, connection: str = "") -> str:
-        """Return sync's git folder, which no sandbox can reach to configure git."""
-        return f"{self.root}/sync/{connection or self.connection()}-{checksum(remote)}"
-
     def section(self, prefix: str) -> dict[str, str]:
         """Return the machine's settings that begin with a prefix, without it."""
         names = [name for name in self.settings if name.startswith(prefix)]
@@ -1700,144 +1359,6 @@ def machine_tag(store: Store) -> str:
     elif sys.platform != "darwin":
         host = os.uname().nodename
     return checksum(f"{host} {stat.st_ino} {stat.st_ctime_ns}")
-
-
-# == Programs ==
-# Work that is left to a process in the background, such as a sync.
-
-
-def start_program(words: Sequence[str], env: Mapping[str, str], cwd: str = ".") -> None:
-    """Start a program, and do not wait for it."""
-    with Ignoring(OSError):  # the work waits in the log for the next try
-        if sys.platform == "win32":
-            silent = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-            flags = subprocess.CREATE_NO_WINDOW
-            subprocess.Popen(words, cwd=cwd, env=env, creationflags=flags, **silent)
-        else:  # `subprocess` takes longer to import than the command that called this
-            script = '(cd "$0"; exec "$@") </dev/null >/dev/null 2>&1 &'
-            shell = ["sh", "-c", script, cwd, *words]
-            os.waitpid(os.posix_spawn("/bin/sh", shell, env, setpgroup=0), 0)
-
-
-def run_in_background(store: Store, *words: str, cwd: str = ".") -> None:
-    paths = {"MEMORY_DIR": store.folder, "HOME": store.home, "USERPROFILE": store.home}
-    start_program([*program(), *words], os.environ | paths, cwd)
-
-
-def next_sync(store: Store) -> int:
-    """Return when the latest sync that was asked for starts, or started."""
-    text = read_if_allowed(f"{store.state}/next-sync")
-    is_sane = is_number(text) and int(text) <= time.time() + SYNC_SECONDS + 1
-    return int(text) if is_sane else 0
-
-
-def sync_in_background(store: Store) -> None:
-    """Start a sync, at most once a minute. After a change, queue the next one."""
-    if not (remote := store.remote()):
-        return
-    latest, now = next_sync(store), int(time.time())
-    is_too_soon = latest > now if store.has_changed else latest + SYNC_SECONDS > now
-    if is_too_soon:
-        return
-    if not os.access(folder := store.git_folder(remote), os.W_OK):
-        if latest < now - SECONDS["h"]:  # in a sandbox, it is usually left to a hook
-            record_sync_failure(store, f"Cannot write {folder}.")
-        return
-    start = max(now, latest + SYNC_SECONDS)
-    try_to_save(f"{store.state}/next-sync", b"%d" % start)
-    run_in_background(store, "sync", "--background", cwd=store.home)
-
-
-def record_sync_failure(store: Store, cause: str) -> None:
-    path = f"{store.state}/sync-failure"
-    since = read_pairs(path).get("since") or utc_time()
-    try_to_save(path, pairs_text({"since": since, "cause": one_line(cause)}))
-
-
-def trouble_with_sync(store: Store) -> list[str]:
-    """Warn if sync has failed for over a day, or its memory folder is gone."""
-    if store.remote():
-        since = read_pairs(f"{store.state}/sync-failure").get("since", NEVER)
-        if since < utc_time(time.time() - SECONDS["d"]):
-            trouble = f"Sync has failed since {day_of(since)}."
-            return [f"{trouble} Tell the user to run: {command_line('sync')}"]
-    elif store.lost_connections():
-        cure = command_line("sync", "<URL>")
-        return [f"Sync is off, as the memory has moved. Tell the user to run: {cure}"]
-    return []
-
-
-# == Seams ==
-# The launcher loads this part alone, and each later one when a command or a seam needs
-# it. An earlier part calls a later one only through a seam.
-
-
-LATER_PARTS: list[Callable[[], None]] = []  # the launcher's ways to load each, in order
-
-if TYPE_CHECKING:
-
-    class Agent(TypedDict):
-        """How to tell that a coding agent is the caller."""
-
-        name: str
-        variable: str  # is set in its shell
-        names_session: bool  # whether that variable's value is the conversation's id
-        most_bytes: int  # of a command's or a tool's output that reach its model
-        hides_path_if: str  # with this setting, replies must not spell memo's path
-
-    Joining = Callable[Arguments, Iterable[Value] | None]
-
-
-AGENTS: dict[str, Agent] = {}  # `install` copies these into this part's bytecode
-
-
-def load_later_parts(until: Callable[[], object] = lambda: False) -> None:
-    while LATER_PARTS and not until():
-        LATER_PARTS.pop(0)()
-
-
-class Seam(list["Joining[Arguments, Value]"]):
-    """The functions that later parts have added at one point of an earlier one."""
-
-    def add(self, function: Joining[Arguments, Value]) -> Joining[Arguments, Value]:
-        self.append(function)
-        return function
-
-    def __call__(self, *args: Arguments.args, **more: Arguments.kwargs) -> list[Value]:
-        """Load parts until one has added a function, and join what they all return."""
-        load_later_parts(until=lambda: self)
-        return [each for function in self for each in function(*args, **more) or ()]
-
-
-# The type of each seam gives its arguments, and what its functions yield.
-TEAM_LOG: Seam[[Store, str], str] = Seam()  # mount a work tree's, and name it
-CHECKOUT: Seam[[Call], Place] = Seam()  # a place that knows of branches and teams
-OBEY_ERASURES: Seam[[Log], str] = Seam()  # blank erased text, and name other logs
-ZOOM_TURN: Seam[[Call, Id, int], tuple[Reply, str]] = Seam()  # with its lasting id
-CONVERSATION_OF: Seam[[Call, Note], str] = Seam()  # the id of a turn in it
-NARROW_RECALL: Seam[[Log, Pattern, str], tuple[list[int], int]] = Seam()
-NEAR_MISSES: Seam[[Call, list[Log], str], Line] = Seam()  # for words that no note has
-OUTDATED_BY: Seam[[Call, Note], Line] = Seam()  # what a new note probably outdates
-INSTALL: Seam[[Call], str] = Seam()
-HELP: Seam[[str], str] = Seam()  # for a word that is no command, or for none
-DELIVER: Seam[[Store], None] = Seam()  # send what is new to the providers
-
-# How a later command would help with the "prompt", a "sandbox", a "backlog" or
-# "transcripts": a sentence, and the words of the command that it ends in.
-ADVICE: dict[str, tuple[str, list[str]]] = {}
-
-
-def start_delivery(store: Store) -> None:
-    if store.section("provider."):
-        DELIVER(store)
-
-
-def advice(topic: str) -> list[str]:
-    load_later_parts()
-    if topic not in ADVICE:
-        return []
-    sentence, words = ADVICE[topic]
-    return [f"{sentence}: {command_line(*words)}"]
 
 
 # == Writers ==
@@ -1996,7 +1517,7 @@ class LogFiles:
             if name.partition("-")[0] in KINDS:
                 with Ignoring(FileNotFoundError):  # a sync tool renamed it just now
                     file = self.file(prefix + name, f"{folder}/{name}")
-                    if file.is_here(self.store.tries_files):
+                    if file.is_here():
                         files[prefix + name] = file
                     else:
                         self.not_downloaded.append(name)
@@ -2485,6 +2006,7 @@ class Order(View):
     """Which record stands at each position: a list of stretches, each in one file."""
 
     kind = "notes"
+    worth_saving = 4  # new stretches; one that only grows is found again with two reads
 
     def __init__(self, files: LogFiles) -> None:
         self.records_by_name: dict[str, Records] = {}
@@ -2516,13 +2038,15 @@ class Order(View):
         self.sums = {}
         for file, _ in grown:
             self.records_by_name.pop(file.name, None)
+        work = -len(self.starts)
         if not self.extend(grown):
             self.reset()
             grown = self.grown_files()
             self.build()
+            work = UNLIMITED
         for file, _ in grown:
             self.advance(file, file.size)
-        return len(grown)
+        return work + len(self.starts)
 
     def extend(self, grown: list[tuple[LogFile, int]]) -> bool:
         """Catch up, if all that happened is that writers took turns at the tip."""
@@ -2719,14 +2243,14 @@ class Order(View):
 # mislead it, and its count is one more than any that its writer had seen, so a later
 # mark wins without a clock.
 
-if TYPE_CHECKING:  # these are tuples, so that a cache of many loads at once
-    # A change that makes a summary stale: a position, and the count and id of the mark.
-    Correction = tuple[int, int, int]
-    # One that voids it: a position, the least size of block, and a number to add.
-    Invalidation = tuple[int, int, int]
-    # A note, what replaces it on a branch, and the origin of that change: the branch's
-    # name, a space, and the commit that it was at.
-    Change = tuple[int, int, str]
+# These are tuples, so that a cache of many loads at once.
+# A change that makes a summary stale: a position, and the count and id of the mark.
+Correction = tuple[int, int, int]
+# One that voids it: a position, the least size of block, and a number to add.
+Invalidation = tuple[int, int, int]
+# A note, what replaces it on a branch, and the origin of that change: the branch's
+# name, a space, and the commit that it was at.
+Change = tuple[int, int, str]
 
 QUOTED = 1  # the number of an `erase` of a note that other notes' summaries may quote
 QUOTES_FOLLOWED = 8  # corrections of corrections
@@ -2872,8 +2396,9 @@ class Marks(View):
         marks, obeyed = self.read_all()
         self.build(marks, known)
         self.has_tombstones = any(map(Mark.destroys, marks))
-        duties = [mark.fields() for mark in marks if self.is_duty(mark)]
-        self.duties = [row for row in duties if tuple(row) not in obeyed]
+        if self.has_tombstones or self.overtaken or "wipe" in {m.kind for m in marks}:
+            duties = [mark.fields() for mark in DUTIES_OF(self, marks)]
+            self.duties = [row for row in duties if tuple(row) not in obeyed]
         for file in self.files.of_kind("marks"):
             self.advance(file, file.size)
         return 1
@@ -2893,21 +2418,6 @@ class Marks(View):
                     self.is_damaged |= file in alone
         marks = filter(None, map(parse_mark, sorted(rows | obeyed)))
         return sorted(marks, key=lambda mark: mark.count), obeyed
-
-    def is_duty(self, mark: Mark) -> bool:
-        """Say whether each machine must do something when it first reads a mark."""
-        if mark.kind != "link":
-            return mark.destroys() or mark.kind == "wipe"
-        is_overtaken = self.positions[mark.key] in self.overtaken
-        must_follow = is_overtaken or self.is_destroyed(mark.key)
-        return must_follow and Link(mark.value).is_private
-
-    def has_decided(self, key: str) -> bool:
-        """Say whether a note was retired or restored, and not only moved."""
-        position = self.positions.get(key, -1)
-        if position in self.moved:
-            return position in self.overtaken
-        return position in self.replaced or position in self.returned
 
     def is_destroyed(self, key: str) -> bool:
         """Say whether a note was erased in such a way that its copies must go too."""
@@ -2931,11 +2441,9 @@ class Marks(View):
         for mark in marks:
             self.apply(mark)
         branch_changes = self.gather_replacements(marks)
-        self.keep_copies_of_moved(marks)
         corrected = {at for at, _, id in self.corrections if id not in self.verdicts}
         self.returned = sorted(corrected - self.replaced.keys())
         self.corrections += self.corrections_of_quotes(branch_changes)
-        self.quoting_erased = self.blocks_quoting_erased(marks)
         self.corrections.sort()
         self.invalidations.sort()
         self.work_out_standings()
@@ -2950,16 +2458,6 @@ class Marks(View):
             ends = [at for at in self.successors(old) if at not in self.replaced]
             for end in ends if len(ends) > 1 else ():
                 self.conflicts.setdefault(end, []).extend(set(ends) - {end})
-
-    def apply_viewpoint(self, changes: list[Change], unshared: set[int]) -> None:
-        """Apply one checkout's branch changes and unshared notes, but never cache."""
-        self.unshared = unshared
-        for position in unshared:
-            self.replaced.pop(position, None)
-        for old, new, _ in changes:
-            self.replaced.setdefault(old, new)
-        if changes or unshared:
-            self.work_out_standings()
 
     def successors(self, position: int) -> list[int]:
         """Return the last correction in each line of them that starts at a note."""
@@ -3015,16 +2513,6 @@ class Marks(View):
             self.expiry[position] = mark.value
         elif mark.kind == "todo" and position >= 0:
             self.own_todos.add(position)
-
-    def keep_copies_of_moved(self, marks: list[Mark]) -> None:
-        """Keep the copies of notes that had left a project when 0.2.0 erased it."""
-        next_count = -1  # the counts of its tombstones follow on from its `clear`
-        for mark in marks:
-            is_in_run = mark.kind == "erase" and mark.count == next_count
-            if is_in_run and self.positions.get(mark.key) in self.moved:
-                self.erased_alone.add(mark.key)
-            if is_in_run or mark.kind == "clear":
-                next_count = mark.count + 1
 
     def textless_positions(self) -> set[int]:
         """Return the positions of the notes that were erased or have moved away."""
@@ -3121,25 +2609,6 @@ class Marks(View):
                 found += [(old, n, id) for _, n, id in within(own, later, later + 1)]
         return found
 
-    def blocks_quoting_erased(self, marks: list[Mark]) -> list[int]:
-        """Return the starts of the blocks whose summaries may quote an erased note.
-
-        Such a block holds a note that the erased one had replaced, and is not void yet.
-        """
-        tombstones = [m for m in marks if (m.kind, m.number) == ("erase", QUOTED)]
-        erased = {mark.key: mark.count for mark in tombstones}
-        voided = {mark.position: mark.count for mark in marks if mark.value == DESTROY}
-        starts = set()
-        for mark in reversed(marks if erased else []):
-            is_correction = mark.kind == "replace" and mark.key != mark.value
-            if is_correction and mark.value in erased:
-                count = erased.setdefault(mark.key, max(erased[mark.value], mark.count))
-                start = self.positions[mark.key] // LEAF * LEAF
-                is_whole = 0 <= start <= self.order.size - LEAF
-                if is_whole and voided.get(start, 0) <= count:
-                    starts.add(start)
-        return sorted(starts)
-
     def gather_pins(self, rivals: list[Span]) -> None:
         """Set the pins. A pin passes to a note's correction until that is unpinned."""
         pinned: dict[int, bool] = {}
@@ -3203,11 +2672,6 @@ def fit_attribute(name: str, value: str) -> str:
     return unescape(cut(escape(value), ATTRIBUTES[name]).removesuffix("\\"))
 
 
-def session_key(session: str, use: str = "session") -> str:
-    """Return a conversation's name in a `pass` mark."""
-    return content_key(use, fit_attribute("session", session))
-
-
 class NewNote:
     """A note that has yet to be written."""
 
@@ -3239,7 +2703,7 @@ class NewNote:
         return start.rstrip("\\") + ending
 
 
-class Note:
+class Note(Stored):
     """A note in a log. One that was erased or is hidden has no text or attributes."""
 
     def __init__(self, log: Log, position: int, record: bytes, hide: bool) -> None:
@@ -3252,11 +2716,6 @@ class Note:
         self.stored, self.attributes = body_of(record) if has_text else ("", {})
         # Where its whole text is, for as long as `stored` is only the start.
         self.missing_text_at = self.attributes.pop("long", None)
-
-    @property
-    def text(self) -> str:
-        """The note's text, without any secret that an older memo let through."""
-        return masked(self.stored)
 
     def is_short_term(self) -> bool:
         return "expires" in self.attributes
@@ -3426,16 +2885,6 @@ class Log:
             if kind == "pin" and exception in sizes and exception in marks.expiry:
                 sizes[exception] = max(sizes[exception], self.size_on_top(rule))
         return sizes
-
-    def unshared(self) -> list[Note]:
-        """Return the newest notes that went to the team, and this checkout lacks."""
-        notes = []
-        room = PIN_BYTES
-        for note in self.notes(sorted(self.marks.unshared, reverse=True)):
-            if (room := room - pin_size(note.stored[:RECORD])) < 0:
-                break
-            notes += [note] if note.is_current() else []
-        return notes[::-1]
 
     def is_outdated(self, span: Span) -> bool:
         """Say whether a span is one retired note, which a wake can do without."""
@@ -3623,7 +3072,7 @@ def sum_of_ids(corrections: Iterable[Correction]) -> int:
     return sum(mark_id for _, _, mark_id in corrections) % LINKS
 
 
-class Summary:
+class Summary(Stored):
     """One line of a `tree` file."""
 
     def __init__(self, fields: Sequence[str]) -> None:
@@ -3636,11 +3085,6 @@ class Summary:
         self.stored = unescape(text)
         self.precedence = self.corrections, total, first_day, last_day, text
 
-    @property
-    def text(self) -> str:
-        """The summary's text, without any secret that an older memo let through."""
-        return masked(self.stored)
-
     def is_valid_in(self, log: Log) -> bool:
         return self.block[1] <= log.size and digest(log, *self.block) == self.digest
 
@@ -3652,11 +3096,8 @@ def parse_summary(fields: Sequence[str]) -> Summary | None:
     return None
 
 
-class Tree(View):
-    """A log's valid summaries: the state of each block, and the pointer of its line."""
-
-    kind = "tree"
-    worth_saving = 12
+class LogView(View):
+    """A view that follows a log's notes, and knows how many it has taken in."""
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -3665,6 +3106,16 @@ class Tree(View):
     def reset(self) -> None:
         super().reset()
         self.size = 0
+
+
+class Tree(LogView):
+    """A log's valid summaries: the state of each block, and the pointer of its line."""
+
+    kind = "tree"
+    worth_saving = 12
+
+    def reset(self) -> None:
+        super().reset()
         self.states = bytearray()  # by block number
         self.pointers = bytearray()  # to the line of each block's summary
         # The summaries that match no block now. A file on its way may change that.
@@ -3797,10 +3248,6 @@ class Tree(View):
             yield start, start + size
             size *= 2
 
-    def blocks(self) -> list[Span]:
-        leaves = range(0, self.log.size, LEAF)
-        return unique(block for leaf in leaves for block in self.blocks_over(leaf))
-
     def corrections_behind(self, start: int, end: int) -> int:
         """Count the notes of a block that have changed since its summary."""
         summary = self.summary(start, end) if self.state(start, end) == STALE else None
@@ -3867,74 +3314,8 @@ class Tree(View):
 
 
 # == Upkeep ==
-# A machine answers for its own files. It publishes again what a copy tool took away,
-# and blanks erased text. Any command does this in passing, when it can write.
-
-
-def late_items(log: Log) -> list[str]:
-    """Report the items whose writer did not know that their project was erased."""
-    name = log.name.removeprefix(PROJECT)
-    ids = [
-        f"{name}:{position}@{key}" if position >= 0 else f"{name}:t{key[:12]}"
-        for key, position in log.marks.late.items()
-        if key not in log.marks.erased and position not in log.marks.replaced
-    ]
-    if not ids:
-        return []
-    words = ["erase", *ids] if len(ids) <= 20 else ["project", "erase", name]
-    count = plural(len(ids), "item")
-    news = f"When {short_name(log.name)} was erased, {count} had not been synced yet"
-    return [f"{news}, and stayed. To see and erase that too: {command_line(*words)}"]
-
-
-def news_of_late_items(store: Store, logs: Iterable[Log]) -> list[str]:
-    """Return the `late_items` that this machine has not yet told, and record them."""
-    messages = [message for log in logs for message in late_items(log)]
-    path = f"{store.state}/told"
-    new = [each for each in messages if checksum(each) not in read_if_allowed(path)]
-    for message in new:
-        add_to_journal(path, checksum(message), MEBIBYTE)
-    return new
-
-
-def lacks_lines(file: File | None, spare: File) -> bool:
-    """Say whether a spare has a sound line that its file lacks."""
-    starts = range(0, spare.size, MEBIBYTE)
-    chunks = [(start, min(MEBIBYTE, spare.size - start)) for start in starts]
-    if file and all(file.read(*chunk) == spare.read(*chunk) for chunk in chunks):
-        return False
-    seals = {hash(line[-SEAL:]) for line in file.sound_lines()} if file else set()
-    return any(hash(line[-SEAL:]) not in seals for line in spare.sound_lines())
-
-
-def make_spare(files: LogFiles, name: str) -> None:
-    file = files.file(name, f"{files.folder}/{name}")
-    spare = f"{files.spare_folder}/{name}"
-    replace_file(spare, in_chunks(line for _, line in file.lines()))
-    os.utime(spare, ns=(file.stamp, file.stamp))
-
-
-def reconcile(files: LogFiles, name: str) -> None:
-    """Bring one of this machine's files and its spare into step again."""
-    if "/" in name:  # in a copy of the whole folder, which has no spare
-        return
-    file = files.readable.get(name)
-    spare = files.spares.get(name)
-    spare_path = f"{files.spare_folder}/{name}"
-    if file and spare and file.size > spare.size:
-        append_file(file.path, [])  # flush what a killed command wrote
-    has_lost_lines = spare is not None and lacks_lines(file, spare)
-    if spare and has_lost_lines:  # they get a new name, so no file is written twice
-        copy = f"{spare.kind}-{spare.writer}.{new_key()[:8]}.txt"
-        lines = (line for _, line in spare.lines() if line == b"\n" or unseal(line))
-        replace_file(f"{files.folder}/{copy}", in_chunks(lines))
-        make_spare(files, copy)
-    if has_lost_lines or not spare or not file:
-        files.store.open_files.close()
-        replace_file(spare_path, [])  # only its time is still of use
-    if file:
-        stamp = spare_stamp(file, os.path.getsize(spare_path))
-        os.utime(spare_path, ns=(stamp, stamp))
+# A machine blanks erased text in its own files, and publishes again what a copy tool
+# took away. Any command sees to that in passing, when it can write.
 
 
 def tended_log(store: Store, name: str) -> Log:
@@ -3956,30 +3337,8 @@ def tended_log(store: Store, name: str) -> Log:
         with Ignoring(OSError, MemoError), store.lock(wait=0):
             return tended_log(store, name)
         return log
-    others = OBEY_ERASURES(log) if log.marks.has_tombstones or log.marks.duties else []
-    files = LogFiles(store, name)
-    for file_name in files.changed_by_others:
-        reconcile(files, file_name)
-    store.tended[name] = read_log(store, name)
-    store.tended[name].blanked_again = log.blanked_again
-    for other in others:
-        tended_log(store, other)
+    TEND(log)
     return store.tended[name]
-
-
-def add_marks(store: Store, name: str, marks: Sequence[Mark]) -> Log:
-    """Add marks to a log, carry out any erasure among them, and return the log."""
-    with store.lock():
-        tended_log(store, name).mark(marks)
-        return tended_log(store, name)
-
-
-def mark_in_passing(log: Log, marks: Sequence[Mark]) -> bool:
-    """Add marks if that needs no waiting, and say whether they were added."""
-    with Ignoring(OSError, MemoError), log.store.lock(wait=0):
-        add_marks(log.store, log.name, marks)
-        return True
-    return False
 
 
 def follow_erasures(store: Store, opened: Sequence[Log]) -> list[Log]:
@@ -4003,13 +3362,12 @@ def follow_erasures(store: Store, opened: Sequence[Log]) -> list[Log]:
 
 def catch_up_with_others(store: Store, logs: Sequence[Log]) -> list[str]:
     """Do the upkeep that goes with a wake, and return what the user should know."""
-    others = follow_erasures(store, logs)
-    for log in logs if sys.platform == "darwin" else ():
-        if paths := [f"{log.files.folder}/{name}" for name in log.files.not_downloaded]:
-            # Only reading them makes iCloud bring back the files that it has taken.
-            start_program(["/usr/bin/head", "-c", "1", *paths], {})
-    sync_in_background(store)
-    return news_of_late_items(store, [*logs, *others])
+    waiting = [
+        log
+        for log in [*logs, *follow_erasures(store, logs)]
+        if log.files.not_downloaded or log.marks.late.keys() - log.marks.erased
+    ]
+    return (FOLLOW_UP(store, waiting) if waiting else []) + start_sync(store)
 
 
 # == Folders ==
@@ -4047,77 +3405,6 @@ def config_entries(text: str) -> Iterator[tuple[str, str, str, str]]:
         if equals:
             value = value.partition(" #")[0].partition(" ;")[0].strip().strip('"')
             yield section.lower(), subsection.strip('" '), name.strip().lower(), value
-
-
-def fits_pattern(name: str, pattern: str) -> bool:
-    """Say whether a name fits a pattern with one `*` at most. `fnmatch` is slow."""
-    start, star, end = pattern.partition("*")
-    return name.startswith(start) and name.endswith(end) if star else name == pattern
-
-
-def real_host(alias: str, home: str) -> str:
-    """Return the host that ssh's configuration means by a name."""
-    config = read_if_allowed(f"{home}/.ssh/config")
-    for keyword, *patterns in filter(None, map(str.split, config.splitlines())):
-        for pattern in patterns if keyword.lower() == "include" else ():
-            path = os.path.join(home, ".ssh", pattern.replace("~", home, 1))
-            folder, name = os.path.split(path)
-            for each in list_folder(folder):
-                if fits_pattern(each, name):
-                    config += read_if_allowed(f"{folder}/{each}")
-    is_meant = False
-    for line in config.lower().replace("=", " ").replace('"', " ").splitlines():
-        keyword, *values = line.split() or [""]
-        if keyword in ("host", "match"):
-            is_meant = keyword == "host" and any(fits_pattern(alias, v) for v in values)
-        elif keyword == "hostname" and is_meant and values:
-            return values[0].replace("%h", alias)
-    return alias
-
-
-def split_url(url: str) -> tuple[str, str, str]:
-    """Return the scheme, the host and the path of a remote. A folder has no host."""
-    scheme, has_scheme, rest = url.partition("://")
-    is_drive = len(url.partition(":")[0]) == 1
-    if has_scheme and scheme != "file":
-        host, _, path = rest.partition("/")
-    elif not has_scheme and not is_drive and ":" in url.partition("/")[0]:
-        scheme = "ssh"
-        host, _, path = url.rpartition("@")[2].partition(":")
-    else:
-        return "file", "", rest or url
-    host = host.rpartition("@")[2].partition(":")[0].lower()
-    return scheme, host, path.partition("?")[0].strip("/").lower().removesuffix(".git")
-
-
-def plain_address(host: str, path: str) -> str:
-    return f"{host.removeprefix('ssh.').removeprefix('www.')}/{path}"
-
-
-def common_address(scheme: str, host: str, path: str) -> str:
-    """Return one spelling, even if a host's ssh and https paths differ."""
-    parts = path.split("/")
-    if host.endswith(("dev.azure.com", ".visualstudio.com")):
-        if host.endswith(".visualstudio.com") and parts[0] != "v3":
-            parts.insert(0, host.partition(".")[0])  # the organisation
-        parts = [p for p in parts if p not in ("v3", "defaultcollection", "_git")]
-        return "/".join(["dev.azure.com", *parts[:2], parts[-1]])
-    is_bitbucket = scheme != "ssh" and parts[-3:-2] == ["scm"] and "gitlab" not in host
-    path = "/".join(parts[-2:]) if is_bitbucket else path
-    return plain_address(host.removeprefix("altssh."), path)
-
-
-def private_address(url: str, host: str, path: str) -> list[str]:
-    """Return an address with its account or port, if it needs one to be told apart."""
-    account, _, server = url.rpartition("://")[2].partition("/")[0].rpartition("@")
-    port = server.partition(":")[2]
-    if host in ("localhost", "127.0.0.1") and port.isdigit():
-        return [f"{host}:{port}/{path}"]
-    is_in_home = ("://" not in url and "/" not in path) or path.startswith("~/")
-    is_forge = account.startswith(("git", "hg")) or not account
-    if is_in_home and not is_forge and ":/" not in url.replace("://", ""):
-        return [f"{host}/~{account.partition(':')[0]}/{path.removeprefix('~/')}"]
-    return []
 
 
 def folder_identity(folder: str) -> str:
@@ -4199,29 +3486,7 @@ class Repository:
     def addresses(self, remote: str) -> list[str]:
         """Return the spellings of a remote, the best first, without its login."""
         url = self.remotes.get(remote)
-        if not url:
-            return []
-        xdg = os.environ.get("XDG_CONFIG_HOME") or f"{self.home}/.config"
-        users = map(read_if_allowed, [f"{self.home}/.gitconfig", f"{xdg}/git/config"])
-        entries = config_entries("\n".join([*users, self.config]))
-        rewritten = [
-            (len(short), base + url.removeprefix(short))
-            for section, base, name, short in entries
-            if section == "url" and name == "insteadof" and url.startswith(short)
-        ]
-        _, expanded = max(rewritten, default=(0, url))  # git takes the longest match
-        spellings = []
-        for each in unique([expanded, url]):
-            scheme, host, path = split_url(each)
-            if not host:
-                path = os.path.realpath(os.path.join(self.root, path))
-                spellings.append(path.removesuffix(".git").rstrip(os.sep))
-                continue
-            spellings += private_address(each, host, path)
-            hosts = [real_host(host, self.home), host] if scheme == "ssh" else [host]
-            spellings += [common_address(scheme, name, path) for name in hosts]
-            spellings.append(plain_address(host, path))
-        return unique(spellings)
+        return unique(SPELLINGS_OF(self, url)) if url else []
 
     def parent(self) -> Repository | None:
         """Return the repository of which this is a submodule."""
@@ -4259,7 +3524,6 @@ def find_repository(folder: str, home: str) -> Repository | None:
 # The newest value of a fact holds, and an empty one withdraws it.
 
 FACTS = "projects"  # their folder
-FACT_KINDS = ("home", "seen", "link", "name", "ignore")
 ON = "on"
 UNDONE = "undone"  # withdraws a `home` that came of a mistaken origin
 NO_ADDRESS = "-"
@@ -4464,22 +3728,6 @@ class Project:
         known = self.homes(subject)
         return [Fact("home", subject, log) for log in logs[::-1] if log not in known]
 
-    def namesakes(self) -> list[str]:
-        """Return the logs that may be its own: those of its other remotes or name."""
-        logs = []
-        if repository := self.repository:
-            others = [name for name in repository.remotes if name != "origin"]
-            for address in (a for name in others for a in repository.addresses(name)):
-                logs += [project_log(address), *self.homes(address)]
-        else:  # it may have begun in a subfolder
-            for seen in self.facts.find("seen"):
-                is_plain = not seen.subject.startswith("clone")
-                if is_plain and is_within(seen.target, self.root):
-                    logs += self.homes(seen.subject)
-        names = {short_name(self.logs[0]), short_name(project_log(self.root))}
-        logs += [log for log in self.store.logs[1:] if short_name(log) in names]
-        return self.usable(logs)
-
 
 def lack_of_team() -> MemoError:
     cure = f"Go to one that has, or ask the user to run: {command_line('share')}"
@@ -4632,20 +3880,6 @@ class Projects:
         return "g" if log == GLOBAL else self.title(log) + ":"
 
 
-def whereabouts(facts: Facts) -> dict[str, list[str]]:
-    """Return by log the addresses and paths of its project, the newest first."""
-    homes: dict[str, list[str]] = {}
-    for fact in facts.find("home"):
-        if fact.value == ON:
-            homes.setdefault(fact.subject, []).append(fact.target)
-    found: dict[str, list[str]] = {}
-    for seen in reversed(facts.find("seen")):
-        for log in homes.get(seen.subject, []):
-            new = [p for p in (seen.value, seen.target) if p not in (NO_ADDRESS, "")]
-            found[log] = unique(found.get(log, []) + new)
-    return found
-
-
 def working_folder(cwd: str | None) -> str:
     try:
         return os.path.realpath(cwd or os.getcwd())
@@ -4744,6 +3978,10 @@ class Place:
     def apply_viewpoint(self, log: Log) -> None:
         """Show a log as it holds in this checkout."""
 
+    def unshared(self, log: Log) -> list[Note]:
+        """Return the newest notes that went to the team, and this checkout lacks."""
+        return []
+
     def record_outcomes(self, logs: Sequence[Log]) -> None:
         """Record what the checkout shows to have become of some logs' notes."""
 
@@ -4835,7 +4073,6 @@ class Memory:
         self.cwd = cwd
         self.project = os.environ.get("MEMO_PROJECT", "").strip()
         self.caller = Caller()
-        self.has_met_eviction = False
 
 
 class Call:
@@ -4843,7 +4080,6 @@ class Call:
         self.memory = memory
         self.caller = memory.caller
         self.store = store = Store(memory.folder, memory.home, self.caller.lock_seconds)
-        store.tries_files = memory.has_met_eviction
         self.config = store.config
         only_team = needs == ANY_LOG and store.was_never_made()
         if needs != NO_MEMORY and not only_team:
@@ -4939,26 +4175,15 @@ class Call:
 
 
 def run_call(memory: Memory, needs: str, work: Callable[[Call], Value]) -> Value:
-    """Do some work on a memory, and start the syncing and delivery that it calls for.
-
-    If iCloud takes a file away meanwhile, the work is done again without that file.
-    That is safe, since every command can be repeated after a crash.
-    """
-    try:
-        with Call(memory, needs) as call:
-            try:
-                return work(call)
-            finally:
-                call.place.finish()
-                if call.store.has_changed:
-                    start_delivery(call.store)
-                    sync_in_background(call.store)
-    except OSError as error:
-        is_final = memory.has_met_eviction or memory.caller.has_written
-        if error.errno != errno.EDEADLK or is_final:
-            raise
-    memory.has_met_eviction = True
-    return run_call(memory, needs, work)
+    """Do some work on a memory, and start any syncing and delivery that it needs."""
+    with Call(memory, needs) as call:
+        try:
+            return work(call)
+        finally:
+            call.place.finish()
+            if call.store.has_changed:
+                start_delivery(call.store)
+                start_sync(call.store)
 
 
 def option_name(keyword: str) -> str:
@@ -5066,18 +4291,6 @@ def lasting_id(call: Call, log: Log, start: int, end: int) -> str:
     return f"{name}@{anchor_of(log, start, end)}".rstrip("@")
 
 
-def lasting_note_id(call: Call, note: Note) -> str:
-    return lasting_id(call, note.log, note.position, note.position + 1)
-
-
-def turn_id(prefix: str, key: str) -> str:
-    return f"{prefix}t{key[:TURN_ID_LENGTH]}"
-
-
-def lasting_turn_id(call: Call, log: Log, turn: Turn) -> str:
-    return turn_id(call.projects.prefix(log.name), turn.key)
-
-
 def changed_block(call: Call, name: str) -> MemoError:
     cure = f"See what is due now: {call.say('nap')}"
     return MemoError(f"The notes of {name} have changed since they were shown. {cure}")
@@ -5171,12 +4384,6 @@ def tell_of_other_values(call: Call, note: Note, line: Line) -> None:
         line["conflicts"] = [note_id(call, rival) for rival in rivals]
 
 
-def team_notes_corrected_by(call: Call, note: Note) -> list[Note]:
-    """Return the team's note that an author's copy replaces, if it is current."""
-    old = call.linked_note(TEAM, note.attributes.get("replaces", ""))
-    return [old] if old and old.is_current() else []
-
-
 def note_line(call: Call, note: Note, width: int = 0) -> Line:
     """Return a note's line, with its standing. With no width, it is whole."""
     line: Line = {
@@ -5204,14 +4411,10 @@ def note_line(call: Call, note: Note, width: int = 0) -> Line:
         line["pinned"] = True
     if note.is_todo():
         line["todo"] = True
-    if note.attributes:
-        call.place.add_tags(note, line)
     if (marks.open_changes or marks.conflicts) and note.is_current():
         tell_of_other_values(call, note, line)
-    if note.position in marks.unshared:
-        line["unshared"] = True
-        for old in team_notes_corrected_by(call, note):
-            line["conflicts"] = [note_id(call, old)]
+    if note.attributes or marks.unshared:
+        call.place.add_tags(note, line)
     return with_text(line, note.stored, width)
 
 
@@ -5462,26 +4665,33 @@ def split_line(line: Line, size: int) -> list[Line]:
     return split_line(first, size) + split_line({**line, "text": text[middle:]}, size)
 
 
+def more_with(call: Call, name: str, *words: str) -> Callable[[int], str]:
+    """Return a way to say how a command that takes --skip goes on from a line."""
+    return lambda done: f"There is more: {call.say(name, '--skip', str(done), *words)}"
+
+
 def in_parts(
-    call: Call, reply: Reply, skip: int, again: list[str], newest_first: bool = False
+    call: Call,
+    reply: Reply,
+    skip: int,
+    more: Callable[[int], str],
+    most_lines: int = UNLIMITED,
+    newest_first: bool = False,
 ) -> Reply:
     """Return as much of a reply as its reader can take, from some line on.
 
-    Unless that is the end, it closes with the command `again`, which takes --skip.
+    Unless that is the end, it closes with what `more` says of the lines done so far.
     With `newest_first` the parts go back in time, so a new line loses none.
     """
-
-    def more(done: int) -> str:
-        return f"There is more: {call.say(again[0], '--skip', str(done), *again[1:])}"
-
-    is_too_long = call.caller.reads_text and size_of(render(reply)) > call.room()
-    if not skip and not is_too_long:
+    room = call.room() if call.caller.reads_text else UNLIMITED
+    is_too_long = room < UNLIMITED and size_of(render(reply)) > room
+    if not skip and not is_too_long and len(lines_of(reply)) <= most_lines:
         return reply
     whole = reply.pop("lines", []) + reply.pop("hits", [])
     lines = [part for line in whole for part in split_line(line, call.room() // 4)]
-    room = call.room() - size_of(render(reply) + more(len(lines))) - 1
+    room -= size_of(render(reply) + more(len(lines))) + 1
     direction = -1 if newest_first else 1
-    rest = lines[::direction][skip:]
+    rest = lines[::direction][skip:][:most_lines]
     reply["lines"] = (first_that_fit(rest, room) or rest[:1])[::direction]
     if (done := skip + len(reply["lines"])) < len(lines):
         reply.setdefault("closing", []).append(more(done))
@@ -5541,7 +4751,10 @@ class Wake:
         self.teams = {tree: size for tree, size in shared.items() if tree.log.is_teams}
         self.own = {t: size for t, size in self.sizes.items() if t not in self.teams}
         self.width = call.config["ENTRY_CHARS"]
-        notes = {(g, n.key): n for g in logs for n in g.on_top() + g.unshared()}
+        on_top = (
+            note for log in logs for note in log.on_top() + call.place.unshared(log)
+        )
+        notes = {(note.log, note.key): note for note in on_top}
         pins = [note for note in notes.values() if note.is_pinned() or note.is_todo()]
         self.pins = [note_line(call, note) for note in pins]  # and the todos
         self.short_term = [note for note in notes.values() if note not in pins]
@@ -5905,12 +5118,6 @@ class Command:
     def usage(self) -> str:
         return " ".join(["memo", self.name, *self.shapes()])
 
-    def help(self) -> str:
-        import inspect
-
-        example = f"Example: {command_line(self.name)} {self.example}".rstrip()
-        return f"Usage: {self.usage()}\n\n{inspect.getdoc(self.function)}\n\n{example}"
-
     def run(self, memory: Memory, *arguments: object, **keywords: object) -> Reply:
         def work(call: Call) -> Reply:
             reply = self.function(call, *arguments, **keywords)
@@ -5990,9 +5197,6 @@ PASSES_OPTIONS_ON = "passes options on"  # unknown ones belong to its arguments
 
 COMMANDS: dict[str, Command] = {}
 command = Command  # as a decorator
-
-# By the word that stands for a parameter: what may be given for it.
-CHOICES: dict[str, Iterable[str]] = {"SHELL": ["bash", "zsh", "fish"]}
 
 
 # == Prompt ==
@@ -6906,7 +6110,6 @@ def forget_command(call: Call, id: Ids, *, replaced_by: str = "") -> Reply:
 # The whole memory in a bounded number of lines and bytes. A wake grows coarser until it
 # fits its reply. Only a user who has asked for more than that gets it in parts.
 
-MOST_NAMESAKES = 2
 LEAST_WAKE_BYTES = 200
 AWAKE = "You are awake."
 
@@ -6924,15 +6127,7 @@ def news_of_project(call: Call, logs: Sequence[Log]) -> list[str]:
         return [has_followed(call, change, projects.title(project.own[0]))]
     if sum(log.size for log in logs if log.name in project.logs) >= LEAF:
         return []  # it has a memory of its own by now
-    decided = {*projects.current, *projects.links(project.logs[0])}
-    likely = [name for name in project.namesakes() if name not in decided]
-    news = []
-    for name in likely[:MOST_NAMESAKES]:
-        title, places = projects.title(name), whereabouts(projects.facts).get(name)
-        where = f" (of {inert(one_line(places[0]))})" if places else ""
-        link = f"If the user says so, run: {call.say('project', 'link', title)}"
-        news.append(f"The log {title}{where} may be this project's. {link}")
-    return news
+    return NAMESAKES(call, project) if {*call.store.logs[1:]} - {*project.logs} else []
 
 
 def whole_wake(
@@ -6955,58 +6150,11 @@ def whole_wake(
     if not messages and not any(log.size for log in logs):
         messages = ["The memory is empty so far."]
     messages += news + news_of_project(call, logs) + call.place.news(logs)
-    messages += trouble_with_sync(call.store)
     reply["messages"] = messages if size_of("\n".join(messages)) < room // 2 else []
     if reply["due"] or reply["messages"]:  # these take their room from the lines
         fitted = wake.fit(room - size_of(render(reply)))
     reply["messages"] += fitted["messages"]
     return reply | {"lines": fitted["lines"]}
-
-
-def wake_in_parts(call: Call, logs: list[Log], part: int, t: str, all_: bool) -> Reply:
-    """Return one part of a wake that is as long as the user has asked for.
-
-    T keeps the parts together while notes are added. It is `size.size.line@checksum`,
-    with the newest log first. OptMem's is one size, so its parts are counted off.
-    """
-    text, _, given_check = t.partition("@")
-    words = text.split(".") if text else []
-    if part < 1 or not all(map(is_number, words)):
-        raise MemoError(f"That is not a part of a wake. Run: {call.say('wake')}")
-    skip = int(words.pop()) if given_check and words else 0
-    wanted = [log.size for log in logs][: max(0, len(logs) - len(words))]
-    wanted += map(int, reversed(words))
-    sizes = [min(size, log.size) for size, log in zip(wanted, logs)]
-    whole = whole_wake(call, logs, UNLIMITED, sizes)
-    shapes = [(log.name, log.order.shape(size)) for log, size in zip(logs, sizes)]
-    check = checksum(f"{shapes} {[Id(line['id']).name for line in whole['lines']]}")
-    if sizes != wanted or given_check not in ("", check):
-        page = wake_in_parts(call, logs, 1, "", all_)
-        page["messages"].insert(0, "The memory has changed, so this wake starts again.")
-        return page
-    scope = call.scope_options(call.title(logs[-1]), all_) if logs[1:] else []
-
-    def not_awake(done: int) -> str:
-        t = ".".join(map(str, [*reversed(sizes), done])) + f"@{check}"
-        return f"Not awake yet. Run: {call.say('wake', str(part + 1), t, *scope)}"
-
-    longest = call.room() // 2
-    lines = [piece for line in whole["lines"] for piece in split_line(line, longest)]
-    room = call.room() if call.caller.reads_text else UNLIMITED
-    most = call.config["PART_LINES"]
-    for number in range(1 if given_check else part):
-        if number and skip >= len(lines):
-            raise MemoError(f"This wake has no part {part}. Run: {call.say('wake')}")
-        page = {"messages": [] if skip else whole["messages"]}
-        rest = lines[skip:][: max(1, most - 1 - len(page["messages"]))]
-        left = room - size_of(render(page) + not_awake(len(lines))) - 1
-        page["lines"] = first_that_fit(rest, left) or rest[:1]
-        skip += len(page["lines"])
-    if skip < len(lines):
-        return page | {"closing": [not_awake(skip)]}
-    text = render(whole | page)
-    has_room_for_nap = size_of(text) <= call.room() and text.count("\n") <= most
-    return whole | page if has_room_for_nap else page | {"closing": [AWAKE]}
 
 
 def wants_parts(call: Call) -> bool:
@@ -7036,8 +6184,8 @@ def wake_command(
     logs = checked_logs(call, project, all_)
     if part == 1 and not t and (bytes_ or not wants_parts(call)):
         return whole_wake(call, logs, bytes_ or call.room())
-    logs = [log for log in logs if log.files.readable or log.name == GLOBAL]
-    return wake_in_parts(call, logs, part, str(t), all_)
+    (reply,) = WAKE_IN_PARTS(call, logs, part, str(t), all_)
+    return reply
 
 
 # == Zoom ==
@@ -7106,7 +6254,7 @@ def zoom_command(
         reply = zoom_span(call, log, (start, end), depth, context)
         name = lasting_id(call, log, start, end)
     options = option_words(depth=depth, context=context)
-    return in_parts(call, reply, skip, ["zoom", name, *options])
+    return in_parts(call, reply, skip, more_with(call, "zoom", name, *options))
 
 
 # == Recall ==
@@ -7116,13 +6264,11 @@ LONGEST_PATTERN = 4000
 PATTERN_SECONDS = 2.0  # for each batch of notes
 RECALL_BATCH = 1024
 SCAN_LIMIT = 8192  # so many notes are quicker read than looked up
-MOST_ALTERNATIVES = 64
 MATCHES_FOR_PEOPLE = 5000
 MATCHES_FOR_AGENTS = 500
 
+Clause = list[str]  # a match holds at least one of these strings
 if TYPE_CHECKING:
-    Clause = list[str]  # a match holds at least one of these strings
-    Literals = tuple[list[Clause], Clause]  # and the strings that a match may end with
     Most = int | None  # or else the caller's default
 
 
@@ -7131,34 +6277,6 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     return text.replace("İ", "i").replace("ı", "i").casefold()
-
-
-def least_length(clause: Clause) -> int:
-    return min(map(len, clause))
-
-
-def literals(nodes: Iterable[tuple[Any, Any]], before: Clause) -> Literals:
-    """Return what any match of a parsed pattern holds, given what stands before it."""
-    clauses = []
-    for node, value in nodes:
-        kind = str(node)
-        chars = value if kind == "IN" else [(node, value)]
-        goes_on = kind in ("AT", "SUBPATTERN")  # whether what follows joins `before`
-        if len(chars) <= 4 and all(str(each) == "LITERAL" for each, _ in chars):
-            before = [text + fold(chr(code)) for text in before for _, code in chars]
-            goes_on = True
-        elif kind == "BRANCH":
-            ways = [literals(way, before) for way in value[-1]]
-            best = [max([*found, endings], key=least_length) for found, endings in ways]
-            before = [text for clause in best for text in clause]
-            goes_on = not any(found for found, _ in ways)
-        elif kind == "SUBPATTERN" or (kind.endswith("_REPEAT") and value[0]):
-            found, before = literals(value[-1], before)
-            clauses += found
-        if not goes_on or len(before) > MOST_ALTERNATIVES:
-            clauses.append(before)
-            before = [""]
-    return clauses, before
 
 
 def list_in_time(found: Iterable[Value], seconds: float) -> list[Value]:
@@ -7194,9 +6312,10 @@ class Pattern:
         may_leave_ascii = any(sign in source for sign in ("\\u", "\\U", "\\N", "(?"))
         self.is_ascii = source.isascii() and not may_leave_ascii
         self.is_plain = source.isascii() and set(source).isdisjoint(".^$*+?{}[]\\|()")
-        self.clauses = [[source.lower()]] if self.is_plain else self.find_clauses()
+        self.clauses = [[source.lower()]] if self.is_plain else self.compile()
 
-    def find_clauses(self) -> list[Clause]:
+    def compile(self) -> list[Clause]:
+        """Check the pattern, and return its clauses."""
         import warnings
 
         with warnings.catch_warnings():
@@ -7207,13 +6326,7 @@ class Pattern:
                 cause = f"That is not a regular expression: {error}."
                 cure = "Put a \\ before a character meant literally."
                 raise MemoError(f"{cause} {cure}") from None
-            try:  # the parser is private to `re`; without it, every note is read
-                parser = vars(re).get("_parser") or vars(re)["sre_parse"]
-                clauses, endings = literals(parser.parse(self.source, re.I), [""])
-            except (LookupError, AttributeError, TypeError, ValueError, RecursionError):
-                return []
-        useful = filter(least_length, [*clauses, endings])
-        return sorted(useful, key=least_length, reverse=True)
+            return CLAUSES_OF(self.source)
 
     def matching(self, lines: dict[int, str]) -> list[int]:
         """Return the positions of the lines that match."""
@@ -7413,7 +6526,7 @@ def run_command_line(words: list[str], shell: Shell) -> tuple[str, list[str]]:
         raise MemoError(*HELP(first) or [f"There is no command {cite(first)}.{cure}"])
     arguments, keywords = row.parse(rest)
     if keywords.pop("help", False):
-        return row.help() + "\n", []
+        return "\n".join([*HELP(first), ""]), []
     if keywords.pop("json", False):
         shell.reads_text = shell.wants_colour = False
     if arguments == ["-"] and row.parameters()[0].reads_input:
@@ -7458,7 +6571,670 @@ def main() -> None:
     os._exit(run_and_print(sys.argv[1:]))  # all is written, and tidying up takes 1 ms
 
 
-# ==== Part two: branches and teams ====
+# ==== Part two: a close look at text ====
+# == Secrets ==
+# A secret is found by where it stands and by how it looks. The plainer the context, the
+# less it has to look like one: after `DB_PASSWORD=` any word will do, but near "token"
+# only a random string. Many lines of a wake pass through here, so this is written
+# without `re`, which is slow to load.
+
+# How much a value looks like a secret.
+NOTHING = 0  # a variable, a call, a path or a placeholder
+WORDS = 1  # swordfish, k8s-prod-db
+NUMBERED = 2  # hunter2, 482113
+JUMBLED = 3  # Tr0ub4dor, p@ss!1
+RANDOM = 4  # as a program makes them
+
+# The words that announce a secret. Each has one of the CUES.
+PASSWORD_NAMES = tuple("password passwd passwort passphrase identified".split())
+LOGIN_NAMES = "pass pwd pw pin passcode login creds credentials".split()
+KEY_NAMES = tuple(
+    "secret token key auth authorization bearer cookie sig signature salt".split()
+)
+
+# In a sentence these are more often a topic, unless one of the others comes first.
+VAGUE_NAMES = "auth login key pass pin sig signature salt".split()
+KEY_KINDS = "api secret access private master signing encryption license vault".split()
+
+# With one of these words, a name or a sentence is about something that is not secret.
+PUBLIC_WORDS = """public pub publishable primary foreign partition sort cache
+    idempotency id ids name file path url hash commit sha digest checksum fingerprint
+    version length count max min type algorithm""".split()
+# "The password is ..." ends in one of these more often than in a password.
+STATES = """optional mandatory empty blank missing wrong incorrect invalid valid correct
+    weak strong secure insecure secret private public unknown hidden random short long
+    same different default plaintext sensitive elsewhere there here below above fine
+    unset string bcrypt scrypt none null true false enter return obligatoire requerida
+    obligatoria obrigatória obbligatoria erforderlich verplicht wymagane""".split()
+ALGORITHMS = "argon2 argon2id pbkdf2 sha256 sha512 aes256 base64 ed25519".split()
+LABELS = {*PASSWORD_NAMES, *LOGIN_NAMES, *FOREIGN_PASSWORDS, *ALGORITHMS}
+PLACEHOLDERS = """your xxxx ... *** redacted placeholder changeme :// -${ ](#
+    json:" yaml:" """.split()
+OPENINGS = ("${", "#{", "$(", "<", "{", "[", "%(", "%s", "~", "--", "./", "#/")
+LOGINS = ("mysql", "sshpass", "login", "redis-cli", "mongo", "sqlcmd", "ldap")
+LINKING_WORDS = "is was now to value string str - /".split()
+FOREIGN_LINKING_WORDS = "es é est è ist lautet jest là это це".split()
+
+WORDS_NEARBY = 6  # how far after its name a value is looked for
+LONGEST_NAME = 60
+SHORTEST_PASSWORD = 6
+LONGEST_WORD = 23
+
+# The rules read a shadow of the text, of the same length. There, wide and typographic
+# marks are plain ones, and a letter of a script without spaces is one of two spaces.
+GAP = "\u3000"
+IS = "\u2003"  # for a letter or a dash that links as "is" does
+QUOTES = "\"'`"
+WORD_ENDS = " \t\n" + GAP + IS + QUOTES
+PUNCTUATION = "\\=:>*|()]," + WORD_ENDS  # may stand between a name and its value
+SEPARATORS = str.maketrans("-_./:=,", "       ")
+SYMBOLS = set("!@#$%^&*")
+HEX_CHARACTERS = "0123456789abcdef-"
+LOOKALIKES = {
+    **{chr(0xFEE0 + code): chr(code) for code in range(33, 127)},  # the wide forms
+    **dict.fromkeys("（\xa0", " "),
+    **dict.fromkeys("“”„«»「」『』【】", '"'),
+    **dict.fromkeys("‘’", "'"),
+    **dict.fromkeys("。！？।", "\n"),
+    **dict.fromkeys("，；、،）", "\t"),
+    **dict.fromkeys("是为為成はをが는은—–", IS),
+}
+
+
+def shadow(text: str) -> str:
+    """Return a text as the rules read it. Two words for "is" end a clause."""
+    table = {}
+    for char in set(text):
+        is_kept = char < "\u0e00" or "\u1e00" <= char < "\u2000" or char == "€"
+        space = GAP if char.isalpha() else " "
+        table[ord(char)] = LOOKALIKES.get(char, char if is_kept else space)
+    return text.replace("です", "\t\t").replace("입니다", "\t\t\t").translate(table)
+
+
+def split_identifier(name: str) -> list[str]:
+    """Split a name into words and numbers: getHTTPKey2 gives get, HTTP, Key and 2."""
+    if name.replace("_", "").isalpha() and (name[1:].islower() or name.isupper()):
+        return name.replace("_", " ").split()
+    runs: list[str] = []
+    for before, char, after in zip(" " + name, name, name[1:] + " "):
+        in_word = before.isalpha() and char.islower()
+        in_acronym = before.isupper() and char.isupper() and not after.islower()
+        in_number = before.isdigit() and char.isdigit()
+        if in_word or in_acronym or in_number:
+            runs[-1] += char
+        elif char.isalnum():
+            runs.append(char)
+    return runs
+
+
+def has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
+
+
+def is_jumble(piece: str) -> bool:
+    """Say whether letters, capitals and digits alternate faster than in a name."""
+    runs = split_identifier(piece)
+    if len(runs) < 4:
+        return len(runs) == 1 and len(piece) > LONGEST_WORD and not piece.istitle()
+    if len(piece) >= SHORTEST_KEY and sum(map(str.isdigit, runs)) >= 2:
+        return True
+    run_of_words = 3.0 if len(piece) < 20 else 3.5  # on average; more is more sure
+    return len(piece) >= SHORTEST_PASSWORD and len(piece) / len(runs) < run_of_words
+
+
+def has_jumble(text: str) -> bool:
+    return any(map(is_jumble, text[:LONGEST_VALUE].translate(SEPARATORS).split()))
+
+
+def stands_for_another(value: str) -> bool:
+    """Say whether a value is a variable, call, address, option or placeholder."""
+    host, _, domain = value.partition("@")[2].rpartition(".")
+    is_mail = host and domain.isalpha() and domain.islower()
+    is_sample = any(map(value.lower().__contains__, PLACEHOLDERS))
+    is_sample |= value[:6].lower() == "oauth2" and not has_digit(value[6:])
+    if value.startswith(OPENINGS) or value.lower() in LABELS or is_sample or is_mail:
+        return True
+    name, bracket, rest = value.replace("->", ".").replace("[", "(").partition("(")
+    if not name.strip("%").lstrip("$!").replace(".", "_").isidentifier():
+        return False
+    if SYMBOLS & set(rest[1:-1]) or has_jumble(name):  # `f($x)` may begin with one
+        return False
+    is_variable = name[0] in "$!%" or (name.isupper() and "_" in name)
+    is_call = bool(bracket) and not rest.partition(")")[2][:1].isalnum()
+    is_call &= name.islower() or not has_digit(name)
+    is_attribute = "." in name and not name.istitle() and not has_digit(name)
+    return is_variable or is_attribute or is_call
+
+
+def look_of(value: str) -> int:
+    """Return how much a value looks like a secret, from NOTHING to RANDOM."""
+    if len(value.encode("ascii", "ignore")) < 4 or stands_for_another(value):
+        return NOTHING
+    pieces = value.translate(SEPARATORS).split()
+    if all(piece.lstrip("#<").isdigit() for piece in pieces):
+        return NUMBERED if value.isdigit() else NOTHING  # a date, a version or an issue
+    if not value.lower().strip(HEX_CHARACTERS) and has_digit(value):
+        return RANDOM if len(value) > SHORTEST_KEY else NUMBERED
+    jumbled = sum(len(piece) for piece in pieces if is_jumble(piece))
+    is_jumbled = 2 * jumbled >= len(value)
+    if is_jumbled and jumbled >= SHORTEST_KEY:
+        return RANDOM
+    if value.startswith("/") and not is_jumbled:
+        return NOTHING
+    if " " in value or ("/" in value and "#" in value and value.islower()):  # a/b#1
+        return WORDS
+    if is_jumbled or (SYMBOLS & set(value) and has_digit(value)):
+        return JUMBLED
+    word = pieces[-1]
+    is_numbered = len(word) >= SHORTEST_PASSWORD and word[0].isalpha()
+    is_numbered &= has_digit(word) and len(pieces) < 3
+    return NUMBERED if is_numbered or SYMBOLS & set(value[1:]) else WORDS
+
+
+def unquoted_value(word: str) -> str:
+    """Cut a word at a closing tag, or at the next `name=` of a list or a query."""
+    word = word.partition("</")[0]
+    name, _, rest = word.replace(":", "=").partition("=")
+    if name.isalpha() and len(rest.strip("=")) >= SHORTEST_PASSWORD and rest[0] != "/":
+        return name
+    fields = word.replace("&", ";").replace(",", ";").split(";")
+    for count, field in enumerate(fields[1:], 1):
+        if "=" in field and field.partition("=")[0].isidentifier():
+            return word[: len(";".join(fields[:count]))]
+    return word.rstrip(".,;:)]}>\\").removesuffix("**") or word
+
+
+class Candidate:
+    """The word or quotation after an offset, and the punctuation that leads to it."""
+
+    def __init__(self, text: str, spaced: str, after: int) -> None:
+        ahead = text[after : after + LONGEST_VALUE]
+        self.link = ahead[: len(ahead) - len(ahead.lstrip(PUNCTUATION))]
+        self.start = after + len(self.link)
+        window = slice(self.start, self.start + LONGEST_VALUE)
+        line = text[window].partition("\n")[0]
+        word = spaced[window].partition(" ")[0]
+        if self.link == "=" and len(word) < 4 and line[len(word) :].startswith(GAP):
+            word = line.replace("\t", " ").partition(" ")[0]  # it mixes two scripts
+        before, mark = text[self.start - 2], text[self.start - 1]
+        self.is_quoted = mark in QUOTES and mark in line and not before.isalnum()
+        if self.is_quoted:
+            self.text = line.partition(mark)[0].rstrip("\\")
+        else:
+            self.text = word if word.isalpha() else unquoted_value(word)
+        self.end = self.start + len(self.text)
+        self.next = text[self.end : self.end + 2].strip(" ")[:1]
+
+
+class Name:
+    """A word such as `DB_PASSWORD` or `apiKey`, and what it says of a value."""
+
+    def __init__(self, text: str, word_before: str, is_foreign: bool) -> None:
+        self.words = words = [word.lower() for word in split_identifier(text)]
+        self.is_password = any(word.endswith(PASSWORD_NAMES) for word in words)
+        is_login = any(w in LOGIN_NAMES or w[3:].endswith("pass") for w in words)
+        self.is_chosen = self.is_password or is_login  # by a person, so less random
+        is_named = self.is_chosen or any(word.endswith(KEY_NAMES) for word in words)
+        is_public = not {word_before, *words}.isdisjoint(PUBLIC_WORDS)
+        self.announces_a_secret = is_named and not is_public
+        self.is_option = text.startswith("-")
+        self.is_setting = text.isupper() or self.is_option
+        self.is_vague = text.lower() in VAGUE_NAMES and word_before not in KEY_KINDS
+        self.is_foreign = is_foreign
+
+    def fits(self, value: Candidate, link: str) -> bool:
+        """Say whether a value is the secret, given how it is linked to the name."""
+        is_prose = link == "near" and value.text.isalpha() and value.text[1:].islower()
+        look = WORDS if is_prose else look_of(value.text)
+        if link in ("adjacent", "near"):
+            may_be_an_id = not value.text[-SHORTEST_KEY:].strip(HEX_CHARACTERS)
+            if look == RANDOM:
+                return not self.is_vague and not (link == "near" and may_be_an_id)
+            return self.is_chosen and look == JUMBLED
+        if look == NOTHING and link == "assigned" and self.is_password:
+            return value.text[:1] == "#" and value.text[1:].isdigit()  # it is no issue
+        if look == NUMBERED and not self.is_chosen:
+            return link == "assigned" and len(value.text) > SHORTEST_PASSWORD
+        return self.fits_plain_words(value, link) if look == WORDS else look > WORDS
+
+    def fits_plain_words(self, value: Candidate, link: str) -> bool:
+        words = [word.lower() for word in split_identifier(value.text)]
+        if not words or words[-1] in LABELS or words == self.words[-len(words) :]:
+            return False
+        is_literal = value.is_quoted or (self.is_setting and link != "implied")
+        is_code = not is_literal and any(sign in value.text for sign in "_=/")
+        if is_code or (words[0] in STATES and len(words) < 4):
+            return False
+        if not self.is_password:
+            shortest = 8 if self.is_setting else 12
+            is_phrase = len(value.text) >= shortest and " " not in value.text
+            is_mention = self.is_vague and link == "implied"  # pass `some-long-name`
+            is_given = link == "assigned" or (is_literal and not is_mention)
+            return is_given and is_phrase and (self.is_chosen or "secret" in self.words)
+        is_description = words[-1].endswith(("ed", "ing", "ly", "able"))
+        is_word = not is_description and len(value.text) >= SHORTEST_PASSWORD
+        ends_clause = value.next in ".\n\t" + (GAP if ":" in value.link else "")
+        is_stated = link == "stated" or value.link.startswith("**")  # a label in bold
+        is_given = is_literal or (is_stated and ends_clause)
+        return link == "assigned" or (is_word and is_given)
+
+
+def link_to(word: Candidate, name: Name, link: str) -> str:
+    """Return whether a word is assigned, stated, implied, adjacent or only near."""
+    gap, _, marks = word.link.rpartition(GAP)
+    is_labelled = word.link in (": ", " : ") or GAP + ":" in word.link
+    if (IS in marks and len(gap) < WORDS_NEARBY) or (is_labelled and not name.is_vague):
+        return "stated"
+    if (GAP in word.link and word.link[0] != "=") or link == "near":
+        return "near"
+    if ("=" in marks and "\n" not in marks) or (":" in marks and word.is_quoted):
+        return "assigned"
+    if ":" in marks or "|" in marks:
+        return "stated"
+    if link == "adjacent" and (name.is_password or marks not in ("", " ", "(")):
+        return "implied"
+    return link
+
+
+def named_value(text: str, spaced: str, name: Name, after: int) -> Span | None:
+    """Return the secret among the few words that follow a name, if there is one."""
+    link = "stated" if name.is_option else "adjacent"
+    for count in range(WORDS_NEARBY):
+        word = Candidate(text, spaced, after)
+        after, lower = word.end, word.text.lower()
+        if not word.link and text[word.start - 1] != GAP:
+            break
+        if "\n" in word.link and (count or word.link.lstrip(" ")[0] not in ":=\\"):
+            break
+        is_english = lower in LINKING_WORDS or (lower == "by" and not count)
+        if is_english or lower in FOREIGN_LINKING_WORDS:
+            link = "stated" if is_english and not name.is_foreign else "implied"
+        elif lower in PUBLIC_WORDS or text.startswith(REDACTED, word.start):
+            break
+        elif name.fits(word, link_to(word, name, link)):
+            goes_on = len(word.text) > LONGEST_VALUE - 10 and not word.is_quoted
+            return word.start, spaced.index(" ", word.end) if goes_on else word.end
+        else:
+            link = "near"
+    return None
+
+
+def named_values(text: str, spaced: str, low: str, cues: list[str]) -> Iterator[Span]:
+    done, secret = 0, range(0)
+    for at, cue in sorted([(i, each) for each in cues for i in find_all(low, each)]):
+        end, is_foreign = at + len(cue), cue not in CUES
+        if end <= done or at in secret:
+            continue
+        letters = NAME_CHARACTERS if cue.isascii() else ""
+        before = low[max(0, at - LONGEST_NAME) : at]
+        after = low[end : end + LONGEST_NAME]
+        lead = before.rstrip(letters)
+        start = at - len(before) + len(lead)
+        done = end + len(after) - len(after.lstrip(letters))
+        word = text[start:done]
+        if is_foreign:
+            english = "Token" if cue in FOREIGN_KEYS else "Password"
+            word = text[start:at] + english + text[end:done]
+        word_before = ascii_lower(lead).removesuffix(" ").split(" ")[-1].split("?")[-1]
+        name = Name(word, word_before, is_foreign)
+        is_in_account = "://" in word_before and word_before.count("/") == 2
+        if name.announces_a_secret and not is_in_account:
+            if span := named_value(text, spaced, name, done):
+                secret = range(*span)
+                yield span
+
+
+def option_values(text: str, spaced: str) -> Iterator[Span]:
+    """Yield the passwords in `-p VALUE`, `-pVALUE` and `-u user:VALUE`."""
+    for option in (" -p", " -P", " -a ", " -w "):
+        for at in find_all(spaced[:-1], option):
+            word = Candidate(text, spaced, at + len(option))
+            line = text[max(0, at - LONGEST_VALUE) : at].rpartition("\n")[2]
+            least = NUMBERED if any(name in line for name in LOGINS) else JUMBLED
+            if not word.link and "mysql" in line and " -u" in line:
+                least = WORDS
+            is_hash_or_port = is_hex(word.text, len(word.text))
+            if look_of(word.text) >= least and not is_hash_or_port:
+                yield word.start, word.end
+    for option in ("u ", " --user "):  # the u may end a run of short options
+        for at in find_all(spaced, option):
+            ahead = spaced[at + len(option) : at + LONGEST_VALUE]
+            user, _, password = ahead.lstrip().partition(" ")[0].partition(":")
+            is_option = spaced[max(0, at - 6) : at + 2].split()[-1].startswith("-")
+            if is_option and look_of(password) >= WORDS and not user.isdigit():
+                start = at + len(option) + ahead.index(":") + 1
+                yield start, start + len(password)
+
+
+def address_values(text: str, spaced: str) -> Iterator[Span]:
+    """Yield the passwords in `scheme://user:VALUE@host` and `user/VALUE@host`."""
+    for at in find_all(text, "@"):
+        host = spaced[at + 1 : at + LONGEST_NAME].partition(" ")[0].partition("/")[0]
+        word = spaced[max(0, at - LONGEST_VALUE) : at].rpartition(" ")[2]
+        if "@" in host or "(@" in "(" + word.partition(":")[0]:
+            continue  # this @ is a part of the password, or follows an @scope/package
+        _, scheme, account = word.rpartition("://")
+        user, colon, password = account.partition(":")
+        if not scheme:
+            password = account.replace("/", ":").rpartition(":")[2]
+            found = password != account and look_of(password) >= JUMBLED
+        elif colon:
+            port = password.replace("?", "/").partition("/")[0]
+            is_past_host = "/" in user or (port.isdigit() and port != password)
+            found = not is_past_host and look_of(password) >= WORDS
+        else:
+            password = account
+            found = "/" not in account and look_of(password) == RANDOM
+        if found:
+            yield at - len(password), at
+
+
+def prefixed_keys(text: str, mask: str, prefixes: list[str]) -> Iterator[Span]:
+    """Yield the keys that begin with a known prefix, such as `ghp_`."""
+    for prefix in prefixes:
+        done = 0
+        for at in find_all(text, prefix):
+            if at < done or (mask[at - 1] == "x" and text[at - 1].isalnum()):
+                continue
+            done = mask.index(" ", at)
+            body = text[at + len(prefix) : done].rstrip(".")
+            is_in_capitals = body.isalnum() and body.isupper()
+            is_mixed = not body.islower() and not body.isupper() and is_jumble(body)
+            is_random = is_in_capitals or is_mixed or has_jumble(body)
+            if is_random and len(body) >= SHORTEST_KEY:
+                yield at, at + len(prefix + body)
+    if "AKIA" in prefixes or "ASIA" in prefixes:  # their secret half has no prefix
+        for at in find_all(" " + mask, f" {'x' * 40} "):
+            if has_jumble(word := text[at : at + 40]) and not is_hex(word, 40):
+                yield at, at + 40
+
+
+def private_keys(text: str) -> Iterator[Span]:
+    """Yield the PEM blocks of private keys, with or without their last line."""
+    starts = list(find_all(text, "-----BEGIN "))
+    for start, end in zip(starts, [*starts[1:], len(text)]):
+        title, _, body = text[start + len("-----") : end].partition("-----")
+        if "PRIVATE KEY" in title and len(title) < LONGEST_NAME:
+            _, ending, rest = body.partition("-----END ")
+            after_long_words = re.sub(r"^(\s*\S{16,})+", "", body)
+            rest = rest.partition("-----")[2] if ending else after_long_words
+            yield start, end - len(rest)
+
+
+@FIND_SECRETS.add
+def find_secrets(text: str, signs: Signs) -> Iterator[Span]:
+    text = text if text.isascii() else shadow(text)
+    spaced = text + " "  # with a space for whatever else ends a word
+    for char in WORD_ENDS:
+        spaced = spaced.replace(char, " ")
+    yield from named_values(text, spaced, signs.lower, signs.cues)
+    yield from prefixed_keys(text, signs.mask, signs.prefixes)
+    yield from address_values(text, spaced)
+    yield from option_values(text, spaced) if " -" in spaced else ()
+    yield from private_keys(spaced)
+
+
+# == Literals ==
+# The strings that any match of a pattern must hold, so that `recall` reads few notes.
+
+MOST_ALTERNATIVES = 64
+Literals = tuple[list[Clause], Clause]  # and the strings that a match may end with
+
+
+def least_length(clause: Clause) -> int:
+    return min(map(len, clause))
+
+
+def literals(nodes: Iterable[tuple[Any, Any]], before: Clause) -> Literals:
+    """Return what any match of a parsed pattern holds, given what stands before it."""
+    clauses = []
+    for node, value in nodes:
+        kind = str(node)
+        chars = value if kind == "IN" else [(node, value)]
+        goes_on = kind in ("AT", "SUBPATTERN")  # whether what follows joins `before`
+        if len(chars) <= 4 and all(str(each) == "LITERAL" for each, _ in chars):
+            before = [text + fold(chr(code)) for text in before for _, code in chars]
+            goes_on = True
+        elif kind == "BRANCH":
+            ways = [literals(way, before) for way in value[-1]]
+            best = [max([*found, endings], key=least_length) for found, endings in ways]
+            before = [text for clause in best for text in clause]
+            goes_on = not any(found for found, _ in ways)
+        elif kind == "SUBPATTERN" or (kind.endswith("_REPEAT") and value[0]):
+            found, before = literals(value[-1], before)
+            clauses += found
+        if not goes_on or len(before) > MOST_ALTERNATIVES:
+            clauses.append(before)
+            before = [""]
+    return clauses, before
+
+
+@CLAUSES_OF.add
+def clauses_of(source: str) -> list[Clause]:
+    """Return a valid pattern's clauses, the best first."""
+    try:  # the parser is private to `re`; without it, every note is read
+        parser = vars(re).get("_parser") or vars(re)["sre_parse"]
+        clauses, endings = literals(parser.parse(source, re.I), [""])
+    except (LookupError, AttributeError, TypeError, ValueError, RecursionError):
+        return []
+    useful = filter(least_length, [*clauses, endings])
+    return sorted(useful, key=least_length, reverse=True)
+
+
+# ==== Part three: git, branches and teams ====
+# == Background ==
+# Work that is left to a process in the background, such as a sync.
+
+
+SYNC_SECONDS = 60  # between two syncs in the background
+
+
+def find_program(name: str) -> str:
+    """Find a program. Windows would try the working folder first, and miss a .cmd."""
+    if not ON_WINDOWS:
+        return name
+    on_path = filter(os.path.isabs, os.get_exec_path())
+    endings = os.environ.get("PATHEXT", ".EXE;.CMD;.BAT").split(";")
+    for folder in [""] if os.path.dirname(name) else on_path:
+        for ending in ["", *endings] if os.path.splitext(name)[1] else endings:
+            if os.path.isfile(path := os.path.join(folder, name + ending)):
+                return os.path.abspath(path)
+    raise FileNotFoundError(0, "There is no such program", name)
+
+
+def start_program(words: Sequence[str], env: Mapping[str, str], cwd: str = ".") -> None:
+    """Start a program, and do not wait for it."""
+    with Ignoring(OSError):  # the work waits in the log for the next try
+        if sys.platform == "win32":
+            silent = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+            flags = subprocess.CREATE_NO_WINDOW
+            subprocess.Popen(words, cwd=cwd, env=env, creationflags=flags, **silent)
+        else:  # `subprocess` takes longer to import than the command that called this
+            script = '(cd "$0"; exec "$@") </dev/null >/dev/null 2>&1 &'
+            shell = ["sh", "-c", script, cwd, *words]
+            os.waitpid(os.posix_spawn("/bin/sh", shell, env, setpgroup=0), 0)
+
+
+def run_in_background(store: Store, *words: str, cwd: str = ".") -> None:
+    paths = {"MEMORY_DIR": store.folder, "HOME": store.home, "USERPROFILE": store.home}
+    start_program([*program(), *words], os.environ | paths, cwd)
+
+
+def synced_folders(store: Store) -> dict[str, str]:
+    """Return each memory that this machine syncs, by its connection's name."""
+    settings = store.section("sync.")
+    keys = [key for key in settings if key.endswith(".memory")]
+    return {key.removesuffix(".memory"): settings[key] for key in keys}
+
+
+def connection_of(store: Store) -> str:
+    """Return the name of a memory's sync connection, even through a link."""
+    for name, folder in synced_folders(store).items():
+        if folder == store.folder or os.path.realpath(folder) == store.folder:
+            return name
+    return checksum(store.folder)
+
+
+def lost_connections(store: Store) -> list[str]:
+    folders = synced_folders(store).items()
+    return [name for name, folder in folders if not os.path.isdir(folder)]
+
+
+def remote_of(store: Store) -> str:
+    """Return the address that a memory is synced with, if any."""
+    return store.settings.get(f"sync.{connection_of(store)}.remote", "")
+
+
+def git_folder(store: Store, remote: str, connection: str = "") -> str:
+    """Return sync's git folder, which no sandbox can reach to configure git."""
+    return f"{store.root}/sync/{connection or connection_of(store)}-{checksum(remote)}"
+
+
+def next_sync(store: Store) -> int:
+    """Return when the latest sync that was asked for starts, or started."""
+    text = read_if_allowed(f"{store.state}/next-sync")
+    is_sane = is_number(text) and int(text) <= time.time() + SYNC_SECONDS + 1
+    return int(text) if is_sane else 0
+
+
+def sync_in_background(store: Store) -> None:
+    """Start a sync, at most once a minute. After a change, queue the next one."""
+    if not (remote := remote_of(store)):
+        return
+    latest, now = next_sync(store), int(time.time())
+    is_too_soon = latest > now if store.has_changed else latest + SYNC_SECONDS > now
+    if is_too_soon:
+        return
+    if not os.access(folder := git_folder(store, remote), os.W_OK):
+        if latest < now - SECONDS["h"]:  # in a sandbox, it is usually left to a hook
+            record_sync_failure(store, f"Cannot write {folder}.")
+        return
+    start = max(now, latest + SYNC_SECONDS)
+    try_to_save(f"{store.state}/next-sync", b"%d" % start)
+    run_in_background(store, "sync", "--background", cwd=store.home)
+
+
+def record_sync_failure(store: Store, cause: str) -> None:
+    path = f"{store.state}/sync-failure"
+    since = read_pairs(path).get("since") or utc_time()
+    try_to_save(path, pairs_text({"since": since, "cause": one_line(cause)}))
+
+
+def trouble_with_sync(store: Store) -> list[str]:
+    """Warn if sync has failed for over a day, or its memory folder is gone."""
+    if remote_of(store):
+        since = read_pairs(f"{store.state}/sync-failure").get("since", NEVER)
+        if since < utc_time(time.time() - SECONDS["d"]):
+            trouble = f"Sync has failed since {day_of(since)}."
+            return [f"{trouble} Tell the user to run: {command_line('sync')}"]
+    elif lost_connections(store):
+        cure = command_line("sync", "<URL>")
+        return [f"Sync is off, as the memory has moved. Tell the user to run: {cure}"]
+    return []
+
+
+SYNC.extend([sync_in_background, trouble_with_sync])
+
+
+# == Addresses ==
+# One repository has many addresses: by ssh or https, through an alias or a short name.
+
+
+def fits_pattern(name: str, pattern: str) -> bool:
+    """Say whether a name fits a pattern with one `*` at most. `fnmatch` is slow."""
+    start, star, end = pattern.partition("*")
+    return name.startswith(start) and name.endswith(end) if star else name == pattern
+
+
+def real_host(alias: str, home: str) -> str:
+    """Return the host that ssh's configuration means by a name."""
+    config = read_if_allowed(f"{home}/.ssh/config")
+    for keyword, *patterns in filter(None, map(str.split, config.splitlines())):
+        for pattern in patterns if keyword.lower() == "include" else ():
+            path = os.path.join(home, ".ssh", pattern.replace("~", home, 1))
+            folder, name = os.path.split(path)
+            for each in list_folder(folder):
+                if fits_pattern(each, name):
+                    config += read_if_allowed(f"{folder}/{each}")
+    is_meant = False
+    for line in config.lower().replace("=", " ").replace('"', " ").splitlines():
+        keyword, *values = line.split() or [""]
+        if keyword in ("host", "match"):
+            is_meant = keyword == "host" and any(fits_pattern(alias, v) for v in values)
+        elif keyword == "hostname" and is_meant and values:
+            return values[0].replace("%h", alias)
+    return alias
+
+
+def split_url(url: str) -> tuple[str, str, str]:
+    """Return the scheme, the host and the path of a remote. A folder has no host."""
+    scheme, has_scheme, rest = url.partition("://")
+    is_drive = len(url.partition(":")[0]) == 1
+    if has_scheme and scheme != "file":
+        host, _, path = rest.partition("/")
+    elif not has_scheme and not is_drive and ":" in url.partition("/")[0]:
+        scheme = "ssh"
+        host, _, path = url.rpartition("@")[2].partition(":")
+    else:
+        return "file", "", rest or url
+    host = host.rpartition("@")[2].partition(":")[0].lower()
+    return scheme, host, path.partition("?")[0].strip("/").lower().removesuffix(".git")
+
+
+def plain_address(host: str, path: str) -> str:
+    return f"{host.removeprefix('ssh.').removeprefix('www.')}/{path}"
+
+
+def common_address(scheme: str, host: str, path: str) -> str:
+    """Return one spelling, even if a host's ssh and https paths differ."""
+    parts = path.split("/")
+    if host.endswith(("dev.azure.com", ".visualstudio.com")):
+        if host.endswith(".visualstudio.com") and parts[0] != "v3":
+            parts.insert(0, host.partition(".")[0])  # the organisation
+        parts = [p for p in parts if p not in ("v3", "defaultcollection", "_git")]
+        return "/".join(["dev.azure.com", *parts[:2], parts[-1]])
+    is_bitbucket = scheme != "ssh" and parts[-3:-2] == ["scm"] and "gitlab" not in host
+    path = "/".join(parts[-2:]) if is_bitbucket else path
+    return plain_address(host.removeprefix("altssh."), path)
+
+
+def private_address(url: str, host: str, path: str) -> list[str]:
+    """Return an address with its account or port, if it needs one to be told apart."""
+    account, _, server = url.rpartition("://")[2].partition("/")[0].rpartition("@")
+    port = server.partition(":")[2]
+    if host in ("localhost", "127.0.0.1") and port.isdigit():
+        return [f"{host}:{port}/{path}"]
+    is_in_home = ("://" not in url and "/" not in path) or path.startswith("~/")
+    is_forge = account.startswith(("git", "hg")) or not account
+    if is_in_home and not is_forge and ":/" not in url.replace("://", ""):
+        return [f"{host}/~{account.partition(':')[0]}/{path.removeprefix('~/')}"]
+    return []
+
+
+@SPELLINGS_OF.add
+def spellings_of(repository: Repository, url: str) -> Iterator[str]:
+    home = repository.home
+    xdg = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    users = map(read_if_allowed, [f"{home}/.gitconfig", f"{xdg}/git/config"])
+    entries = config_entries("\n".join([*users, repository.config]))
+    rewritten = [
+        (len(short), base + url.removeprefix(short))
+        for section, base, name, short in entries
+        if section == "url" and name == "insteadof" and url.startswith(short)
+    ]
+    _, expanded = max(rewritten, default=(0, url))  # git takes the longest match
+    for each in unique([expanded, url]):
+        scheme, host, path = split_url(each)
+        if not host:
+            path = os.path.realpath(os.path.join(repository.root, path))
+            yield path.removesuffix(".git").rstrip(os.sep)
+            continue
+        yield from private_address(each, host, path)
+        hosts = [real_host(host, home), host] if scheme == "ssh" else [host]
+        yield from (common_address(scheme, name, path) for name in hosts)
+        yield plain_address(host, path)
+
+
 # == Branches ==
 # A note that is written on a branch records its origin: the branch, and the commit that
 # this was at. git can then say whether the work that followed has been merged, be it as
@@ -7486,9 +7262,8 @@ GIT_ANSWERS_KEPT = 500
 MAKES_COMMIT = ("commit", "cherry-pick", "revert", "am")
 REMAKES_COMMIT = ("(pick)", "(reword)", "(squash)", "(fixup)", "(continue)")
 
-if TYPE_CHECKING:
-    Reflog = list[tuple[str, str]]  # oldest first: a commit, and how it was reached
-    Patch = set[tuple[str, str]]  # each a file, and a line that comes or goes
+Reflog = list[tuple[str, str]]  # oldest first: a commit, and how it was reached
+Patch = set[tuple[str, str]]  # each a file, and a line that comes or goes
 
 
 def ask_git(folder: str, *words: str, given: str = "", wait: float = 1) -> str | None:
@@ -8006,6 +7781,7 @@ class Work:
 # files that never change merge everywhere, so each note, mark or summary is a file: its
 # text, and then a line of fields. These are other people's files, and are checked.
 
+TEAM_FOLDER = ".memo"
 TEAM_FORMAT = "memo team format 1"
 TEAM_FILES = 200_000  # at most. A large one counts once more for each KiB
 ENTRY_ID = 12  # hex digits
@@ -8025,8 +7801,7 @@ TIME_SHAPES = [f"0000-00-00T00:00:00{zone}" for zone in ("Z", "+00:00", "-00:00"
 ALL_ZEROS = str.maketrans("123456789", "0" * 9)
 SUMMARY_FIELDS = ("start", "size", "digest", "corrections", "sum", "first", "last")
 
-if TYPE_CHECKING:
-    Listing = dict[str, tuple[int, int]]  # by path: a file's time and size
+Listing = dict[str, tuple[int, int]]  # by path: a file's time and size
 
 
 class Entry:
@@ -8122,6 +7897,11 @@ def team_order(notes: dict[str, Entry]) -> tuple[list[Entry], list[Entry]]:
 # reads a log reads the team's too, and reading never writes to the work tree.
 
 MIRROR = "0" * WRITER_LENGTH  # the writer of its files
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    *lines, rest = data.split(b"\n")
+    return [line + b"\n" for line in lines] + [rest]
 
 
 def sealed_lines(payloads: Iterable[bytes]) -> bytes:
@@ -8498,6 +8278,21 @@ class TeamLog(Log):
         self.refresh()
 
 
+def add_marks(store: Store, name: str, marks: Sequence[Mark]) -> Log:
+    """Add marks to a log, carry out any erasure among them, and return the log."""
+    with store.lock():
+        tended_log(store, name).mark(marks)
+        return tended_log(store, name)
+
+
+def mark_in_passing(log: Log, marks: Sequence[Mark]) -> bool:
+    """Add marks if that needs no waiting, and say whether they were added."""
+    with Ignoring(OSError, MemoError), log.store.lock(wait=0):
+        add_marks(log.store, log.name, marks)
+        return True
+    return False
+
+
 def follow_team(store: Store, logs: Sequence[Log]) -> None:
     """Erase or forget the hidden originals of notes that the team has so treated."""
     for team in [log for log in logs if log.is_teams and log.marks.positions]:
@@ -8605,6 +8400,12 @@ def team_share(place: Checkout, log: Log, branches: Branches) -> Callable[..., b
     return includes
 
 
+def team_notes_corrected_by(call: Call, note: Note) -> list[Note]:
+    """Return the team's note that an author's copy replaces, if it is current."""
+    old = call.linked_note(TEAM, note.attributes.get("replaces", ""))
+    return [old] if old and old.is_current() else []
+
+
 class Checkout(Place):
     """A place in a git repository, or beside a team's log."""
 
@@ -8663,8 +8464,29 @@ class Checkout(Place):
             if copy.is_teams and copy.project in self.logs and not is_retired:
                 if self.ids_in_team_log().isdisjoint(Link(text).key for text in texts):
                     unshared.add(position)
-        if changes or marks.moved:
-            marks.apply_viewpoint(held, unshared)
+        marks.unshared = unshared  # none of this is cached
+        for position in unshared:
+            marks.replaced.pop(position, None)
+        for old, new, _ in held:
+            marks.replaced.setdefault(old, new)
+        if held or unshared:
+            marks.work_out_standings()
+
+    def unshared(self, log: Log) -> list[Note]:
+        notes = []
+        room = PIN_BYTES
+        for note in log.notes(sorted(log.marks.unshared, reverse=True)):
+            if (room := room - pin_size(note.stored[:RECORD])) < 0:
+                break
+            notes += [note] if note.is_current() else []
+        return notes[::-1]
+
+    def add_tags(self, note: Note, line: Line, for_anyone: bool = False) -> None:
+        super().add_tags(note, line, for_anyone)
+        if note.position in note.log.marks.unshared:
+            line["unshared"] = True
+            for old in team_notes_corrected_by(self.call, note):
+                line["conflicts"] = [note_id(self.call, old)]
 
     @worked_out_once
     def ids_in_team_log(self) -> set[str]:
@@ -8726,7 +8548,7 @@ class Checkout(Place):
         call = self.call
         messages = [*copies_of_erased(call, logs), *self.question_about_branches(logs)]
         for log in logs:
-            if (count := len(log.marks.unshared)) > len(log.unshared()) > 0:
+            if (count := len(log.marks.unshared)) > len(self.unshared(log)) > 0:
                 more = f"This checkout lacks {count:,} of your team notes."
                 messages.append(f"{more} To see them all: {call.say('recall', '.')}")
             if not log.is_teams:
@@ -8787,6 +8609,10 @@ def link_to_note(call: Call, log: Log, key: str) -> str:
     assert isinstance(call.place, Checkout)
     call.place.ids_in_team_log().add(key[:ENTRY_ID])  # it is there, or about to be
     return f"{TEAM} {key[:ENTRY_ID]} {''.join(call.place.logs[:1])}".rstrip()
+
+
+def lasting_note_id(call: Call, note: Note) -> str:
+    return lasting_id(call, note.log, note.position, note.position + 1)
 
 
 def copies_of_erased(call: Call, logs: Iterable[Log]) -> Iterator[str]:
@@ -8869,11 +8695,12 @@ def settle_note(call: Call, note: Note, is_kept: bool) -> Iterator[str]:
             yield f"Forgotten on every branch: {echo(call, old)}"
 
 
-# ==== Part three: conversations, and tidying ====
+# ==== Part four: conversations, and tidying ====
 # == Turns ==
 # Conversations are evidence. They are kept whole, take no positions and cause no naps.
 # A turn's key comes from what it is, so sending it again adds nothing.
 
+TURN_BYTES = 2 << 20
 ROLES = ("user", "assistant", "tool", "system")
 OTHER_ROLE_NAMES = {"human": "user", "ai": "assistant", "model": "assistant"}
 TURN_LABELS = ("key", "time", "agent", "session", "turn", "role", "speaker")
@@ -8881,20 +8708,16 @@ LABEL_BYTES = 200
 DISTINCTIVE = 40  # characters; a shorter text is often said again
 FEW_LOOK_UPS = 64  # for more keys, a set repays its making
 NEIGHBOUR_WIDTH = 1000  # characters of each turn around the one that was asked for
+WERE_ERASED = "item", "Left out {} that had been erased."
 
 
-class Turn:
+class Turn(Stored):
     """One line of a `turns` file."""
 
     def __init__(self, fields: Iterable[str]) -> None:
         self.key, self.time, self.agent, self.session, *rest = fields
         # A new turn may have other keys, under which it may be here already.
         self.turn, self.role, self.speaker, self.stored, *self.other_keys = rest
-
-    @property
-    def text(self) -> str:
-        """Its text, without any secret that an older memo let through."""
-        return masked(self.stored)
 
     def values(self) -> list[str]:
         labels = [self.key, self.time, self.agent, self.session, self.turn]
@@ -9047,6 +8870,11 @@ class Turns(View):
         return sorted(self.of_session(session), key=lambda turn: instant(turn.time))
 
 
+def session_key(session: str, use: str = "session") -> str:
+    """Return a conversation's name in a `pass` mark."""
+    return content_key(use, fit_attribute("session", session))
+
+
 def barred_keys(log: Log) -> set[str]:
     """Return the keys of what must not be captured or derived from again in a log."""
     return log.marks.barred | read_log(log.store, GLOBAL).marks.barred
@@ -9060,7 +8888,6 @@ class TurnWriter:
         self.dry_run = dry_run
         self.known: dict[str, Turns] = {}  # by log
         self.added: dict[str, int] = {}  # by log
-        self.erased = 0
         self.removed = Removed()
         self.times_said: dict[str, int] = {}  # by key
 
@@ -9100,7 +8927,7 @@ class TurnWriter:
             keys = [turn.key, *turn.other_keys]
             is_copy = bool(barred) and turn.fingerprint(turn.stored) in barred
             if is_copy or not erased.isdisjoint(keys):
-                self.erased += 1
+                self.removed.add(WERE_ERASED)
             elif any(map(known.has, keys)):
                 read_before.add(turn.session)
             elif turn.stored.strip():
@@ -9115,10 +8942,13 @@ class TurnWriter:
     def total(self) -> int:
         return sum(self.added.values())
 
-    def messages(self) -> list[str]:
-        """Return what to say of all that was left out."""
-        erased = f"Left out {plural(self.erased, 'item')} that had been erased."
-        return ([erased] if self.erased else []) + self.removed.messages()
+
+def turn_id(prefix: str, key: str) -> str:
+    return f"{prefix}t{key[:TURN_ID_LENGTH]}"
+
+
+def lasting_turn_id(call: Call, log: Log, turn: Turn) -> str:
+    return turn_id(call.projects.prefix(log.name), turn.key)
 
 
 def find_turn(call: Call, given: Id, or_erased: bool = False) -> tuple[Turns, Turn]:
@@ -9194,8 +9024,50 @@ AFTER_ERASURE: Seam[[Log], None] = Seam()
 
 FEW_ERASED_KEYS = 20  # with more, reading each line beats searching for each key
 
-if TYPE_CHECKING:
-    NoteName = tuple[str, str]  # a log and a key, or `team` and an id
+NoteName = tuple[str, str]  # a log and a key, or `team` and an id
+
+
+def keep_copies_of_moved(state: Marks, marks: list[Mark]) -> None:
+    """Keep the copies of notes that had left a project when 0.2.0 erased it."""
+    next_count = -1  # the counts of its tombstones follow on from its `clear`
+    for mark in marks:
+        is_in_run = mark.kind == "erase" and mark.count == next_count
+        if is_in_run and state.positions.get(mark.key) in state.moved:
+            state.erased_alone.add(mark.key)
+        if is_in_run or mark.kind == "clear":
+            next_count = mark.count + 1
+
+
+def blocks_quoting_erased(state: Marks, marks: list[Mark]) -> list[int]:
+    """Return the starts of the blocks whose summaries may quote an erased note.
+
+    Such a block holds a note that the erased one had replaced, and is not void yet.
+    """
+    tombstones = [m for m in marks if (m.kind, m.number) == ("erase", QUOTED)]
+    erased = {mark.key: mark.count for mark in tombstones}
+    voided = {mark.position: mark.count for mark in marks if mark.value == DESTROY}
+    starts = set()
+    for mark in reversed(marks):
+        if mark.kind == "replace" and mark.key != mark.value and mark.value in erased:
+            count = erased.setdefault(mark.key, max(erased[mark.value], mark.count))
+            start = state.positions[mark.key] // LEAF * LEAF
+            if 0 <= start <= state.order.size - LEAF and voided.get(start, 0) <= count:
+                starts.add(start)
+    return sorted(starts)
+
+
+@DUTIES_OF.add
+def duties_of(state: Marks, marks: list[Mark]) -> Iterator[Mark]:
+    """Work out how far erasures reach, and yield the marks that a machine must obey."""
+    keep_copies_of_moved(state, marks)
+    state.quoting_erased = blocks_quoting_erased(state, marks)
+    for mark in marks:
+        if mark.kind == "link" and Link(mark.value).is_private:
+            is_overtaken = state.positions[mark.key] in state.overtaken
+            if is_overtaken or state.is_destroyed(mark.key):
+                yield mark
+        elif mark.destroys() or mark.kind == "wipe":
+            yield mark
 
 
 def blank(log: Log, kind: str, line: bytes) -> bytes:
@@ -9373,7 +9245,12 @@ def follow_links(log: Log) -> list[str]:
     retired = [key for key in links if log.marks.positions[key] in log.marks.overtaken]
     copies = [Link(text) for key in retired for text in unique(links[key])]
     for link in (each for each in copies if each.is_private):
-        if not read_log(store, link.log).marks.has_decided(link.key):
+        there = read_log(store, link.log).marks
+        at = there.positions.get(link.key, -1)
+        decided = (
+            there.overtaken if at in there.moved else {*there.replaced, *there.returned}
+        )
+        if at not in decided:  # that is, neither retired nor restored there
             forgetting = Mark("replace", link.key, 0, link.key)
             marks.setdefault(link.log, []).append(forgetting)
     for name, new in marks.items():
@@ -9387,7 +9264,6 @@ def derived_notes(log: Log) -> Iterator[Note]:
     return (note for note in notes if "derived" in note.attributes)
 
 
-@OBEY_ERASURES.add
 def obey_tombstones(log: Log) -> list[str]:
     """Blank a log's erased text. Return the logs that have got tombstones by that."""
     if not log.marks.duties and not log.marks.quoting_erased:
@@ -9409,6 +9285,101 @@ def obey_tombstones(log: Log) -> list[str]:
     AFTER_ERASURE(log)
     start_delivery(log.store)
     return others
+
+
+# == Tending ==
+# A machine answers for its own files. It publishes again what a copy tool took away.
+
+
+def late_items(log: Log) -> list[str]:
+    """Report the items whose writer did not know that their project was erased."""
+    name = log.name.removeprefix(PROJECT)
+    ids = [
+        f"{name}:{position}@{key}" if position >= 0 else f"{name}:t{key[:12]}"
+        for key, position in log.marks.late.items()
+        if key not in log.marks.erased and position not in log.marks.replaced
+    ]
+    if not ids:
+        return []
+    words = ["erase", *ids] if len(ids) <= 20 else ["project", "erase", name]
+    count = plural(len(ids), "item")
+    news = f"When {short_name(log.name)} was erased, {count} had not been synced yet"
+    return [f"{news}, and stayed. To see and erase that too: {command_line(*words)}"]
+
+
+def news_of_late_items(store: Store, logs: Iterable[Log]) -> list[str]:
+    """Return the `late_items` that this machine has not yet told, and record them."""
+    messages = [message for log in logs for message in late_items(log)]
+    path = f"{store.state}/told"
+    new = [each for each in messages if checksum(each) not in read_if_allowed(path)]
+    for message in new:
+        add_to_journal(path, checksum(message), MEBIBYTE)
+    return new
+
+
+def lacks_lines(file: File | None, spare: File) -> bool:
+    """Say whether a spare has a sound line that its file lacks."""
+    starts = range(0, spare.size, MEBIBYTE)
+    chunks = [(start, min(MEBIBYTE, spare.size - start)) for start in starts]
+    if file and all(file.read(*chunk) == spare.read(*chunk) for chunk in chunks):
+        return False
+    seals = {hash(line[-SEAL:]) for line in file.sound_lines()} if file else set()
+    return any(hash(line[-SEAL:]) not in seals for line in spare.sound_lines())
+
+
+def make_spare(files: LogFiles, name: str) -> None:
+    file = files.file(name, f"{files.folder}/{name}")
+    spare = f"{files.spare_folder}/{name}"
+    replace_file(spare, in_chunks(line for _, line in file.lines()))
+    os.utime(spare, ns=(file.stamp, file.stamp))
+
+
+def reconcile(files: LogFiles, name: str) -> None:
+    """Bring one of this machine's files and its spare into step again."""
+    if "/" in name:  # in a copy of the whole folder, which has no spare
+        return
+    file = files.readable.get(name)
+    spare = files.spares.get(name)
+    spare_path = f"{files.spare_folder}/{name}"
+    if file and spare and file.size > spare.size:
+        append_file(file.path, [])  # flush what a killed command wrote
+    has_lost_lines = spare is not None and lacks_lines(file, spare)
+    if spare and has_lost_lines:  # they get a new name, so no file is written twice
+        copy = f"{spare.kind}-{spare.writer}.{new_key()[:8]}.txt"
+        lines = (line for _, line in spare.lines() if line == b"\n" or unseal(line))
+        replace_file(f"{files.folder}/{copy}", in_chunks(lines))
+        make_spare(files, copy)
+    if has_lost_lines or not spare or not file:
+        files.store.open_files.close()
+        replace_file(spare_path, [])  # only its time is still of use
+    if file:
+        stamp = spare_stamp(file, os.path.getsize(spare_path))
+        os.utime(spare_path, ns=(stamp, stamp))
+
+
+@TEND.add
+def tend(log: Log) -> None:
+    """Tend a log under the write lock, and then the others that this has changed."""
+    store = log.store
+    others = (
+        obey_tombstones(log) if log.marks.has_tombstones or log.marks.duties else []
+    )
+    files = LogFiles(store, log.name)
+    for name in files.changed_by_others:
+        reconcile(files, name)
+    store.tended[log.name] = read_log(store, log.name)
+    store.tended[log.name].blanked_again = log.blanked_again
+    for other in others:
+        tended_log(store, other)
+
+
+@FOLLOW_UP.add
+def follow_up(store: Store, logs: list[Log]) -> list[str]:
+    for log in logs if sys.platform == "darwin" else ():
+        if paths := [f"{log.files.folder}/{name}" for name in log.files.not_downloaded]:
+            # Only reading them makes iCloud bring back the files that it has taken.
+            start_program(["/usr/bin/head", "-c", "1", *paths], {})
+    return news_of_late_items(store, logs)
 
 
 # == Erase ==
@@ -9630,7 +9601,7 @@ def erase_or_ask(
     if targets and all(each.log.is_teams for each in targets):
         return closing
     elsewhere = "a sync service's old versions, backups, exports or agents' transcripts"
-    if call.store.remote():
+    if remote_of(call.store):
         later = "The next sync takes it out of the remote and its history."
         closing.append(f"{later} To do that now: {command_line('sync')}")
         return [*closing, f"memo cannot reach other repositories, {elsewhere}."]
@@ -9764,6 +9735,7 @@ def restore_command(call: Call, id: str) -> Reply:
 # == Curate ==
 # Putting notes and projects in order. All of it is appended, and so holds through sync.
 
+MOST_NAMESAKES = 2
 WHEREABOUTS_SHOWN = 4  # addresses and paths of one project
 ABOUT_TEAM = f"""{TEAM_FORMAT}
 
@@ -9915,6 +9887,44 @@ def last_use(log: Log) -> str:
     note = log.note(log.size - 1) if log.size else None
     turn = turns.get(turns.size - 1) if turns.size else None
     return max([item.time for item in (note, turn) if item], key=instant, default="")
+
+
+def whereabouts(facts: Facts) -> dict[str, list[str]]:
+    """Return by log the addresses and paths of its project, the newest first."""
+    homes: dict[str, list[str]] = {}
+    for fact in facts.find("home"):
+        if fact.value == ON:
+            homes.setdefault(fact.subject, []).append(fact.target)
+    found: dict[str, list[str]] = {}
+    for seen in reversed(facts.find("seen")):
+        for log in homes.get(seen.subject, []):
+            new = [p for p in (seen.value, seen.target) if p not in (NO_ADDRESS, "")]
+            found[log] = unique(found.get(log, []) + new)
+    return found
+
+
+@NAMESAKES.add
+def news_of_namesakes(call: Call, project: Project) -> Iterator[str]:
+    """Name the logs of a project's other remotes or of its name, unless decided on."""
+    projects, logs = call.projects, []
+    if repository := project.repository:
+        others = [name for name in repository.remotes if name != "origin"]
+        for address in (a for name in others for a in repository.addresses(name)):
+            logs += [project_log(address), *project.homes(address)]
+    else:  # it may have begun in a subfolder
+        for seen in projects.facts.find("seen"):
+            is_plain = not seen.subject.startswith("clone")
+            if is_plain and is_within(seen.target, project.root):
+                logs += project.homes(seen.subject)
+    names = {short_name(project.logs[0]), short_name(project_log(project.root))}
+    logs += [log for log in call.store.logs[1:] if short_name(log) in names]
+    decided = {*projects.current, *projects.links(project.logs[0])}
+    likely = [name for name in project.usable(logs) if name not in decided]
+    for name in likely[:MOST_NAMESAKES]:
+        title, places = projects.title(name), whereabouts(projects.facts).get(name)
+        where = f" (of {inert(one_line(places[0]))})" if places else ""
+        link = f"If the user says so, run: {call.say('project', 'link', title)}"
+        yield f"The log {title}{where} may be this project's. {link}"
 
 
 def list_projects(call: Call) -> Reply:
@@ -10088,6 +10098,55 @@ def project_command(
     raise MemoError(f"project takes {actions}, or ignore in the folder to ignore.")
 
 
+# == Paging ==
+# A wake that is longer than one reply, for a user who has asked for that.
+
+
+def wake_in_parts(call: Call, logs: list[Log], part: int, t: str, all_: bool) -> Reply:
+    """Return one part of a wake that is as long as the user has asked for.
+
+    T keeps the parts together while notes are added. It is `size.size.line@checksum`,
+    with the newest log first. OptMem's is one size, so its parts are counted off.
+    """
+    logs = [log for log in logs if log.files.readable or log.name == GLOBAL]
+    text, _, given_check = t.partition("@")
+    words = text.split(".") if text else []
+    if part < 1 or not all(map(is_number, words)):
+        raise MemoError(f"That is not a part of a wake. Run: {call.say('wake')}")
+    skip = int(words.pop()) if given_check and words else 0
+    wanted = [log.size for log in logs][: max(0, len(logs) - len(words))]
+    wanted += map(int, reversed(words))
+    sizes = [min(size, log.size) for size, log in zip(wanted, logs)]
+    whole = whole_wake(call, logs, UNLIMITED, sizes)
+    shapes = [(log.name, log.order.shape(size)) for log, size in zip(logs, sizes)]
+    check = checksum(f"{shapes} {[Id(line['id']).name for line in whole['lines']]}")
+    if sizes != wanted or given_check not in ("", check):
+        page = wake_in_parts(call, logs, 1, "", all_)
+        page["messages"].insert(0, "The memory has changed, so this wake starts again.")
+        return page
+    scope = call.scope_options(call.title(logs[-1]), all_) if logs[1:] else []
+
+    def not_awake(done: int) -> str:
+        t = ".".join(map(str, [*reversed(sizes), done])) + f"@{check}"
+        return f"Not awake yet. Run: {call.say('wake', str(part + 1), t, *scope)}"
+
+    most = call.config["PART_LINES"]
+    for number in range(1 if given_check else part):
+        if number and page["closing"] == [AWAKE]:
+            raise MemoError(f"This wake has no part {part}. Run: {call.say('wake')}")
+        messages = [] if skip else whole["messages"]
+        page = {"messages": messages, "lines": whole["lines"], "closing": [AWAKE]}
+        page = in_parts(call, page, skip, not_awake, max(1, most - 1 - len(messages)))
+        skip += len(page["lines"])
+    text = render(whole | page)
+    has_room_for_nap = size_of(text) <= call.room() and text.count("\n") <= most
+    is_last = page["closing"] == [AWAKE]
+    page["closing"] = page["closing"][-1:]
+    return whole | page if is_last and has_room_for_nap else page
+
+
+WAKE_IN_PARTS.add(lambda *arguments: [wake_in_parts(*arguments)])
+
 # == Config ==
 # Changing the memory's configuration, and this machine's settings.
 
@@ -10154,7 +10213,7 @@ def config_command(call: Call, assignments: Sequence[str] = ()) -> Reply:
     return {"config": shown, "messages": rows + store.config_faults}
 
 
-# ==== Part four: search ====
+# ==== Part five: search ====
 # == Dates ==
 # One grammar serves the dates in files, in options and in questions. A day is its
 # ordinal number, and a period is its first and its last day.
@@ -10559,30 +10618,23 @@ def start_worker(work: Callable[..., Any], items: list[Any]) -> tuple[int, IO[by
 
 
 def side_by_side(
-    call: Call, work: Callable[..., Any], sizes: Mapping[Any, int]
+    call: Call, work: Callable[..., Any], items: list[Any], size: int
 ) -> Iterable[Any]:
     """Yield a worker's result for each item, or None if it is still to be done."""
     count = 1
-    if sys.platform == "linux" and call.caller.owns_process:
-        count = min(len(os.sched_getaffinity(0)), MOST_WORKERS, len(sizes) or 1)
-    loads = [0] * count
-    shares = {}  # by item: its worker, which is the one that has least to do so far
-    for item, size in sizes.items():
-        shares[item] = loads.index(min(loads))
-        loads[shares[item]] += size
+    if sys.platform == "linux" and call.caller.owns_process and size > WORTH_WORKERS:
+        if (processors := len(os.sched_getaffinity(0))) > 1:
+            count = min(processors + 1, MOST_WORKERS, len(items))  # one may be waiting
     workers: dict[int, tuple[int, IO[bytes]]] = {}
     call.store.open_files.close()
     try:
         with Ignoring(OSError):
-            for share in range(
-                count if count > 1 and sum(loads) > WORTH_WORKERS else 0
-            ):
-                items = [item for item in shares if shares[item] == share]
-                workers[share] = start_worker(work, items)
-        for share in shares.values():
+            for share in range(count if count > 1 else 0):
+                workers[share] = start_worker(work, items[share::count])
+        for number in range(len(items)):
             result = None
             with Ignoring(KeyError, EOFError):  # it did not start, or has died
-                result = marshal.loads(marshal.load(workers[share][1]))
+                result = marshal.loads(marshal.load(workers[number % count][1]))
             yield result
     finally:
         for process, results in workers.values():
@@ -11046,15 +11098,13 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
         with Ignoring(NoIndex):
             rebuilding_if_damaged([index], index.catch_up)
 
-    sizes: dict[tuple[Log, type[Index]], int] = {}
-    for log in sorted(logs, key=bytes_in, reverse=True):
+    logs = sorted(logs, key=bytes_in, reverse=True)
+    jobs: list[tuple[Log, type[Index]]] = [(log, Words) for log in logs]
+    jobs += [(log, Trigrams) for log in logs if log.size > SCAN_LIMIT]
+    list(side_by_side(call, build, jobs, sum(map(bytes_in, logs))))
+    for log, kind in jobs:  # what a worker has built is found up to date
         Tree(log)
-        sizes[log, Words] = bytes_in(log)
-        if log.size > SCAN_LIMIT:
-            sizes[log, Trigrams] = log.size * RECORD
-    list(side_by_side(call, build, sizes))
-    for job in sizes:  # what a worker has built is found up to date
-        build(job)
+        build((log, kind))
 
 
 @AFTER_ERASURE.add
@@ -11510,9 +11560,6 @@ class Search:
         self.sources: list[Route] = []
         self.failed: dict[str, str] = {}  # by source: why it gave no hits
 
-    def is_asked_for(self, token: str) -> bool:
-        return not self.terms.isdisjoint(term_set(token))
-
     def ask_sources(self, project: str = "", profile: str = "") -> None:
         if profile or self.call.store.section("provider."):
             log = self.call.projects.find(project) if project else self.call.here
@@ -11707,7 +11754,9 @@ def search_command(
         asked.focus(hit, OUTSIDE_HIT_WIDTH if "source" in hit else HIT_WIDTH)
         hit.setdefault("source", "local")
         if call.caller.wants_colour:
-            hit["matched"] = list(filter(asked.is_asked_for, hit["text"].split()))
+            hit["matched"] = [
+                w for w in hit["text"].split() if asked.terms & term_set(w)
+            ]
     closing = [f"{name} gave no hits: {why}." for name, why in asked.failed.items()]
     reply: Reply = {"hits": hits, "messages": remarks_on(asked, hits)}
     reply |= {"closing": closing, "failed": asked.failed}
@@ -11716,7 +11765,7 @@ def search_command(
     again = ["search", *call.scope_options(project, all_)]
     again += option_words(limit=limit, context=context, role=role, profile=profile)
     again += [*option_words(since=since, until=until), *as_argument(asked.text)]
-    return in_parts(call, reply, skip, again)
+    return in_parts(call, reply, skip, more_with(call, *again))
 
 
 @NEAR_MISSES.add
@@ -11757,12 +11806,10 @@ OPENING_TURNS = 50  # of a conversation's day, among which its opening is looked
 OPENING_WIDTH = 200
 
 
-class Days(View):
+class Days(LogView):
     """The first and the last day of each whole group of notes."""
 
     kind = "notes"
-
-    notes: Order
 
     def reset(self) -> None:
         super().reset()
@@ -11771,13 +11818,13 @@ class Days(View):
     def days_in(self, group: int) -> Iterator[tuple[bytes, int]]:
         """Yield the day and the position of each of a group's notes."""
         start = group * NOTES_IN_GROUP
-        end = min(self.notes.size, start + NOTES_IN_GROUP)
-        for first, chunk in self.notes.chunks(start, end):
+        end = min(self.log.size, start + NOTES_IN_GROUP)
+        for first, chunk in self.log.order.chunks(start, end):
             for at in range(len(chunk) // RECORD):
                 yield chunk[cell(at, RECORD)][DAY_AT], first + at
 
     def catch_up(self) -> int:
-        groups = range(len(self.bounds), self.notes.size // NOTES_IN_GROUP)
+        groups = range(len(self.bounds), self.log.size // NOTES_IN_GROUP)
         for group in groups:
             days = [day for day, _ in self.days_in(group)] or [b""]
             self.bounds.append((min(days), max(days)))
@@ -11826,7 +11873,7 @@ def timeline_command(
     lines: list[Line] = []
     passed_over = 0
     for log in logs:
-        positions = Days(log.files, log.order).positions(first.encode(), last.encode())
+        positions = Days(log).positions(first.encode(), last.encode())
         passed_over += len(positions[:-limit])
         for note in log.notes(positions[-limit:]):
             lines.append(note_line(call, note, call.config["ENTRY_CHARS"]))
@@ -11845,13 +11892,22 @@ def timeline_command(
     if not limit and call.caller.most_bytes == UNLIMITED:
         return reply
     options = ["--limit", str(limit), *call.scope_options(project, all_)]
-    again = ["timeline", period, *options]
-    return in_parts(call, reply, skip, again, newest_first=True)
+    more = more_with(call, "timeline", period, *options)
+    return in_parts(call, reply, skip, more, newest_first=True)
 
 
-# ==== Part five: hooks ====
+# ==== Part six: hooks ====
 # == Answers ==
 # Reading JSON from other programs, which may hold anything, and answering in it.
+
+
+def from_json(text: str | bytes) -> Any:
+    if isinstance(text, bytes):
+        text = text.decode(errors="replace").removeprefix("\ufeff")
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 class Failure(MemoError):
@@ -11969,9 +12025,10 @@ PAYLOAD_FIELDS = ("hook_event_name", "session_id", "cwd", "agent_id")  # of ever
 ALLOW: Json = {"behavior": "allow"}
 HOOK_TIMEOUT = 10  # seconds
 TRANSCRIPT_LINE_BYTES = 64 * MEBIBYTE
+UNREAD_ROWS = "row", "Left out {}, damaged or of a shape that is not known."
+WERE_IGNORED = "item", "Left out {} from ignored folders."
 
 HOSTS: dict[str, Host] = {}
-CHOICES["HOST"] = HOSTS
 
 if TYPE_CHECKING:
     Said = Iterator[tuple[str, str, str]]  # of each thing said: an id, a role, the text
@@ -12057,8 +12114,7 @@ class Transcript(Saved):
         self.path = path
         self.only_session = ""  # if not all that a database holds are wanted
         self.likely_folders: list[str] = []  # for a host that only hints at its folder
-        self.unread = 0  # rows
-        self.ignored = 0  # turns
+        self.removed = Removed()
         self.cwd_now = ""  # if the agent has gone to another folder than `cwd`
         self.row_offset = 0  # of the row that is being read
         super().__init__(cache)
@@ -12103,7 +12159,7 @@ class Transcript(Saved):
                 except ValueError:
                     if not is_whole:
                         return  # it is still being written
-                    self.unread += bool(line.strip())
+                    self.removed.add(UNREAD_ROWS, bool(line.strip()))
                 self.row_offset = offset
                 self.offset = offset = offset + len(line)
                 if isinstance(row, dict):
@@ -12681,15 +12737,8 @@ export const Memo = async ({ client, directory }) => {
           .join("\\n");
         const text = hook("UserPromptSubmit", sessionID, directory, { prompt });
         const id = parts.at(-1).id + "m";
-        if (text)
-          parts.push({
-            id,
-            sessionID,
-            messageID: message.id,
-            type: "text",
-            synthetic: true,
-            text,
-          });
+        const place = { id, sessionID, messageID: message.id };
+        if (text) parts.push({ ...place, type: "text", synthetic: true, text });
       } catch {}
     },
     "tool.execute.after": async ({ tool, sessionID, args }, result) => {
@@ -13118,10 +13167,9 @@ DELEGATED = "This request comes from memo delegate."
 CAPTURE_STEP = 8 * MEBIBYTE  # of a transcript, after which a bookmark is saved
 WORKERS_TRANSCRIPT = 8 * CAPTURE_STEP  # at most, as a worker holds all of its turns
 
-if TYPE_CHECKING:
-    # What a worker passes on of one conversation: its folder, its parents, the fields
-    # of its turns, a bookmark if reading can go on from there, and counts of losses.
-    Step = tuple[str, list[str], list[list[str]], bytes, tuple[int, ...]]
+# What a worker passes on of one conversation: its folder, its parents, the fields of
+# its turns, a bookmark if reading can go on from there, and counts of losses.
+Step = tuple[str, list[str], list[list[str]], bytes, dict[tuple[str, str], int]]
 
 
 def time_of_row(timestamp: object) -> str:
@@ -13161,23 +13209,23 @@ class Capture:
         self.only_session = ""  # for a hook
         self.since = 0  # a day
         self.projects: dict[str, Projects] = {}  # by folder
-        self.ignored = 0  # turns
-        self.unread = 0  # rows
-        self.removed = Removed()  # since the last step
         self.last_role = ""
         self.deadline = float("inf")  # the rest is left for the next time
         seen = call.projects.facts.find("seen")
         self.likely_folders = [call.projects.folder, *(fact.target for fact in seen)]
 
-    def make_turn(self, session: str, said: Sequence[str], when: str) -> Turn | None:
+    def make_turn(
+        self, source: Transcript, said: Sequence[str], when: str
+    ) -> Turn | None:
         name, role, text = said
         if not (text := text and without_injections(text)):
             return None
-        row = {"agent": self.host.name, "session": session, "turn": name, "role": role}
+        row = {"agent": self.host.name, "session": source.session}
+        row |= {"turn": name, "role": role}
         is_short = 4 * len(text) < TURN_BYTES
         row["text"] = text if is_short else cut(clean(text), TURN_BYTES)
         try:
-            turn = make_turn(row, when, self.removed, strip=True)
+            turn = make_turn(row, when, source.removed, strip=True)
         except MemoError:  # an id or a role that no turn can have
             return None
         if role != "tool":  # its key if a hook took it down, without the host's id
@@ -13189,7 +13237,7 @@ class Capture:
         try:
             said = [each for each in self.host.read(row, transcript) if each[2]]
         except Failure:  # a shape that the host's reader does not know
-            transcript.unread += 1
+            transcript.removed.add(UNREAD_ROWS)
             return
         session = transcript.session
         if any(role == "user" and DELEGATED in text[:200] for _, role, text in said):
@@ -13199,14 +13247,14 @@ class Capture:
             return
         elsewhere = transcript.cwd_now if transcript.cwd_now != transcript.cwd else ""
         if elsewhere and self.projects_at(elsewhere).ignored_as():
-            transcript.ignored += len(said)
+            transcript.removed.add(WERE_IGNORED, len(said))
             return
         when = time_of_row(row.get(self.host.time_field).value)
         if self.since and day_number(when) < self.since:
             return
         for name, role, text in said:
             self.last_role = role
-            if turn := self.make_turn(session, (name, role, text), when):
+            if turn := self.make_turn(transcript, (name, role, text), when):
                 if shared := self.host.name_in_forks(row, name):
                     turn.other_keys.append(turn.key)
                     turn.key = content_key(turn.agent, shared, turn.role, turn.stored)
@@ -13243,7 +13291,7 @@ class Capture:
         stays = self.only_session and (is_own or self.call.memory.project)
         projects = own if stays else self.projects_at(folder)
         if projects.ignored_as():
-            self.ignored += len(turns)
+            self.writer.removed.add(WERE_IGNORED, len(turns))
             return
         name = self.log_of(projects, turns[0], bool(parents))
         known = self.writer.turns_of(name)
@@ -13265,10 +13313,7 @@ class Capture:
         def step(is_whole: bool = True) -> Step:
             can_go_on = is_whole and transcript.offset
             bookmark = marshal.dumps(transcript.snapshot()) if can_go_on else b""
-            removed, self.removed = self.removed, Removed()
-            missed = transcript.unread, transcript.ignored
-            transcript.unread = transcript.ignored = 0
-            losses = *missed, removed.secrets, removed.private_spans
+            losses, transcript.removed = dict(transcript.removed), Removed()
             turns = [turn.values() + turn.other_keys for turn in batch]
             parents = transcript.parents if is_start else []
             return folder, parents, turns, bookmark, losses
@@ -13295,16 +13340,14 @@ class Capture:
         yield step()
 
     def read(self, path: str, steps: Iterable[Step] | None = None) -> None:
-        ignored_before = self.ignored
+        removed = self.writer.removed
+        ignored_before = removed.get(WERE_IGNORED)
         for folder, parents, turns, bookmark, losses in steps or self.steps(path):
             self.store(folder, list(map(Turn, turns)), parents)
-            unread, ignored, secrets, private_spans = losses
-            self.ignored += ignored
-            self.unread += unread
-            self.writer.removed.secrets += secrets
-            self.writer.removed.private_spans += private_spans
+            for kind, count in losses.items():
+                removed.add(kind, count)
             # A hook passes what was ignored for good. `backfill` may be asked again.
-            is_done = self.only_session or self.ignored == ignored_before
+            is_done = self.only_session or removed.get(WERE_IGNORED) == ignored_before
             if bookmark and is_done and not (self.writer.dry_run or self.since):
                 save_cache(self.cache_of(path), marshal.loads(bookmark))
                 if time.monotonic() > self.deadline:
@@ -13369,19 +13412,14 @@ def names_in(text: str) -> set[str]:
     return set(filter(is_distinctive, parts))
 
 
-class Mentions(View):
+class Mentions(LogView):
     """Two columns: a checksum of a file's name or an identifier, and a note with it."""
 
     kind = "notes"
     worth_saving = 8
 
-    def __init__(self, log: Log) -> None:
-        self.log = log
-        super().__init__(log.files, log.order)
-
     def reset(self) -> None:
         super().reset()
-        self.size = 0
         self.words = b""
         self.positions = b""
 
@@ -13988,9 +14026,11 @@ class Session(Saved):
         asked = given("prompt") or load_cache(self.prompt_path) or ""
         answered = given("last_assistant_message") or given("prompt_response") or ""
         known = capture.writer.turns_of(self.call.here)
+        source = Transcript("")
+        source.session = self.id
         turns = []
         for role, text in (("user", asked), ("assistant", answered)):
-            if turn := capture.make_turn(self.id, (name, role, text), local_time()):
+            if turn := capture.make_turn(source, (name, role, text), local_time()):
                 key = turn.other_keys.pop()
                 earlier = known.find(key)
                 if not earlier or earlier.turn == turn.turn:  # else it was said again
@@ -14114,7 +14154,7 @@ def hook_command(
     return {"messages": [spell_json(output)]} if output else {}
 
 
-# ==== Part six: upkeep ====
+# ==== Part seven: upkeep ====
 # == Install ==
 # Python compiles the script that it is asked to run every time, which takes several
 # times as long as a command does. So `init` copies this file to ~/.memo, compiles it,
@@ -14294,7 +14334,12 @@ OTHER_WORDS = {
 
 @HELP.add
 def help_for(word: str) -> Iterator[str]:
-    """Yield the command to use instead of a word or, with no word, all commands."""
+    """Yield a command's help, the command to use for another word, or all commands."""
+    import inspect
+
+    if row := COMMANDS.get(word):
+        example = f"Example: {command_line(word)} {row.example}".rstrip()
+        yield f"Usage: {row.usage()}\n\n{inspect.getdoc(row.function)}\n\n{example}"
     for words, cure in OTHER_WORDS.items():
         if word in words.split():
             yield f"There is no command {word}. {cure.format(command_line())}"
@@ -14316,7 +14361,13 @@ def help_for(word: str) -> Iterator[str]:
 
 
 # The marks that an export holds as they are, since no field of a note can say as much.
+FACT_KINDS = ("home", "seen", "link", "name", "ignore")
 CARRIED = "replace restore pin unpin todo expire link branch settle".split()
+
+
+def blocks_of_log(log: Log) -> list[Span]:
+    sizes = [LEAF << level for level in range(log.size.bit_length())]
+    return [(end - n, end) for n in sizes for end in range(n, log.size + 1, n)]
 
 
 def note_rows(log: Log) -> Iterator[Json]:
@@ -14407,27 +14458,13 @@ def all_rows(projects: Projects, logs: Iterable[Log]) -> Iterator[Json]:
 
 def shown_notes(call: Call, log: Log) -> Iterator[Json]:
     """Yield the notes as the vault and the page show them, each with its standing."""
-    shown = "time text pinned todo expires derived session author branch folder".split()
-    disputed = {*log.marks.conflicts, *(old for old, _, _ in log.marks.open_changes)}
-    for row in note_rows(log):
-        at = int(row["id"])
-        if not row["text"] or log.hides(at):
-            continue
-        note = {name: row[name] for name in shown if name in row}
-        note |= {"id": lasting_id(call, log, at, at + 1), "at": at}
-        if note.get("branch") in MAIN_BRANCHES or at in log.marks.merged:
-            note.pop("branch", "")
-        if at in disputed and (current := log.current([at])):
-            line: Line = {}
-            tell_of_other_values(call, current[0], line)
-            note |= line
-        if log.marks.replaced.get(at) == at:
-            note["forgotten"] = True
-        elif at in log.marks.replaced:
-            latest = log.marks.latest(at)
-            is_known = latest != at
-            note["replaced_by"] = position_id(call, log, latest) if is_known else "?"
-        yield note
+    for note in log.notes(range(log.size)):
+        line = note_line(call, note)
+        call.place.add_tags(note, line, for_anyone=True)
+        shown = {name: line.get(name) for name in line if name not in ("kind", "key")}
+        if session := note.attributes.get("session"):
+            shown["session"] = session
+        yield shown | {"id": lasting_note_id(call, note), "at": note.position}
 
 
 def conversations(log: Log) -> dict[str, list[Json]]:
@@ -14462,7 +14499,7 @@ class Vault:
         self.notes = {note["at"]: note for note in shown_notes(call, log)}
         self.blocks: dict[Span, str] = {}  # the text of each
         tree = Tree(log)
-        for block in tree.blocks():
+        for block in blocks_of_log(log):
             if line := span_line(call, tree, *block, call.config["ENTRY_CHARS"]):
                 self.blocks[block] = markdown(show(line).partition(" ")[2])
         self.talks = conversations(log)
@@ -14603,49 +14640,28 @@ PAGE_STYLE = """
 /* Colours and type */
 :root {
   color-scheme: light dark;
-  --paper: #f8f7f4;
-  --card: #fff;
-  --ink: #1f2328;
-  --dim: #626873;
-  --line: #e1dfd9;
-  --accent: #2757c4;
-  --tint: #e8eefb;
-  --warm: #8a4b00;
-  --mark: #ffe9a3;
-}
-@media (prefers-color-scheme: dark) {
-  :root {
-    --paper: #14161a;
-    --card: #1c1f25;
-    --ink: #e4e6ea;
-    --dim: #9aa1ad;
-    --line: #30343d;
-    --accent: #8fb2ff;
-    --tint: #232e47;
-    --warm: #f0b866;
-    --mark: #5c4a12;
-  }
+  --paper: light-dark(#f8f7f4, #14161a);
+  --card: light-dark(#fff, #1c1f25);
+  --ink: light-dark(#1f2328, #e4e6ea);
+  --dim: light-dark(#626873, #9aa1ad);
+  --line: light-dark(#e1dfd9, #30343d);
+  --accent: light-dark(#2757c4, #8fb2ff);
+  --tint: light-dark(#e8eefb, #232e47);
+  --warm: light-dark(#8a4b00, #f0b866);
+  --mark: light-dark(#ffe9a3, #5c4a12);
+  scrollbar-gutter: stable;
 }
 * {
   box-sizing: border-box;
-}
-html {
-  scrollbar-gutter: stable;
+  margin: 0;
 }
 body {
-  margin: 0;
   background: var(--paper);
   color: var(--ink);
   font:
     15px/1.5 system-ui,
     sans-serif;
   overflow-wrap: anywhere;
-}
-h1,
-h2,
-h3,
-p {
-  margin: 0;
 }
 h1,
 h2 {
@@ -14688,9 +14704,8 @@ mark {
   color: inherit;
 }
 code {
-  font:
-    0.8rem/1.5 ui-monospace,
-    monospace;
+  font-family: ui-monospace, monospace;
+  font-size: 0.8rem;
   user-select: all;
 }
 .aside,
@@ -15270,12 +15285,8 @@ function pager(page, pages) {
   const turnTo = (to) => (view.open ? { ...view, part: to } : { page: to });
   const step = (label, to) =>
     to < 1 || to > pages ? make("a", label) : link(label, turnTo(to));
-  const number = Object.assign(make("input"), {
-    type: "number",
-    min: 1,
-    max: pages,
-    value: page,
-  });
+  const number = make("input");
+  Object.assign(number, { type: "number", min: 1, max: pages, value: page });
   number.onchange = () => setTimeout(go, 0, turnTo(number.value));
   const place = make("label", "Page ", number, ` of ${pages.toLocaleString("en")}`);
   return make("nav.pager", step("Previous", page - 1), place, step("Next", page + 1));
@@ -15309,10 +15320,8 @@ function copyRow(label, code) {
 function moveRow(item, command) {
   const others = memory.destinations.filter(([name]) => name !== item.log.name);
   if (!others.length) return null;
-  const choice = make(
-    "select",
-    others.map(([name, word]) => new Option(name, word)),
-  );
+  const options = others.map(([name, word]) => new Option(name, word));
+  const choice = make("select", options);
   const code = make("code");
   choice.onchange = () =>
     (code.textContent = command.replace("DESTINATION", () => choice.value));
@@ -15416,22 +15425,18 @@ function expiryTag(item) {
 }
 
 function tagsOf(item) {
+  const change = (id) => (id ? ["replaced by ", itemLink(id)] : "forgotten");
   return [
     item.pinned && make("span.tag.urgent", "pinned"),
     item.todo && make("span.tag.urgent", "to-do"),
-    item.forgotten && make("span.tag.past", "forgotten"),
-    item.replaced_by &&
-      make("span.tag.past", "replaced by ", itemLink(item.replaced_by)),
+    (item.forgotten || item.replaced_by) &&
+      make("span.tag.past", change(item.replaced_by)),
     item.expires && expiryTag(item),
     item.role && make("span.tag", `${item.role} ${item.speaker}`.trim()),
     item.author && make("span.tag", "by ", item.author),
     item.branch && make("span.tag", "on branch ", item.branch),
     Object.entries(item.changed_on ?? {}).map(([branch, id]) =>
-      make(
-        "span.tag",
-        id ? ["replaced by ", itemLink(id)] : "forgotten",
-        ` on branch ${branch}`,
-      ),
+      make("span.tag", change(id), ` on branch ${branch}`),
     ),
     item.conflicts?.map((id) => make("span.tag", "conflicts with ", itemLink(id))),
     item.folder && make("span.tag", "in ", item.folder),
@@ -15444,9 +15449,8 @@ function tagsOf(item) {
 function datesOf(item) {
   const days = new Set([item.time, item.last ?? item.time].map(dateName));
   const clock = item.kind === "turn" ? ` ${item.time.slice(11, 16)}` : "";
-  return Object.assign(make("time", [...days].join(" – "), clock), {
-    title: item.time,
-  });
+  const time = make("time", [...days].join(" – "), clock);
+  return Object.assign(time, { title: item.time });
 }
 
 /** From a note to the last turn before it, and from a turn to its neighbours. */
@@ -15489,12 +15493,9 @@ function fixButton(item, row) {
 function unfoldButton(block, parts) {
   const [start, end] = rangeOf(block);
   const isUnfolded = block.id === view.open || unfoldedIds().includes(block.id);
-  const button = toggle(
-    "button.unfold",
-    count(end - start, "note"),
-    isUnfolded,
-    (isOn) => parts.replaceChildren(...(isOn ? partsOf(block).map(itemRow) : [])),
-  );
+  const show = (isOn) =>
+    parts.replaceChildren(...(isOn ? partsOf(block).map(itemRow) : []));
+  const button = toggle("button.unfold", count(end - start, "note"), isUnfolded, show);
   button.addEventListener("click", () => setUnfolded(block.id, parts.hasChildNodes()));
   return button;
 }
@@ -15528,10 +15529,8 @@ const numbersTo = (last) => Array.from({ length: last }, (_, at) => at + 1);
 
 function twelveMonthsTo(period) {
   const [year, last] = period.split("-").map(Number);
-  const months = numbersTo(12).map(
-    (month) => `${month > last ? year - 1 : year}-${twoDigits(month)}`,
-  );
-  return months.sort();
+  const latest = (month) => `${month > last ? year - 1 : year}-${twoDigits(month)}`;
+  return numbersTo(12).map(latest).sort();
 }
 
 /** The parts of the chosen period. With none, the memory's months or its years. */
@@ -15580,10 +15579,8 @@ function periodTrail() {
   const lengths = [0, 4, 7, 10].filter((length) => length <= view.when.length);
   const steps = lengths.flatMap((length) => {
     const when = view.when.slice(0, length);
-    return [
-      when && "›",
-      link(dateName(when) || "All time", { when }, when === view.when),
-    ];
+    const label = dateName(when) || "All time";
+    return [when && "›", link(label, { when }, when === view.when)];
   });
   return make("nav.trail.aside", steps);
 }
@@ -15599,18 +15596,11 @@ function projectCard(log) {
     log.newest && `last on ${dateName(log.newest.time)}`,
   ];
   const title = make("h2", link(log.name, { project: log.name }));
-  const head = make(
-    "hgroup",
-    title,
-    make("p.aside", facts.filter(Boolean).join(" · ")),
-  );
+  const about = make("p.aside", facts.filter(Boolean).join(" · "));
   const current = log.notes.filter((note) => !isOutdated(note));
   const kept = current.filter((note) => note.pinned || note.todo);
-  return make(
-    "section.card",
-    head,
-    (kept.length ? kept : current.slice(-1)).map(itemRow),
-  );
+  const shown = kept.length ? kept : current.slice(-1);
+  return make("section.card", make("hgroup", title, about), shown.map(itemRow));
 }
 
 function projectsScreen() {
@@ -15642,17 +15632,14 @@ function wakeScreen(log) {
     `It also gets ${count(log.withheld, "line")} from global or linked logs, `,
     "which this file leaves out.",
   ];
+  const size = count(log.wake.length, "line");
+  const section = ([heading, list]) =>
+    list.length && make("section", make("h3", heading), rowList(list));
   return [
     make("h2", `What the agent wakes with ${place}`),
-    statusLine(
-      `${count(log.wake.length, "line")}, as printed by `,
-      make("code", log.commands.Wake),
-    ),
+    statusLine(`${size}, as printed by `, make("code", log.commands.Wake)),
     log.withheld && make("p.withheld.aside", withheld),
-    ...[...groups].map(
-      ([heading, list]) =>
-        list.length && make("section", make("h3", heading), rowList(list)),
-    ),
+    ...[...groups].map(section),
   ];
 }
 
@@ -15673,18 +15660,14 @@ function listScreen(list) {
     size = count(list.length, "conversation");
   }
   const order = view.when ? "oldest first" : "newest first";
-  return [
-    statusLine(`${size}, ${order}.`),
-    ...paged(view.when ? list : list.reverse(), rowList),
-  ];
+  if (!view.when) list.reverse();
+  return [statusLine(`${size}, ${order}.`), ...paged(list, rowList)];
 }
 
 /** An item among its neighbours: a turn in its conversation, a note in its log. */
 function openedScreen(item) {
-  const back = make(
-    "nav",
-    link(view.q ? "‹ Back to the matches" : "‹ Back", { page: view.page }),
-  );
+  const label = view.q ? "‹ Back to the matches" : "‹ Back";
+  const back = make("nav", link(label, { page: view.page }));
   if (!item) return [back, statusLine(`${view.open} is not in this file.`)];
   const [title, list] = {
     note: ["Notes", item.log.notes],
@@ -15795,7 +15778,7 @@ def page_commands(call: Call, log: Log) -> dict[str, str]:
 
 def page_summaries(call: Call, log: Log) -> Iterator[Json]:
     tree = Tree(log)
-    for block in tree.blocks():
+    for block in blocks_of_log(log):
         if tree.summary(*block) and (line := span_line(call, tree, *block, UNLIMITED)):
             yield {**line, "id": lasting_id(call, log, *block)}
 
@@ -15973,15 +15956,6 @@ class Reading:
         self.begin(path)
         return self.lines(open(os.dup(0) if path == "-" else path, "rb"))
 
-    def choose_files(self, names: list[str], pattern: str, error: str) -> list[str]:
-        """Return the names that match a pattern, and name the others as left out."""
-        wanted = [name for name in names if re.fullmatch(pattern, name)]
-        if not wanted:
-            raise MemoError(error)
-        if others := sorted(set(names) - set(wanted)):
-            self.leave_out(plural(len(others), "other file"), ", ".join(others))
-        return wanted
-
     def where(self, line: int) -> str:
         if not line:
             return self.path
@@ -16053,7 +16027,7 @@ def public_lines(source: Iterable[str], removed: Removed) -> Iterator[str]:
                 held.append(line)
                 depth += opened(line)
             text, count = drop_private("".join(held))
-            removed.private_spans += count
+            removed.add(PRIVATE_SPANS, count)
             kept = [each + "\n" for each in text.removesuffix("\n").split("\n")]
             held = kept + ["\n"] * (len(held) - len(kept))
         yield from held
@@ -16757,8 +16731,11 @@ class FolderOfNotes(Format):
         return os.path.isdir(path)
 
     def rows(self, reading: Reading, path: str) -> Iterator[Json]:
-        error = "This folder has no files of notes. Name a file in it."
-        wanted = reading.choose_files(files_under(path), NOTE_FILES, error)
+        names = files_under(path)
+        if not (wanted := [name for name in names if re.fullmatch(NOTE_FILES, name)]):
+            raise MemoError("This folder has no files of notes. Name a file in it.")
+        if others := sorted(set(names) - set(wanted)):
+            reading.leave_out(plural(len(others), "other file"), ", ".join(others))
         if hidden := [n for n in list_folder(path) if n[0] == "." and n != ".git"]:
             reading.leave_out("what is hidden, unless it is named", ", ".join(hidden))
         for name in wanted:
@@ -16920,7 +16897,6 @@ class Stage:
         self.writer = TurnWriter(call.store, dry_run)
         self.removed = self.writer.removed = self.reading.removed
         self.count = 0
-        self.ignored = 0
         self.logs: dict[str, list[Mark]] = {}  # each that has rows, and its marks
         self.facts: list[list[str]] = []
         self.sources: set[str] = set()
@@ -16963,7 +16939,7 @@ class Stage:
         if not self.fixed_log and (project := label(row, "project")):
             log = self.call.projects.find_or_make(project)
         if not log:
-            self.ignored += 1
+            self.removed.add(WERE_IGNORED)
         elif kind == "project":
             self.facts += () if self.fixed_log else records_in(row, "facts", 4)
         elif kind in ("erased", "marks"):  # a copy of a log is not linked to the rest
@@ -17212,7 +17188,7 @@ class LogImport:
                 keys = [note.key, *note.other_keys]
                 is_new = known.isdisjoint([hash(key.encode()) for key in keys])
                 if is_new and barred and not barred.isdisjoint(line_keys(note)):
-                    self.stage.writer.erased += 1
+                    self.stage.removed.add(WERE_ERASED)
                     continue
                 if is_new:
                     new.append(note)
@@ -17441,12 +17417,10 @@ def write_stage(stage: Stage) -> Reply:
     into = ", ".join(map(call.projects.title, stage.logs))
     verb = "Would import" if stage.dry_run else "Imported"
     messages = [f"{verb} {added} into {into}." if added else f"{verb} nothing."]
-    if old := stage.count - notes - turns - stage.writer.erased:
+    if old := stage.count - notes - turns - stage.removed.get(WERE_ERASED, 0):
         messages.append(f"Already here: {old:,}.")
-    if stage.ignored:
-        messages.append(f"Left out {stage.ignored:,} from folders that are ignored.")
     messages += [remark for each in imports for remark in each.remarks()]
-    messages += stage.writer.messages() + (backlog if notes else [])
+    messages += stage.removed.messages() + (backlog if notes else [])
     reply: Reply = {"added": notes + turns, "messages": messages}
     left_out = stage.reading.left_out.items()
     reply["closing"] = [f"{s} ({n:,} times)" if n > 1 else s for s, n in left_out]
@@ -17525,7 +17499,7 @@ def keep(memory: Memory, turns: Iterable[Mapping[str, Any]]) -> Reply:
         writer.add(call.here, [writer.make(dict(row), when) for row, when in timed])
         call.projects.remember()
         kept = f"Kept {plural(writer.total(), 'turn')}."
-        return {"added": writer.total(), "messages": [kept, *writer.messages()]}
+        return {"added": writer.total(), "messages": [kept, *writer.removed.messages()]}
 
     return run_call(memory, A_MEMORY, work)
 
@@ -17947,7 +17921,7 @@ def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply
     if not host.database(store):  # whose file's time tells nothing
         days = {path: day_number(local_time(os.path.getmtime(path))) for path in wanted}
         wanted = [path for path in wanted if days[path] >= since]
-    prepared = side_by_side(call, prepare, {p: os.path.getsize(p) for p in wanted})
+    prepared = side_by_side(call, prepare, wanted, sum(map(os.path.getsize, wanted)))
     for number, (steps, path) in enumerate(zip(prepared, wanted), 1):
         call.caller.progress(f"Transcript {number:,} of {len(wanted):,}")
         try:
@@ -17966,13 +17940,7 @@ def read_transcripts(call: Call, host: Host, since: int, dry_run: bool) -> Reply
     verb = "Would add" if dry_run else "Added"
     messages = [f"{verb} {what} in {host.data_folder(store)} to {store.folder}."]
     messages += [f"  {call.projects.title(name)}: {n:,}" for name, n in added.items()]
-    messages += writer.messages()
-    if capture.ignored:
-        turns = plural(capture.ignored, "turn")
-        messages.append(f"Left out {turns} from ignored folders.")
-    if capture.unread:
-        rows = plural(capture.unread, "row")
-        messages.append(f"Left out {rows}, damaged or of a shape that is not known.")
+    messages += writer.removed.messages()
     return {"added": writer.total(), "messages": messages, "problems": problems}
 
 
@@ -18213,7 +18181,7 @@ def check_notes(call: Call, log: Log) -> Iterator[str]:
         if note.text != note.stored:
             leaks.append(lasting_note_id(call, note))
     tree = Tree(log)
-    for block in tree.blocks():
+    for block in blocks_of_log(log):
         if (summary := tree.summary(*block)) and summary.text != summary.stored:
             cure = command_line("forget", lasting_id(call, log, *block))
             yield f"Found what looks like a secret in a summary. To destroy it: {cure}"
@@ -18323,9 +18291,11 @@ def report_log(call: Call, log: Log, report: Report) -> None:
     report.messages.append(f"{data['name']}{here}: {', '.join(facts)}")
 
 
-def bytes_under(folder: str) -> int:
+def bytes_under(folder: str, overhead: int = 0) -> int:
+    """Add up the sizes of all that a folder holds, with some overhead for each."""
     size = 0
-    for parent, _, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder):
+        size += overhead * len(folders + names)
         for name in names:
             with Ignoring(OSError):
                 size += os.lstat(f"{parent}/{name}").st_size
@@ -18387,9 +18357,8 @@ HASHES = {40: "sha1", 64: "sha256"}  # by the length of their ids
 OTHER_HASH = ("hash algorithm", "capabilities^{}")  # as a push to an empty remote tells
 DISK_BLOCK = 4096  # bytes
 
-if TYPE_CHECKING:
-    Pieces = list[tuple[str, int]]  # of a file: the id and the size of each
-    Contents = dict[str, Pieces]  # of a commit: its files by path
+Pieces = list[tuple[str, int]]  # of a file: the id and the size of each
+Contents = dict[str, Pieces]  # of a commit: its files by path
 
 
 def without_credentials(text: str) -> str:
@@ -18406,7 +18375,7 @@ class Remote:
     def __init__(self, store: Store, address: str, may_prompt: bool = False) -> None:
         self.store = store
         self.address = address  # as it is shown
-        self.folder = store.git_folder(address)
+        self.folder = git_folder(store, address)
         self.url = "origin"  # or, while connecting, the one that is being tried
         self.may_prompt = may_prompt
         self.reader: subprocess.Popen[bytes] | None = None
@@ -18878,8 +18847,7 @@ class Sync(Saved):
     def finish(self, erasures: str, is_owing: bool) -> None:
         """Record a round that has worked, and keep git's folder small and clean."""
         memory_size = sum(size for size, _, _ in self.measured.values())
-        objects = pathlib.Path(self.remote.folder, "objects").rglob("*")
-        git_size = sum(DISK_BLOCK + path.stat().st_size for path in objects)
+        git_size = bytes_under(f"{self.remote.folder}/objects", overhead=DISK_BLOCK)
         if git_size > 2 * memory_size + SLACK_BYTES or erasures != self.erasures:
             self.remote.keep_only_last_commit()
         self.time = local_time()
@@ -18973,10 +18941,10 @@ def sync_now(remote: Remote, background: bool = False) -> list[str]:
 def disconnect(store: Store, may_stay: str = "") -> None:
     """Leave every remote but one, also those of memories whose folders are gone."""
     remote = Remote(store, may_stay)
-    lost = store.lost_connections()
+    lost = lost_connections(store)
     changes = {f"sync.{name}.{k}": "" for name in lost for k in ("memory", "remote")}
-    changes[f"sync.{store.connection()}.memory"] = store.folder if may_stay else ""
-    changes[f"sync.{store.connection()}.remote"] = may_stay
+    changes[f"sync.{connection_of(store)}.memory"] = store.folder if may_stay else ""
+    changes[f"sync.{connection_of(store)}.remote"] = may_stay
     change_settings(store, changes)
     remote.delete_others(lost)
     try_to_remove(f"{store.state}/sync-failure")
@@ -19000,7 +18968,7 @@ def connect(store: Store, url: str, may_prompt: bool) -> list[str]:
         done = sync_now(remote)
         remote.git("config", "--", "remote.origin.url", url)
     except (MemoError, OSError) as error:
-        if remote.address != store.remote():
+        if remote.address != remote_of(store):
             remote.delete()
         cause = explain(error)
         raise MemoError(f"Cannot sync with {remote.address}. {cause}") from None
@@ -19011,7 +18979,7 @@ def connect(store: Store, url: str, may_prompt: bool) -> list[str]:
 
 
 def what_stays_unsent(store: Store) -> list[str]:
-    address = store.remote()
+    address = remote_of(store)
     last = Sync(Remote(store, address))
     if not address or not (unsent := last.unsent()):
         return []
@@ -19047,11 +19015,11 @@ def sync_command(
     may_prompt = call.caller.owns_process and os.isatty(0) and not background
     left_behind = what_stays_unsent(call.store) if off else []
     if off:  # at once, though a sync may be under way
-        change_settings(call.store, {f"sync.{call.store.connection()}.remote": ""})
+        change_settings(call.store, {f"sync.{connection_of(call.store)}.remote": ""})
     with call.store.lock("sync", 2 * GIT_SECONDS if background else 2 * ANSWER_SECONDS):
         store = Store(call.store.folder, call.store.home)  # as it is after the wait
         store.check()
-        address = store.remote()
+        address = remote_of(store)
         if url:
             return {"messages": connect(store, url, may_prompt)}
         if off:
@@ -19076,7 +19044,7 @@ def sync_command(
 @MORE_CHECKS.add
 def report_sync(call: Call, report: Report) -> None:
     store = call.store
-    if not (address := store.remote()):
+    if not (address := remote_of(store)):
         report.messages += trouble_with_sync(store)
         return
     last = Sync(Remote(store, address))
@@ -19098,15 +19066,17 @@ def report_sync(call: Call, report: Report) -> None:
 def drop_lost_copies(log: Log) -> None:
     """Drop git's copies of memories that are gone, since no sync will clean them."""
     store = log.store
-    for name in store.lost_connections():
+    for name in lost_connections(store):
         remote = Remote(store, store.settings.get(f"sync.{name}.remote", ""))
-        remote.folder = store.git_folder(remote.address, name)
+        remote.folder = git_folder(store, remote.address, name)
         remote.drop_copy()
 
 
 # == Completion ==
 # What a shell offers at the Tab key, from the table of commands.
 
+# By the word that stands for a parameter: what may be given for it.
+CHOICES: dict[str, Iterable[str]] = {"SHELL": ["bash", "zsh", "fish"], "HOST": HOSTS}
 BASH_COMPLETION = """\
 _memo() {
     local word=${COMP_WORDS[COMP_CWORD]} before=${COMP_WORDS[COMP_CWORD-1]} offer=
@@ -19158,7 +19128,7 @@ def completion_command(call: Call, shell: str = "") -> Reply:
     return {"messages": [BASH_IN_ZSH, script] if shell == "zsh" else [script]}
 
 
-# ==== Part seven: the optional commands ====
+# ==== Part eight: the optional commands ====
 # == Outside ==
 # Talking to servers and to other programs, any of which may answer with anything.
 

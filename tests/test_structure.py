@@ -19,7 +19,7 @@ SOURCE = (ROOT / "memo.py").read_text(encoding="utf-8")
 SECTIONS = re.split(r"(?m)^# == (.+) ==$", SOURCE)
 _, *PARTS = re.split(r"(?m)^# ==== Part .*$", SOURCE)
 # New code is paid for by deleting. These may only fall.
-LINES_OF_PART_ONE = 7_460
+LINES_OF_PART_ONE = 6_580
 LINES = 21_810
 TOKENS = 171_800
 EVERYDAY = [
@@ -100,7 +100,7 @@ def test_only_the_parts_that_have_them_name_hosts_providers_and_indexes():
     named = [*memo.HOSTS, *memo.ADAPTERS, "setup", "delegate", "mcp"]
     pattern = r"(?:^|/)({})(?:$|[./])".format("|".join(named))
     # "folder" is also an attribute of a note.
-    for text in set(strings_in("".join(PARTS[:4]))) - {"folder"}:
+    for text in set(strings_in("".join(PARTS[:5]))) - {"folder"}:
         assert not re.search(pattern, text), text
     assert not {".words", ".trigrams", ".days"} & set(strings_in(PARTS[0]))
 
@@ -135,7 +135,7 @@ def use_the_first_part(m):
     assert "ate 1 clams" not in m("wake")
 
 
-@pytest.mark.parametrize("part", ["two", "three", "four", "five", "six"])
+@pytest.mark.parametrize("part", ["two", "three", "four", "five", "six", "seven"])
 def test_the_script_works_when_it_is_cut_off_before_a_part(tmp_path, part):
     m = cut_off(tmp_path, f"\n# ==== Part {part}")
     m.cwd = m.repository("shop")
@@ -144,7 +144,7 @@ def test_the_script_works_when_it_is_cut_off_before_a_part(tmp_path, part):
 
 
 def test_all_else_works_without_the_optional_part(tmp_path):
-    m = cut_off(tmp_path, "\n# ==== Part seven")
+    m = cut_off(tmp_path, "\n# ==== Part eight")
     use_the_first_part(m)
     m(
         "import",
@@ -160,13 +160,13 @@ def test_all_else_works_without_the_optional_part(tmp_path):
 @pytest.mark.parametrize(
     "env", [{}, {"CLAUDE_CODE_SESSION_ID": "s1"}, {"GEMINI_CLI": "1"}]
 )
-def test_everyday_commands_run_from_the_first_parts_bytecode_alone(tmp_path, env):
+def test_everyday_commands_run_from_the_first_two_parts_bytecode_alone(tmp_path, env):
     m = Machine(tmp_path, install(tmp_path), init=False)
     m("setup", "gemini")
     m.fill(200)
     script, bytecode = tmp_path / ".memo/memo.py", tmp_path / ".memo/memo.bytecode"
     with open(bytecode, "r+b") as file:  # from here on, nothing else can be loaded
-        size = int(file.readline().split(b",")[0])
+        size = sum(map(int, file.readline().split(b",")[:2]))
         file.seek(file.tell() + size)
         file.write(bytes(1000))
     shutil.copy2(script, tmp_path / "stamp")

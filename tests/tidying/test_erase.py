@@ -123,6 +123,7 @@ def test_a_long_pinned_note_and_a_turn(m):
 def test_the_trigram_index(m):
     m("note", "a word of three letters: жук")
     m.fill(8200, "filler {}")
+    m("index")
     (trigrams,) = m.state.glob("cache/*/*.trigrams")
     assert "ук".encode() in trigrams.read_bytes()
     erase(m, "16")

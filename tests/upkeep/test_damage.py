@@ -333,6 +333,7 @@ def indexed(writer):
         writer.api(),
         [(f"{n}-{n + 7}", f"fillers from {n}") for n in range(8200, 8320, 8)],
     )
+    writer("index")
     return writer
 
 
