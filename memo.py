@@ -150,6 +150,7 @@ if TYPE_CHECKING:
     import json
     import math
     import pathlib
+    import queue
     import re
     import shutil
     import signal
@@ -196,7 +197,7 @@ class LateImport:
 
 
 for late_module in """bisect calendar collections csv datetime difflib errno functools
-    glob hashlib itertools json math pathlib re shutil signal sqlite3 subprocess
+    glob hashlib itertools json math pathlib queue re shutil signal sqlite3 subprocess
     threading unicodedata urllib.parse zipfile""".split():
     LateImport(late_module)
 
@@ -476,7 +477,6 @@ def check_quoting(words: Sequence[str]) -> None:
 # The launcher loads this part alone, and each later one when a command or a seam needs
 # it. An earlier part calls a later one only through a seam.
 
-
 LATER_PARTS: list[Callable[[], None]] = []  # the launcher's ways to load each, in order
 
 if TYPE_CHECKING:
@@ -491,7 +491,6 @@ if TYPE_CHECKING:
         hides_path_if: str  # with this setting, replies must not spell memo's path
 
     Joining = Callable[Arguments, Iterable[Value] | None]
-
 
 AGENTS: dict[str, Agent] = {}  # `install` copies these into this part's bytecode
 
@@ -535,8 +534,8 @@ INSTALL: Seam[[Call], str] = Seam()
 HELP: Seam[[str], str] = Seam()  # for a command, for any other word, or for none
 DELIVER: Seam[[Store], None] = Seam()  # send what is new to the providers
 
-# How a later command would help with the "prompt", a "sandbox", a "backlog" or
-# "transcripts": a sentence, and the words of the command that it ends in.
+# How an optional command would help with the "prompt", a "sandbox" or a "backlog": a
+# sentence, and the words of the command that it ends in.
 ADVICE: dict[str, tuple[str, list[str]]] = {}
 
 
@@ -943,7 +942,7 @@ def let_go_of(path: str) -> None:
 
 
 def append_file(path: str, data: Bytes, flush: bool = True, mode: int = 0o600) -> None:
-    """Add all of some bytes to a file, or none. Every write goes through here."""
+    """Append all of some bytes to a file, or none of them."""
     make_folder(os.path.dirname(path))
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY | NO_LINK
     handle = patiently(lambda: os.open(path, flags, mode))
@@ -1158,7 +1157,7 @@ class File:
         return not self.is_evicted
 
     def seal_before(self, end: int) -> bytes:
-        """Return the seal before an offset. If it is unchanged, so is all above it."""
+        """Return the seal that ends at an offset, by which a rewritten file shows."""
         return self.read(max(0, end - SEAL), min(end, SEAL))
 
     def fields_at(self, offset: int) -> list[str]:
@@ -1387,7 +1386,7 @@ class LogFile(File):
 
 
 def spare_stamp(file: File, spare_size: int) -> int:
-    """Return the time to give a spare, so that any change to its file shows."""
+    """Return the time of last change that a spare has while its file is untouched."""
     return file.stamp + 1000 * (file.size - spare_size)
 
 
@@ -1449,7 +1448,7 @@ class LogFiles:
             by_writer[file.writer] = None if file.writer in by_writer else file
         return [file for file in by_writer.values() if file]
 
-    def own_file(self, kind: str) -> LogFile:
+    def file_to_append_to(self, kind: str) -> LogFile:
         """Return a file to append to: one as this machine left it, or a new one."""
         if self.store.writes_only_to_mounts():
             self.store.check()
@@ -1488,7 +1487,7 @@ class LogFiles:
         os.utime(spare.path, ns=(file.stamp, file.stamp))
         spare.measure()
         if file.kind in ("notes", "marks"):
-            # Publish its size as a name, which even a tool that reverts files brings.
+            # Put the size in a file's name, so others can tell if their copy is short.
             prefix = f"{self.sizes_folder}/{file.kind}-{file.writer}-"
             ignore = f"{os.path.dirname(self.sizes_folder)}/.gitignore"
             with Ignoring(OSError):  # the lines are saved all the same
@@ -1567,11 +1566,10 @@ def load_cache(path: str, any_version: bool = False) -> Any:
 
 
 class Saved:
-    """An object that caches those attributes which its `reset` is the first to set."""
+    """An object whose cache holds the attributes that its `reset` creates."""
 
     def __init__(self, cache: str, any_version: bool = False) -> None:
         self.cache = cache
-        self.kept: list[str] = []
         passing = set(vars(self))
         self.reset()
         self.kept = [name for name in vars(self) if name not in passing]
@@ -2059,7 +2057,7 @@ class Order(View):
             if self.loose or piece.start != self.size or not piece.carries_on(self.tip):
                 return False
             if run_of(piece.first) and self.names[-1:] != [piece.records.file.name]:
-                return False  # it lengthens a copy of the tip, which is now the better
+                return False  # it extends another copy of the last file: use that one
             self.add_piece(piece, piece.start, piece.end)
             self.tip = link_of(piece.last)
         return True
@@ -2180,7 +2178,7 @@ class Order(View):
         return b"".join(records)
 
     def positions_with(self, part: bytes, start: int = 0) -> Iterator[int]:
-        """Yield the positions of the records that hold some bytes, in any case."""
+        """Yield the positions of the records that hold some bytes, ignoring case."""
         for first, chunk in self.chunks(start, self.size):
             chunk = chunk.lower()
             at = chunk.find(part, BODY_AT.start)
@@ -2246,7 +2244,7 @@ class Order(View):
 # These are tuples, so that a cache of many loads at once.
 # A change that makes a summary stale: a position, and the count and id of the mark.
 Correction = tuple[int, int, int]
-# One that voids it: a position, the least size of block, and a number to add.
+# One that voids it: a position, the least size of block, and a term for the digest.
 Invalidation = tuple[int, int, int]
 # A note, what replaces it on a branch, and the origin of that change: the branch's
 # name, a space, and the commit that it was at.
@@ -2263,7 +2261,10 @@ DESTROY = "destroy"  # the value of a `forget` whose summaries must be blanked a
 
 
 class Mark:
-    """One line of a `marks` file. docs/format.md says what each kind's fields hold."""
+    """One line of a `marks` file. docs/format.md says what each kind's fields hold.
+
+    A `forget` mark drops a summary. A note is forgotten by being its own `replace`.
+    """
 
     def __init__(
         self, kind: str, key: str, position: int = 0, value: str = "", number: int = 0
@@ -2553,7 +2554,7 @@ class Marks(View):
                 self.count_as_correction(mark)
             if mark.kind in ("restore", "settle"):
                 later.add((position, mark.value or mark.kind))
-            if mark.kind != "replace" or position < 0 or self.has_ended(mark):
+            if mark.kind != "replace" or position < 0 or self.end_if_over(mark):
                 continue
             successor = self.positions[mark.value]
             origin = origins.get(mark.id, "")
@@ -2572,14 +2573,14 @@ class Marks(View):
                 self.moved.setdefault(position, moves[mark.id])
             else:
                 retired.add(position)
-            if self.replaced.get(position, -1) < 0:  # one that is here says more
+            if self.replaced.get(position, -1) < 0:  # prefer one that has arrived
                 self.replaced[position] = successor
             elif self.replaced[position] != successor:
                 self.rivals.append((position, successor))
         self.overtaken = retired.intersection(self.moved)
         return branch_changes
 
-    def has_ended(self, mark: Mark) -> bool:
+    def end_if_over(self, mark: Mark) -> bool:
         """Say whether a short-term correction is over and, if so, record that."""
         position, successor = self.positions[mark.key], self.positions[mark.value]
         until = self.expiry.get(successor, NEVER)
@@ -2628,7 +2629,6 @@ class Marks(View):
 # A Log is a snapshot of one log's notes. A note too long for its record keeps its start
 # there, and its whole text in a `long` file. Writing needs the store's lock.
 
-
 PUT_BACK = (
     "A copy tool put erased text back, and it was blanked again. "
     "With rsync, use rsync -au both ways."
@@ -2653,7 +2653,7 @@ ATTRIBUTES_BYTES = 260  # in all, so that a record keeps room for some text
 PIN_BYTES = 2500  # of one log, so that two logs' pins take half of the smallest wake
 PIN_OVERHEAD = 30  # bytes for a pin's id, day and tag
 
-# The standings of a note. With the last three, it is not shown at all.
+# The standings of a note. With the last three, a wake leaves it out.
 CURRENT = "current"
 REPLACED = "replaced"
 FORGOTTEN = "forgotten"
@@ -2886,7 +2886,7 @@ class Log:
                 sizes[exception] = max(sizes[exception], self.size_on_top(rule))
         return sizes
 
-    def is_outdated(self, span: Span) -> bool:
+    def is_retired_note(self, span: Span) -> bool:
         """Say whether a span is one retired note, which a wake can do without."""
         start, end = span
         if end - start > 1 or self.marks.replaced.get(start, -1) < 0:
@@ -2907,7 +2907,7 @@ class Log:
 
     def write(self, kind: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:
-            self.files.append(self.files.own_file(kind), map(payload_of, rows))
+            self.files.append(self.files.file_to_append_to(kind), map(payload_of, rows))
 
     def mark(self, marks: Sequence[Mark]) -> None:
         for count, mark in enumerate(marks, self.marks.count + 1):
@@ -2927,11 +2927,11 @@ class Log:
         bodies = [note.body() for note in notes]
         long = {at: notes[at] for at, b in enumerate(bodies) if size_of(b) > BODY_BYTES}
         if long:  # these overflow their records
-            file = self.files.own_file("long")
+            file = self.files.file_to_append_to("long")
             offsets = self.files.append(file, map(NewNote.long_line, long.values()))
             for (at, note), offset in zip(long.items(), offsets):
                 bodies[at] = note.start_of_body(file.writer, offset)
-        file = self.files.own_file("notes")
+        file = self.files.file_to_append_to("notes")
         chain = Chain(first - sum(count for count, _, _ in order.loose), order.tip)
         for count, position, link in order.loose:
             adopted = f"{count:x} {position:x} {link:x}"
@@ -3003,7 +3003,7 @@ def parts_of(start: int, end: int) -> list[Span]:
 
 
 def cover(sizes: Sequence[int], lines: int) -> Tilings:
-    """Return spans that cover logs of these sizes, at most `lines` in all."""
+    """Cover logs of these sizes in at most `lines` spans, but at least one each."""
     covers = [tile(0, size) for size in sizes]
     lines_left = lines - sum(map(len, covers))
     while lines_left < 0 and len(spans := max(covers, key=len)) > 1:
@@ -3016,7 +3016,7 @@ def cover(sizes: Sequence[int], lines: int) -> Tilings:
 
 
 def refine(covers: Tilings, lines_left: int, trees: Sequence[Tree] = ()) -> Tilings:
-    """Open blocks for as long as there are lines left, as their `trees` would.
+    """Open blocks while lines are left. With `trees`, each opens to its sources.
 
     Spans grow finer towards the present, since the block that is largest for its age
     is opened first.
@@ -3054,7 +3054,9 @@ def digest(log: Log, start: int, end: int) -> str:
     return f"{total % LINKS:012x}"
 
 
-def drop_summary(log: Log, start: int, end: int, for_good: bool = False) -> Mark:
+def mark_to_drop_summary(
+    log: Log, start: int, end: int, for_good: bool = False
+) -> Mark:
     """Return the mark that voids a block's summary and those above it."""
     key = log.order.keys_sum(start, end)
     return Mark("forget", key, start, DESTROY if for_good else "", end - start)
@@ -3065,7 +3067,11 @@ def marks_to_drop_summaries(log: Log, positions: Iterable[int]) -> list[Mark]:
     told = set(positions)
     told.update(old for old in log.marks.replaced if log.marks.latest(old) in told)
     starts = sorted({position - position % LEAF for position in told})
-    return [drop_summary(log, at, at + LEAF) for at in starts if at + LEAF <= log.size]
+    return [
+        mark_to_drop_summary(log, at, at + LEAF)
+        for at in starts
+        if at + LEAF <= log.size
+    ]
 
 
 def sum_of_ids(corrections: Iterable[Correction]) -> int:
@@ -3203,7 +3209,7 @@ class Tree(LogView):
         return list(filter(marks.is_lasting, changed))
 
     def predates_verdict(self, summary: Summary) -> bool:
-        """Say whether a summary tells of a branch that has since been settled."""
+        """Say whether a summary was written before a `settle` of one of its notes."""
         marks = self.log.marks
         unknown = self.unknown_corrections(summary) if marks.verdicts else []
         oldest = {position: id for position, _, id in unknown}
@@ -3214,7 +3220,9 @@ class Tree(LogView):
         return int.from_bytes(self.pointers[cell(number)], "big")
 
     def lines_for(self, spans: list[Span]) -> int:
-        outdated = map(self.log.is_outdated, spans) if self.log.marks.replaced else ()
+        outdated = (
+            map(self.log.is_retired_note, spans) if self.log.marks.replaced else ()
+        )
         return len(spans) - sum(outdated)
 
     def summary_at(self, pointer: int) -> Summary | None:
@@ -3268,7 +3276,7 @@ class Tree(LogView):
                 unseen += halves(*span)
                 continue
             found.append(span)
-            if not self.log.is_outdated(span):
+            if not self.log.is_retired_note(span):
                 most_lines -= 1
         return found[::-1] if most_lines >= 0 else None
 
@@ -3344,7 +3352,7 @@ def tended_log(store: Store, name: str) -> Log:
 def follow_erasures(store: Store, opened: Sequence[Log]) -> list[Log]:
     """Open the other logs that this machine wrote to, if they have new marks.
 
-    Nothing else here may ever do so, and their erased text must still be blanked.
+    No other command may open them, and their erased text must still be blanked.
     """
     others = set(list_folder(store.spare)) - {log.name for log in opened}
     sizes = {name: sizes_of_kind(store, name, "marks") for name in others}
@@ -3992,9 +4000,6 @@ class Place:
     def after_team_note(self, saved: Note, new: NewNote | None) -> list[str]:
         return []
 
-    def after_team_summary(self, log: Log, block: Span) -> None:
-        pass
-
     def may_summarise(self, log: Log) -> Callable[[int, int], bool]:
         """Return a test for the blocks whose summaries may be asked for here."""
         return lambda start, end: True
@@ -4036,7 +4041,7 @@ class Caller:
         self.session = os.environ[naming[0]["variable"]] if naming else ""
 
     def join(self, agent: Agent | None, session: str) -> None:
-        """Take the name that an agent's shell shares with all that speaks for it."""
+        """Name it after its session, so that hooks and shell share what was shown."""
         if agent and agent["names_session"] and session:
             self.name = f"{agent['name']} {checksum(session)}"
         elif sys.platform == "win32":
@@ -4345,7 +4350,7 @@ def find_block(call: Call, text: str) -> Located:
 
 
 # == Lines ==
-# A reply holds its lines as data. `render` is the one place that makes text of them.
+# A reply holds its lines as data. `show` makes text of one, and `render` of all.
 
 MOST_CORRECTIONS = 8  # beside one summary
 ECHO_WIDTH = 300  # characters of a note that a reply repeats
@@ -4665,6 +4670,11 @@ def split_line(line: Line, size: int) -> list[Line]:
     return split_line(first, size) + split_line({**line, "text": text[middle:]}, size)
 
 
+def fits_one_reply(call: Call, reply: Reply, most_lines: int) -> bool:
+    text = render(reply)
+    return size_of(text) <= call.room() and text.count("\n") <= most_lines
+
+
 def more_with(call: Call, name: str, *words: str) -> Callable[[int], str]:
     """Return a way to say how a command that takes --skip goes on from a line."""
     return lambda done: f"There is more: {call.say(name, '--skip', str(done), *words)}"
@@ -4683,19 +4693,24 @@ def in_parts(
     Unless that is the end, it closes with what `more` says of the lines done so far.
     With `newest_first` the parts go back in time, so a new line loses none.
     """
-    room = call.room() if call.caller.reads_text else UNLIMITED
-    is_too_long = room < UNLIMITED and size_of(render(reply)) > room
-    if not skip and not is_too_long and len(lines_of(reply)) <= most_lines:
+    is_paged = call.caller.reads_text or most_lines < UNLIMITED
+    if not skip and (not is_paged or fits_one_reply(call, reply, most_lines)):
         return reply
     whole = reply.pop("lines", []) + reply.pop("hits", [])
-    lines = [part for line in whole for part in split_line(line, call.room() // 4)]
-    room -= size_of(render(reply) + more(len(lines))) + 1
+    lines = [part for line in whole for part in split_line(line, call.room() // 2)]
     direction = -1 if newest_first else 1
-    rest = lines[::direction][skip:][:most_lines]
-    reply["lines"] = (first_that_fit(rest, room) or rest[:1])[::direction]
-    if (done := skip + len(reply["lines"])) < len(lines):
-        reply.setdefault("closing", []).append(more(done))
-    return reply
+    rest = lines[::direction][skip:]
+
+    def part_of(count: int) -> Reply:
+        closing = (
+            [more(skip + count)] if count < len(rest) else reply.get("closing", [])
+        )
+        return reply | {"lines": rest[:count][::direction], "closing": closing}
+
+    def fits(count: int) -> bool:
+        return fits_one_reply(call, part_of(count), most_lines)
+
+    return part_of(last_that_holds(fits, 1, len(rest) + 1))
 
 
 def warnings_about(call: Call, logs: Sequence[Log]) -> list[str]:
@@ -4724,7 +4739,7 @@ if TYPE_CHECKING:
 
 
 def without_repeats(line: Line, whole: set[str]) -> Line:
-    """Return a line that keeps an outdated claim only if its correction is whole."""
+    """Drop each correction's old claim, unless its new text has a whole line too."""
     if "corrections" not in line:
         return line
     corrections = [each.copy() for each in line["corrections"]]
@@ -4760,7 +4775,6 @@ class Wake:
         self.short_term = [note for note in notes.values() if note not in pins]
         self.top = self.pins + [note_line(call, n, self.width) for n in self.short_term]
         self.read: dict[tuple[Tree, Span, int], Line | None] = {}
-        self.line_sizes: dict[tuple[str, int], int] = {}  # by id and length of text
 
     def cover(self, sizes: Sizes, count: int, opens_gaps: bool) -> list[list[Span]]:
         """Cover some logs. With `opens_gaps`, open blocks without a summary first."""
@@ -4809,7 +4823,7 @@ class Wake:
         spans = self.spans(count - len(lines), opens_gaps)
         for tree in self.sizes:
             for span in spans[tree]:
-                if tree.log.is_outdated(span):
+                if tree.log.is_retired_note(span):
                     continue
                 key = tree, span, width
                 if key not in self.read:
@@ -4819,24 +4833,15 @@ class Wake:
         whole = {line["id"] for line in lines if "more" not in line}
         return [without_repeats(line, whole) for line in lines]
 
-    def room_for(self, lines: list[Line]) -> int:
-        size = 0
-        for line in lines:
-            key = line["id"], len(line["text"])
-            if key not in self.line_sizes or "corrections" in line:
-                self.line_sizes[key] = size_of(show(line)) + 1
-            size += self.line_sizes[key]
-        return size
-
     def fit(self, room: int) -> Reply:
         """Return the most lines that fit in some bytes, and say if any are missing."""
         most = self.call.config["WAKE_LINES"]
         most = min(most, max(room // SHORTEST_LINE, CONFIG["WAKE_LINES"].default))
 
         def fits(count: int) -> bool:
-            return self.room_for(self.lines(count, width, opens_gaps)) <= room
+            return size_as_text(self.lines(count, width, opens_gaps)) <= room
 
-        if self.room_for(lines := self.lines(most, self.width)) <= room:
+        if size_as_text(lines := self.lines(most, self.width)) <= room:
             return {"lines": lines, "messages": []}
         for count, width, opens_gaps in self.fallbacks(most):
             if fits(count):
@@ -5357,12 +5362,12 @@ def init_command(call: Call) -> Reply:
 # == Naps ==
 # Asking for summaries, and saving them against the very notes shown. The policy is:
 #
-#     When a hook's wake no longer fits without an excerpt, or shows a worn summary, ask
-#     for each summary that a wake would show now or before the next nap, and lacks.
+#     When the smallest wake no longer fits without an excerpt, or shows a worn summary,
+#     ask for each summary that a wake would show now or before the next nap, and lacks.
 
-SMALLEST_WAKE = 9200  # bytes: a hook's, less its messages and the next few notes
+SMALLEST_WAKE = 9200  # bytes: what an agent's hook takes, less the next few notes
 NOTES_BETWEEN_CHECKS = 4
-WORN = 6  # corrections beside a summary
+WORN = 6  # a summary with so many corrections beside it is asked for again
 BACKLOG = 48  # summaries due; any more are asked for one at a time
 LEASE_SECONDS = 120  # for so long, a nap that one note asked for goes to no other
 RECENT_NOTES = 256  # a gap among these is worth waiting for
@@ -5468,7 +5473,7 @@ def blocks_wanted(call: Call, logs: list[Log], is_under_way: bool) -> list[Backl
         room, most = room * shares // TEAM_SHARE, most * shares // TEAM_SHARE
     sizes = [log.size for log in logs]
     wake = Wake(call, logs, sizes)
-    # Each summary that is saved shifts the wake, and would bring up other stale ones.
+    # Saving one shifts the wake to other stale ones, so a nap under way takes fewer.
     least = WORN if is_under_way else WORN // 2
     behind = {}  # by summary that is shown: how many corrections stand beside it
     corrected = [t for t in wake.sizes if len(t.log.marks.corrections) >= least]
@@ -5481,9 +5486,10 @@ def blocks_wanted(call: Call, logs: list[Log], is_under_way: bool) -> list[Backl
     if not is_under_way and max(behind.values(), default=0) < WORN:
         count = wake.fewest_without_excerpts(most - NOTES_BETWEEN_CHECKS)
         is_few = count <= most - NOTES_BETWEEN_CHECKS
-        if is_few and wake.room_for(wake.lines(count, wake.width)) <= room:
+        if is_few and size_as_text(wake.lines(count, wake.width)) <= room:
             return []
     hooks_lines = min(most, room // (wake.width + SHORTEST_LINE))
+    # The wakes to serve: the longest, the smallest, and the two coarsest.
     covers = [cover(sizes, lines - len(wake.top)) for lines in (most, hooks_lines)]
     covers.append([tile(0, max(0, size - 1)) for size in sizes])  # the last is alone
     covers.append([tile(0, size) for size in sizes])
@@ -5546,7 +5552,7 @@ def blocks_that_fit(
 def ask_naps(
     call: Call, due: list[Backlog], room: int, in_passing: bool, leases: bool = False
 ) -> Reply:
-    """Ask for the summaries that fit in some room. In passing, ask for one of many.
+    """Ask for the summaries that fit. In passing, ask for one if many are due.
 
     A journal has each request as `log start end = token time`. The token ties a plain
     id to what was shown. With `leases`, which needs the lock, the time keeps writers
@@ -5601,14 +5607,14 @@ def naps_after_change(call: Call, log: Log) -> Reply:
     return ask_naps(call, due, room, in_passing=True, leases=True)
 
 
-def drop_summaries(tree: Tree, block: Span) -> tuple[list[Summary], list[Mark]]:
-    """Return a block's summary and those above it, and the marks that drop them."""
+def summaries_to_drop(tree: Tree, block: Span) -> tuple[list[Summary], Mark]:
+    """Return a block's summary and those above it, and the mark that drops them."""
     start, end = block
     above = [top for top in tree.blocks_over(start) if top[1] - top[0] >= end - start]
     dropped = [summary for each in above if (summary := tree.summary(*each))]
     holds_secret = any(summary.text != summary.stored for summary in dropped)
-    mark = drop_summary(tree.log, start, end, holds_secret)
-    return dropped, [mark] if dropped else []
+    mark = mark_to_drop_summary(tree.log, start, end, holds_secret)
+    return dropped, mark
 
 
 def as_stored(removed: Removed, text: str) -> list[str]:
@@ -5641,7 +5647,7 @@ def save_summary(call: Call, given: str, text: str, requests: Labels) -> Reply:
     if not (sources := tree.without_gaps(halves(start, end), MOST_SOURCES)):
         raise MemoError(f"The halves of {name} need summaries first: {call.say('nap')}")
     if old:
-        log.mark(drop_summaries(tree, (start, end))[1])
+        log.mark([summaries_to_drop(tree, (start, end))[1]])
         tree.update()
     days = []
     for first, stop in sources:
@@ -5651,8 +5657,6 @@ def save_summary(call: Call, given: str, text: str, requests: Labels) -> Reply:
             days.append(day_of(note.time))
     tree.add([((start, end), text, days)])
     requests.pop(request, "")
-    if log.is_teams:
-        call.place.after_team_summary(log, (start, end))
     messages = [f"It overwrites: {inert(old.text)}"] if old else []
     messages += [f"#{name}: {each}" for each in as_stored(removed, text)]
     return {"id": name, "messages": messages}
@@ -5687,8 +5691,8 @@ def save_summaries(call: Call, summaries: Sequence[tuple[str, str]]) -> Reply:
     return {"messages": messages, "added": len(saved)}
 
 
-def checked_logs(call: Call, project: str = "", all_: bool = False) -> list[Log]:
-    """Open the logs in scope, and record what the checkout tells of their notes."""
+def open_and_update(call: Call, project: str = "", all_: bool = False) -> list[Log]:
+    """Open the logs in scope, and record what git tells of their notes' branches."""
     logs = call.open_logs(project, all_)
     call.place.record_outcomes(logs)
     return call.open_logs(project, all_) if call.store.has_changed else logs
@@ -5726,7 +5730,7 @@ def nap_command(
             logs = call.open_logs(project, all_)
             logs = [g for g in logs if g.is_teams == bool(is_for_team and call.team)]
         else:
-            logs = checked_logs(call, project, all_)
+            logs = open_and_update(call, project, all_)
         if every:
             due = [whole_backlog(call, log) for log in logs[::-1]]
         else:
@@ -5735,7 +5739,7 @@ def nap_command(
         if not count:
             more = nothing_to_ask(call, due, bool(summaries))
         elif len(summaries) == 1 and count > BACKLOG and not every:
-            # An agent that has paid the one that `note` asked for is spared the rest.
+            # After the one summary that `note` asked for, a long backlog can wait.
             more = f"{plural(count, 'summary')} can wait for a later nap."
         else:
             room = call.room() - size_of("".join(reply["messages"]))
@@ -5877,7 +5881,7 @@ def remarks_on_replaced(
 def mark_new_note(
     call: Call, note: Note, olds: list[Note], pin: bool, todo: bool, subject: str = "It"
 ) -> list[str]:
-    """Write a note's marks, and say what they do. A repeat mends what a crash cut."""
+    """Write a note's marks, and describe them. A retry adds any that a crash lost."""
     log = note.log
     messages = list(remarks_on_replaced(call, note, olds, todo, subject))
     marks = []
@@ -6018,7 +6022,7 @@ def note_command(
         if replaced or pin or todo or expires or not log.size % NOTES_BETWEEN_CHECKS:
             reply |= naps_after_change(call, log)
     width = call.config["ENTRY_CHARS"]
-    if len(text) > width and not saved.is_pinned():
+    if len(text) > width and not (saved.is_pinned() or saved.is_todo()):
         messages.append(f"It is kept whole; wake shows its first {width} characters.")
     messages += as_stored(removed, text)
     if not (repeat or ids or todo) and has_word_of(text, SIGNS_OF_CHANGE):
@@ -6029,18 +6033,15 @@ def note_command(
     return reply | {"id": name, "messages": messages}
 
 
-def drop_blocks(call: Call, log: Log, blocks: list[Span]) -> Iterator[str]:
-    tree = call.tree(log)
-    marks = []
-    for block in blocks:
-        dropped, more = drop_summaries(tree, block)
-        if not dropped:
-            cause = f"#{span_id(call, log, *block)} has no summary to forget."
-            raise MemoError(f"{cause} See what is due: {call.say('nap')}")
-        marks += more
-        names = ["#" + span_id(call, log, *summary.block) for summary in dropped]
-        yield f"Forgot {', '.join(names)}."
-    log.mark(marks)
+def check_droppable(call: Call, text: str) -> tuple[Log, Mark, str]:
+    """Return a block's log, the mark that drops its summary, and what to say of it."""
+    log, start, end = find_block(call, text)
+    dropped, mark = summaries_to_drop(call.tree(log), (start, end))
+    if not dropped:
+        cause = f"#{span_id(call, log, start, end)} has no summary to forget."
+        raise MemoError(f"{cause} See what is due: {call.say('nap')}")
+    names = ["#" + span_id(call, log, *summary.block) for summary in dropped]
+    return log, mark, f"Forgot {', '.join(names)}."
 
 
 def forget_notes(call: Call, log: Log, old: list[Note], new: Note | None) -> list[str]:
@@ -6093,14 +6094,13 @@ def forget_command(call: Call, id: Ids, *, replaced_by: str = "") -> Reply:
             if end - start == 1 or replaced_by:
                 notes.append(note_in(call, log, start, end))
             else:
-                blocks.append(find_block(call, text))
+                blocks.append(check_droppable(call, text))
         new = find_note(call, replaced_by) if replaced_by else None
         if new:
             check_successor(call, new, spans)
-        messages: list[str] = []
+        messages = [said for _, _, said in blocks]
         for log in unique(log for log, _, _ in spans):
-            if own := [(start, end) for each, start, end in blocks if each is log]:
-                messages += drop_blocks(call, log, own)
+            log.mark([mark for each, mark, _ in blocks if each is log])
             messages += forget_notes(call, log, [n for n in notes if n.log is log], new)
         reply = naps_after_change(call, tended_log(call.store, spans[-1][0].name))
     return reply | {"messages": unique(messages)}
@@ -6175,13 +6175,13 @@ def wake_command(
     project: str = "",
     all_: bool = False,
 ) -> Reply:
-    """Print the whole memory in a fixed number of lines, oldest first.
+    """Print the whole memory in a fixed number of lines, each log oldest first.
 
     A wake that comes in parts prints the command for the next, with its PART and T.
     """
     if 0 < bytes_ < LEAST_WAKE_BYTES:
         raise MemoError(f"--bytes is at least {LEAST_WAKE_BYTES}.")
-    logs = checked_logs(call, project, all_)
+    logs = open_and_update(call, project, all_)
     if part == 1 and not t and (bytes_ or not wants_parts(call)):
         return whole_wake(call, logs, bytes_ or call.room())
     (reply,) = WAKE_IN_PARTS(call, logs, part, str(t), all_)
@@ -6400,7 +6400,7 @@ def no_match(call: Call, logs: list[Log], regex: str) -> Reply:
 def recall_command(
     call: Call, regex: str, *, limit: Most = None, project: str = "", all_: bool = False
 ) -> Reply:
-    """Print every note that matches a regular expression, word for word, in any case.
+    """Print every note that matches a regular expression, word for word, ignoring case.
 
     As text it stops at the newest 5,000, or for an agent at what fits in a reply, and
     says so. --limit 0 lifts that.
@@ -7025,7 +7025,6 @@ def clauses_of(source: str) -> list[Clause]:
 # == Background ==
 # Work that is left to a process in the background, such as a sync.
 
-
 SYNC_SECONDS = 60  # between two syncs in the background
 
 
@@ -7411,12 +7410,12 @@ class Git:
             name += rebased.partition("refs/heads/")[2]
         return name.strip() or self.detached_name(data)
 
-    def reflog(self, data: str, ref: str = "HEAD") -> Reflog:
+    def reflog(self, data: str) -> Reflog:
         if self.has_reftable:
             words = ["log", "-g", "--ignore-missing", "--format=- %H -%x09%gs"]
-            rows = self.ask(*words, ref, "--", data=data).splitlines()[::-1]
+            rows = self.ask(*words, "HEAD", "--", data=data).splitlines()[::-1]
         else:
-            rows = read_if_allowed(f"{data}/logs/{ref}").splitlines()
+            rows = read_if_allowed(f"{data}/logs/HEAD").splitlines()
         steps = [("".join(row.split(" ")[1:2]), row.partition("\t")[2]) for row in rows]
         return [step for step in steps if is_commit(step[0]) and step[0].strip("0")]
 
@@ -8098,6 +8097,7 @@ class TeamOrder(Order):
 # == Team ==
 # A Log that is read from a mirror, and written as entries.
 
+SUMMARIES_WRITTEN = "team-summaries"  # a journal of the digest and the branch of each
 LEAST_ON_TOP = 100  # bytes that a pin counts as, so that their number is bounded too
 
 
@@ -8112,7 +8112,10 @@ def drop_caches(store: Store, start: str) -> None:
 
 
 def voids_for_quotes(log: Log) -> list[Mark]:
-    return [drop_summary(log, at, at + LEAF, True) for at in log.marks.quoting_erased]
+    return [
+        mark_to_drop_summary(log, at, at + LEAF, True)
+        for at in log.marks.quoting_erased
+    ]
 
 
 def git_author(folder: str) -> str:
@@ -8227,6 +8230,8 @@ class TeamLog(Log):
     def write(self, kind: str, rows: Sequence[Sequence[object]]) -> None:
         lines = [list(map(str, row)) for row in rows]
         if kind == "tree":  # each joins the mirror, which need not be built again
+            root = os.path.dirname(self.files.folder)
+            branch = (ask_git(root, "branch", "--show-current") or "").strip()
             for *fields, text in lines:
                 named = dict(zip(SUMMARY_FIELDS, fields))
                 named["erasures"] = str(len(self.marks.duties) or "")
@@ -8234,6 +8239,8 @@ class TeamLog(Log):
                 data = seal(payload_of(summary_row(Entry(path, *read_entry(path)))), 0)
                 name = mirror_name("tree", data)
                 self.files.readable[name] = MirrorFile(name, data)
+                journal = f"{self.store.state}/{SUMMARIES_WRITTEN}"
+                add_to_journal(journal, f"{named['digest']} {branch}", MEBIBYTE)
         elif marks := [m for m in map(parse_mark, lines) if m and m.kind in TEAM_MARKS]:
             erases = any(map(Mark.destroys, marks))
             entries = self.team_files.entries() if erases else []
@@ -8388,7 +8395,7 @@ def team_share(place: Checkout, log: Log, branches: Branches) -> Callable[..., b
         return owner == author and not is_on_its_way
 
     author = git_author(place.root)
-    journal = read_if_allowed(place.team_summaries)
+    journal = read_if_allowed(f"{log.store.state}/{SUMMARIES_WRITTEN}")
     ids = set()
     for tip in branches.main_tips():
         names = branches.git.ask("ls-tree", "-r", "--name-only", tip, TEAM_FOLDER)
@@ -8416,10 +8423,8 @@ class Checkout(Place):
         if repository and repository.is_git:
             self.branches = Branches(self.store, repository)
         clone = self.branches.git.data if self.branches else ""
-        # Journals: the origins at which this clone has changed notes, and the digest
-        # and the branch of each of the team's summaries that were written here.
+        # A journal of the origins at which this clone has changed notes.
         self.origins = f"{self.store.state}/origins-{checksum(clone)}"
-        self.team_summaries = f"{self.store.state}/team-summaries"
 
     def branch_attributes(self) -> Labels:
         return self.branches.attributes() if self.branches else {}
@@ -8576,11 +8581,6 @@ class Checkout(Place):
             log.add([NewNote(new.time, key, new.text, new.attributes)])
         when = f"The team gets it when {TEAM_FOLDER} is committed."
         return [when, *ignored_by_git(self.root)]
-
-    def after_team_summary(self, log: Log, block: Span) -> None:
-        if branch := self.attributes_for("").get("branch"):
-            row = f"{digest(log, *block)} {branch}"
-            add_to_journal(self.team_summaries, row, MEBIBYTE)
 
     def may_summarise(self, log: Log) -> Callable[[int, int], bool]:
         """On a branch, take a share of the team's blocks, unless its log is named."""
@@ -9479,6 +9479,11 @@ def line_keys(note: Note | NewNote) -> set[str]:
     return {content_key("line", source, text) for text in texts}
 
 
+def imported_lines(targets: Iterable[Erasable]) -> set[str]:
+    notes = [each.item for each in targets if isinstance(each.item, Note)]
+    return {key for note in notes for key in line_keys(note)}
+
+
 def by_log(targets: Iterable[Erasable]) -> dict[str, list[Erasable]]:
     groups: dict[str, list[Erasable]] = {}
     for each in targets:
@@ -9521,18 +9526,20 @@ def with_copies(call: Call, items: list[Erasable]) -> tuple[list[Erasable], list
 
 
 def same_words(call: Call, targets: list[Erasable]) -> Iterator[str]:
-    """Name the turns and the retired notes here that say the same as an erased item.
+    """Name the turns, retired notes and corrections that say what an erased item did.
 
     Nothing has recorded that they are copies, so they stay.
     """
     texts = {each.item.stored for each in targets} - {""}
     keys = {each.item.key for each in targets}
-    prints = fingerprints(targets)
+    prints, lines = fingerprints(targets), imported_lines(targets)
     ids = []
     for name in unique([*by_log(targets), *call.scope()]):
         log = tended_log(call.store, name)
-        for note in log.notes(range(log.size) if log.is_teams else log.marks.replaced):
-            if note.stored in texts and note.key not in keys:
+        changed = {at for pair in log.marks.replaced.items() for at in pair} - {-1}
+        for note in log.notes(range(log.size) if log.is_teams else sorted(changed)):
+            is_same = note.stored in texts or (lines and lines & line_keys(note))
+            if is_same and note.key not in keys:
                 ids.append(lasting_note_id(call, note))
         for turn in Turns(log) if prints else ():
             if turn.fingerprint(turn.stored) in prints and turn.key not in keys:
@@ -9572,8 +9579,7 @@ def erase_items(call: Call, targets: list[Erasable], all_files: bool) -> list[st
         for name, group in groups.items():
             marks = tended_log(call.store, name).marks
             left = (each for each in group if not marks.is_destroyed(each.item.key))
-            notes = [each.item for each in group if isinstance(each.item, Note)]
-            lines = {key for note in notes for key in line_keys(note)} - marks.barred
+            lines = imported_lines(group) - marks.barred
             bars = [Mark("pass", key, value="turn") for key in sorted(lines)]
             log = add_marks(
                 call.store, name, bars + [each.tombstone() for each in left]
@@ -10125,6 +10131,7 @@ def wake_in_parts(call: Call, logs: list[Log], part: int, t: str, all_: bool) ->
         page["messages"].insert(0, "The memory has changed, so this wake starts again.")
         return page
     scope = call.scope_options(call.title(logs[-1]), all_) if logs[1:] else []
+    scope += option_words(json=not call.caller.reads_text)
 
     def not_awake(done: int) -> str:
         t = ".".join(map(str, [*reversed(sizes), done])) + f"@{check}"
@@ -10136,13 +10143,10 @@ def wake_in_parts(call: Call, logs: list[Log], part: int, t: str, all_: bool) ->
             raise MemoError(f"This wake has no part {part}. Run: {call.say('wake')}")
         messages = [] if skip else whole["messages"]
         page = {"messages": messages, "lines": whole["lines"], "closing": [AWAKE]}
-        page = in_parts(call, page, skip, not_awake, max(1, most - 1 - len(messages)))
+        page = in_parts(call, page, skip, not_awake, most)
         skip += len(page["lines"])
-    text = render(whole | page)
-    has_room_for_nap = size_of(text) <= call.room() and text.count("\n") <= most
-    is_last = page["closing"] == [AWAKE]
-    page["closing"] = page["closing"][-1:]
-    return whole | page if is_last and has_room_for_nap else page
+    has_nap = page["closing"] == [AWAKE] and fits_one_reply(call, whole | page, most)
+    return whole | page if has_nap else page
 
 
 WAKE_IN_PARTS.add(lambda *arguments: [wake_in_parts(*arguments)])
@@ -11540,7 +11544,6 @@ MOST_AROUND = 50  # neighbours on each side of a hit
 QUICK_INDEX_WORK = 1000  # items; in passing, an index further behind is left for later
 OPEN_WORK_WORDS = "working work todo todos left leave unfinished pending remaining next"
 LATELY = "open last time task stand still recently currently now things items steps"
-
 
 # The other sources for a project and a profile. They start work at once.
 MORE_HITS: Seam[[Search, str, str], Route] = Seam()
@@ -13824,7 +13827,7 @@ class Session(Saved):
         if with_prompt or not self.host.has_rules_file:
             head = f"{prompt_text(command_line(), shell_in_use())}\n\n{head}"
         room = HOOK_BYTES - size_of(head) - 100  # a host may wrap it in a tag
-        logs = checked_logs(self.call)
+        logs = open_and_update(self.call)
         reply = whole_wake(self.call, logs, room)
         self.sizes = progress_of(logs)
         remember_shown(self.call, reply)
@@ -14160,7 +14163,6 @@ def hook_command(
 # times as long as a command does. So `init` copies this file to ~/.memo, compiles it,
 # and writes a launcher that runs the bytecode: the first part, and others on demand.
 
-
 LAUNCHER = """\
 #!/bin/sh
 python={python}
@@ -14308,7 +14310,6 @@ def install_if_needed(call: Call) -> list[str]:
 # == Help ==
 # The list of commands.
 
-
 # How the help groups the commands. The last group takes any others.
 GROUPS = {
     "Every day": "wake note nap recall zoom forget",
@@ -14358,7 +14359,6 @@ def help_for(word: str) -> Iterator[str]:
 
 # == Export ==
 # Every format is written from the same rows, which `import` reads back whole.
-
 
 # The marks that an export holds as they are, since no field of a note can say as much.
 FACT_KINDS = ("home", "seen", "link", "name", "ignore")
@@ -14456,15 +14456,14 @@ def all_rows(projects: Projects, logs: Iterable[Log]) -> Iterator[Json]:
         yield from (row | {"project": project} for row in log_rows(log, facts))
 
 
-def shown_notes(call: Call, log: Log) -> Iterator[Json]:
-    """Yield the notes as the vault and the page show them, each with its standing."""
+def shown_notes(call: Call, log: Log) -> Iterator[tuple[Note, Line]]:
+    """Yield each note with its line, as it is for a reader in any checkout."""
     for note in log.notes(range(log.size)):
         line = note_line(call, note)
         call.place.add_tags(note, line, for_anyone=True)
-        shown = {name: line.get(name) for name in line if name not in ("kind", "key")}
-        if session := note.attributes.get("session"):
-            shown["session"] = session
-        yield shown | {"id": lasting_note_id(call, note), "at": note.position}
+        del line["key"]
+        line["session"] = note.attributes.get("session", "")
+        yield note, line
 
 
 def conversations(log: Log) -> dict[str, list[Json]]:
@@ -14481,7 +14480,9 @@ def top_spans(log: Log) -> list[Span]:
     spans = unique(pins + [part for span in spans for part in tile(*span)])
     now = utc_time()
     expired = {(at, at + 1) for at, until in log.marks.expiry.items() if until <= now}
-    return [span for span in spans if span not in expired and not log.is_outdated(span)]
+    return [
+        span for span in spans if span not in expired and not log.is_retired_note(span)
+    ]
 
 
 def markdown(text: str) -> str:
@@ -14496,7 +14497,7 @@ class Vault:
     def __init__(self, call: Call, log: Log) -> None:
         self.log = log
         self.title = call.title(log)
-        self.notes = {note["at"]: note for note in shown_notes(call, log)}
+        self.notes = {note.position: line for note, line in shown_notes(call, log)}
         self.blocks: dict[Span, str] = {}  # the text of each
         tree = Tree(log)
         for block in blocks_of_log(log):
@@ -14519,15 +14520,14 @@ class Vault:
     def note_entry(self, position: int) -> str:
         row = self.notes[position]
         text = markdown(row["text"])
-        if "forgotten" in row:
-            text = f"~~{text}~~ (forgotten)"
-        elif "replaced_by" in row:
-            successor = self.note_link(self.log.marks.latest(position))
-            text = f"~~{text}~~ (replaced by {successor})"
-        text += "".join(f" ({flag})" for flag in ("pinned", "todo") if flag in row)
-        if "expires" in row:
-            text += f" (until {day_of(row['expires'])})"
-        if row.get("session") in self.talks:
+        text = f"~~{text}~~" if is_no_longer_true(row) else text
+        for tag in tags_of(row):
+            if tag == f"replaced by #{row.get('replaced_by')}":
+                successor = self.note_link(self.log.marks.latest(position))
+                text += f" (replaced by {successor})"
+            else:
+                text += f" ({markdown(tag)})"
+        if row["session"] in self.talks:
             text += f" ({self.link(self.talk_page(row['session']), 'conversation')})"
         return f"- {self.note_link(position)} {text}"
 
@@ -14630,7 +14630,7 @@ PAGE = """\
   </select>
 </header>
 <main id="view" tabindex="-1"><noscript>This page needs JavaScript.</noscript></main>
-<footer id="exported"></footer>
+<footer id="exported" class="aside"></footer>
 <p id="announcement" role="status"></p>
 <script type="application/json" id="data">{data}</script>
 <script>{script}</script>
@@ -14658,9 +14658,7 @@ PAGE_STYLE = """
 body {
   background: var(--paper);
   color: var(--ink);
-  font:
-    15px/1.5 system-ui,
-    sans-serif;
+  font: 15px/1.5 system-ui;
   overflow-wrap: anywhere;
 }
 h1,
@@ -14709,8 +14707,7 @@ code {
   user-select: all;
 }
 .aside,
-.meta,
-footer {
+.meta {
   color: var(--dim);
   font-size: 0.82rem;
 }
@@ -15061,9 +15058,8 @@ function inflections(word) {
   const last = single.at(-1);
   if (!SHORT_SYLLABLE.test(single)) return `${single}${last}?(?:e|e?s|ed|ings?)?`;
   const hasSilentE = single === stem && /^[ei]/.test(ending);
-  return hasSilentE
-    ? `${stem}(?:e[sd]?|ing)`
-    : `${single}(?:s|${last}(?:e?s|ed|ing)?)?`;
+  if (hasSilentE) return `${stem}(?:e[sd]?|ing)`;
+  return `${single}(?:s|${last}(?:e?s|ed|ing)?)?`;
 }
 
 /** How a word is found: as a whole word, or from three letters as the start of one. */
@@ -15411,27 +15407,21 @@ function textOf(item, isOpened) {
   const text = make("span");
   const more = toggle("button", "", isOpened, (isWhole, button) => {
     text.replaceChildren(marked(isWhole ? whole : short));
-    button.textContent = isWhole
-      ? "Show less"
-      : `Show all ${count(whole.length, "character")}`;
+    const size = count(whole.length, "character");
+    button.textContent = isWhole ? "Show less" : `Show all ${size}`;
   });
   return make("p.text", text, " ", more);
 }
 
-function expiryTag(item) {
-  if (hasExpired(item))
-    return make("span.tag.past", "expired ", dateName(item.expires));
-  return make("span.tag", "until ", dateName(item.expires));
-}
-
 function tagsOf(item) {
+  const [tag, word] = hasExpired(item) ? [".past", "expired "] : ["", "until "];
   const change = (id) => (id ? ["replaced by ", itemLink(id)] : "forgotten");
   return [
     item.pinned && make("span.tag.urgent", "pinned"),
     item.todo && make("span.tag.urgent", "to-do"),
     (item.forgotten || item.replaced_by) &&
       make("span.tag.past", change(item.replaced_by)),
-    item.expires && expiryTag(item),
+    item.expires && make("span.tag" + tag, word, dateName(item.expires)),
     item.role && make("span.tag", `${item.role} ${item.speaker}`.trim()),
     item.author && make("span.tag", "by ", item.author),
     item.branch && make("span.tag", "on branch ", item.branch),
@@ -15556,9 +15546,8 @@ function bar(period, size, most, isFirst) {
   const column = make("span.bar");
   column.style.setProperty("--height", `${size && Math.max(6, (100 * size) / most)}%`);
   const parts = [column, barLabel(period, isFirst)];
-  const anchor = size
-    ? link(parts, { when: period }, period === view.when)
-    : make("a", parts);
+  const isChosen = period === view.when;
+  const anchor = size ? link(parts, { when: period }, isChosen) : make("a", parts);
   anchor.title = anchor.ariaLabel = `${dateName(period)}: ${size.toLocaleString("en")}`;
   return anchor;
 }
@@ -15646,9 +15635,8 @@ function wakeScreen(log) {
 function searchScreen(hits) {
   const isNarrowed = view.project || view.when || view.tab;
   const wider = link("Search without filters", { project: "", when: "", tab: "" });
-  const found = hits.length
-    ? `${count(hits.length, "match", "matches")}, best first. `
-    : "Nothing matches. ";
+  const size = count(hits.length, "match", "matches");
+  const found = hits.length ? `${size}, best first. ` : "Nothing matches. ";
   return [statusLine(found, isNarrowed && wider), ...paged(hits, rowList)];
 }
 
@@ -15693,9 +15681,8 @@ function chosenItems(question) {
   const kind = { notes: "note", conversations: "turn" }[view.tab];
   const isWanted = (item) =>
     kind ? item.kind === kind : question || item.kind !== "summary";
-  return (question ? search(question).hits : items).filter(
-    (item) => (!log || item.log === log) && isWanted(item),
-  );
+  const found = question ? search(question).hits : items;
+  return found.filter((item) => (!log || item.log === log) && isWanted(item));
 }
 
 function screenParts() {
@@ -15739,9 +15726,8 @@ function onKey(event) {
 }
 
 loadMemory();
-const allMonths = [...new Set(items.map((item) => item.time.slice(0, 7)))]
-  .filter(Boolean)
-  .sort();
+const months = new Set(items.map((item) => item.time.slice(0, 7)));
+const allMonths = [...months].filter(Boolean).sort();
 $("home").append(link("memo", HOME));
 $("project").append(...memory.logs.map((log) => new Option(log.name)));
 $("exported").append(`A copy of the memory as it was on ${dateName(memory.time)}.`);
@@ -15783,11 +15769,6 @@ def page_summaries(call: Call, log: Log) -> Iterator[Json]:
             yield {**line, "id": lasting_id(call, log, *block)}
 
 
-def page_turn(prefix: str, row: Json) -> Json:
-    turn = {name: row.get(name, "") for name in ("time", "text", "role", "speaker")}
-    return turn | {"id": turn_id(prefix, row["key"])}
-
-
 def page_wake(call: Call, log: Log, exported: Mapping[str, Log]) -> Json:
     """Return the lines of `wake --project`, but only count those not exported."""
     names = call.scope(call.title(log))
@@ -15801,17 +15782,21 @@ def page_wake(call: Call, log: Log, exported: Mapping[str, Log]) -> Json:
 
 
 def page_data(call: Call, log: Log, exported: Mapping[str, Log]) -> Json:
-    prefix = call.projects.prefix(log.name)
+    def turn_of(row: Json) -> Json:
+        turn = {name: row.get(name, "") for name in ("time", "text", "role", "speaker")}
+        return turn | {"id": turn_id(prefix, row["key"])}
+
+    prefix, talks = call.projects.prefix(log.name), conversations(log)
     return {
         "name": call.title(log),
         "prefix": prefix,
         "commands": page_commands(call, log),
-        "notes": list(shown_notes(call, log)),
-        "summaries": list(page_summaries(call, log)),
-        "talks": [
-            (session, [page_turn(prefix, row) for row in rows])
-            for session, rows in conversations(log).items()
+        "notes": [
+            {**line, "id": lasting_note_id(call, note), "at": note.position}
+            for note, line in shown_notes(call, log)
         ],
+        "summaries": list(page_summaries(call, log)),
+        "talks": [(name, list(map(turn_of, rows))) for name, rows in talks.items()],
         **page_wake(call, log, exported),
     }
 
@@ -16666,7 +16651,10 @@ class JsonFormat(Format):
             else:
                 names = safe_excerpt(", ".join(fields), 100)
                 fault = f'An entry needs a "text". This one has: {names}.'
-                raise MemoError(" ".join([fault, *advice("transcripts")]) + "\n")
+                cure = (
+                    f"To read a coding agent's transcripts: {command_line('backfill')}"
+                )
+                raise MemoError(f"{fault} {cure}\n")
 
 
 class Text(Format):
@@ -17026,14 +17014,14 @@ class Stage:
             yield notes
 
 
-def last_copy(call: Call, note: Note) -> Note | None:
-    """Return what a note has become by its moves, if it was moved and that is here."""
+def standing_for(call: Call, note: Note) -> Note:
+    """Return what a note has become through its corrections and its moves."""
     passed = set()
-    while note.log.hides(note.position) and note.key not in passed:
-        passed.add(note.key)
-        link = Link(note.log.marks.moved[note.position])
-        note = call.linked_note(link.log, link.key) or note
-    return note if passed else None
+    while note.is_retired() and (note.log.name, note.key) not in passed:
+        passed.add((note.log.name, note.key))
+        link = Link(note.log.marks.moved.get(note.position, ""))
+        note = note.successor() or call.linked_note(link.log, link.key) or note
+    return note
 
 
 def refiled_lines(old: list[Note], new: list[StagedNote]) -> dict[str, StagedNote]:
@@ -17089,7 +17077,7 @@ class LogImport:
         self.notes = 0
         self.summaries = 0
         self.erased = 0  # notes that are here, and that the source has erased since
-        self.pinned = 0
+        self.raised = collections.Counter[str]()  # by what the notes have become
         self.has_more = False  # whether some note needs marks, or has summaries
         self.hint = 0  # where to look for the next such note
         self.lines: list[Line] = []  # of a dry run
@@ -17230,7 +17218,8 @@ class LogImport:
         same = kept | refiled
         old = [n for n in earlier if n.key in same or n.key in gone and n.is_current()]
         edits = refiled | edited_lines(old, lines, same)
-        first_new = max(0, self.log.size - self.notes)
+        texts = {line.text for line in lines}
+        first_new = max(0, self.log.size - (0 if self.dry_run else self.notes))
         hints = {line.key: first_new for line in edits.values()}
         hints |= {key: note.position for key, note in gone.items()}
         with self.store.lock():
@@ -17242,19 +17231,20 @@ class LogImport:
                     line.position = positions[line.key]
                 if line and note.is_current():
                     marks += self.replace(note, line)
-                elif note.is_current():
-                    self.vanished.append(note)
-                elif line and line.position >= first_new and note.is_retired():
+                elif line and note.is_retired() and not 0 <= line.position < first_new:
                     marks += self.retire_like(note, line)
-                elif (copy := last_copy(self.call, note)) and copy.is_current():
-                    self.vanished.append(copy)
+                elif (now := standing_for(self.call, note)).is_current():
+                    self.vanished += [] if now.stored in texts else [now]
             self.mark(marks)
 
-    def retire_like(self, old: Note, line: StagedNote) -> Iterator[Mark]:
-        """Yield the marks by which a refiled line is forgotten or corrected as well."""
-        for new in self.log.notes([line.position]):
-            self.still_retired.append(new)
-            yield from self.call.place.retire(new, old.successor() or new)
+    def retire_like(self, old: Note, line: StagedNote) -> list[Mark]:
+        """Return the marks that retire a refiled line in the way of its old note."""
+        new = self.log.note(line.position) if line.position >= 0 else None
+        self.still_retired.append(new or old)
+        if new and old.log.hides(old.position):
+            link = new.mark("link", old.log.marks.moved[old.position])
+            return [link, new.forgetting().with_id_of(link)]
+        return self.call.place.retire(new, old.successor() or new) if new else []
 
     def replace(self, old: Note, line: StagedNote) -> Iterator[Mark]:
         """Yield the marks by which an edited line takes over from its old note."""
@@ -17307,19 +17297,20 @@ class LogImport:
         is_decided |= position in marks.own_pins or position in marks.replaced
         if "pinned" in note.flags and not is_decided:
             if self.claim_pin(note):
-                self.pinned += 1
+                self.raised["pinned"] += 1
             else:  # it must not take over a pin either
                 own_pin = None if own_pin else False
         for saved in self.log.current(
             [position] if note.stated and position >= 0 else []
         ):
             self.differing += [saved] if note.differs_from(saved) else []
+        if "todo" in note.flags and position not in marks.own_todos:
+            self.raised["marked as todo"] += 1
+            yield Mark("todo", key, position)
         if self.dry_run:
             return
         if own_pin is not None and position not in marks.own_pins:
             yield Mark("pin" if own_pin else "unpin", key, position)
-        if "todo" in note.flags and position not in marks.own_todos:
-            yield Mark("todo", key, position)
         if "erased" in note.flags and key not in marks.erased:
             value = MOVED_AWAY if "spared" in note.flags else "note"
             yield Mark("erase", key, position, value)
@@ -17364,8 +17355,8 @@ class LogImport:
             kept = "These keep their pin, todo or expiry, though their rows differ."
             yield f"{kept} Use `unpin`, `forget`, or `note --replaces --expires`."
             yield from listed(self.differing)
-        if self.pinned and self.stage.pins_all:
-            yield f"{plural(self.pinned, 'note')} {verb} pinned."
+        for standing, number in self.raised.items():
+            yield f"{plural(number, 'note')} {verb} {standing}."
         if self.not_pinned:
             yield f"Not pinned: {plural(len(self.not_pinned), 'note')}, as {PINS_FULL}"
             yield from (f"  {text}" for text in self.not_pinned[:MOST_LEFT_OUT])
@@ -17732,8 +17723,11 @@ class AutoMemory(Format):
             reading.log = reading.log_of(folder) if folder else named_log(name)
         index = os.path.join(path, "MEMORY.md")
         files = {name: os.path.join(path, name) for name in files_under(path)}
-        topics = [name for name in files if holds_topic(files[name])]
-        hints: dict[str, list[str]] = {name: [] for name in topics}
+        hints: dict[str, list[str]] = {}  # by topic file
+        for name in [name for name in files if name.endswith(".md")]:
+            lines = iter(read_text(files[name]).splitlines(keepends=True))
+            if is_topic_file(files[name], front_matter(lines)[0]):
+                hints[name] = []
         for row in rows_of_file(reading, index) if files.pop("MEMORY.md", "") else ():
             link = row["text"].partition("](")[2].partition(")")[0].removeprefix("./")
             if link in hints and link in files and row["text"].count("](") == 1:
@@ -17747,11 +17741,6 @@ class AutoMemory(Format):
             else:
                 reading.begin(file)
                 reading.leave_out("this file")
-
-
-def holds_topic(path: str) -> bool:
-    lines = read_text(path).splitlines(keepends=True) if path.endswith(".md") else []
-    return is_topic_file(path, front_matter(iter(lines))[0])
 
 
 class CodexMemories(Format):
@@ -17989,9 +17978,6 @@ def found_here(store: Store) -> list[str]:
         f"Found on this machine: {', '.join(found)}.",
         f"To bring it all into the right projects: {command_line('backfill')}",
     ]
-
-
-ADVICE["transcripts"] = "To read a coding agent's transcripts", ["backfill"]
 
 
 # == Repair ==
@@ -21632,14 +21618,14 @@ class ToolCaller(Caller):
 
 class Server:
     def __init__(self, memory: Memory) -> None:
-        from queue import SimpleQueue
-
         named = [os.environ.get(host.project_variable) for host in HOSTS.values()]
         self.start_folder = next(filter(None, named), memory.cwd)
         self.memory = Memory(memory.folder, cwd=self.start_folder, home=memory.home)
         self.memory.caller = ToolCaller()
         self.write = memory.caller.write
-        self.lines: SimpleQueue[bytes] = SimpleQueue()  # an empty one ends them
+        self.lines: queue.SimpleQueue[bytes] = (
+            queue.SimpleQueue()
+        )  # an empty one ends them
         self.postponed: list[bytes] = []
         self.has_roots = False  # whether the client tells which folders are open
         self.roots_are_known = False
@@ -21660,15 +21646,13 @@ class Server:
 
     def ask(self, method: str) -> Answer:
         """Ask the client, and return its answer. What comes before that must wait."""
-        from queue import Empty
-
         request_id = new_key()
         self.send({"jsonrpc": "2.0", "id": request_id, "method": method})
         deadline = time.monotonic() + ROOTS_SECONDS
         while b"" not in self.postponed:
             try:
                 line = self.lines.get(timeout=max(0, deadline - time.monotonic()))
-            except Empty:
+            except queue.Empty:
                 break
             if request_id.encode() in line:
                 return parse_answer(line).get("result")

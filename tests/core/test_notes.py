@@ -287,3 +287,16 @@ def test_the_api_returns_what_json_prints_and_prints_nothing(m, capfd):
     with pytest.raises(memo.MemoError):
         memo.zoom(m.api(), "5")
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_forget_that_fails_changes_nothing(m):
+    m.fill(8)
+    project = m.repository("shop")
+    m("note", "Keep me", cwd=project)
+    assert "no summary to forget" in m.fails("forget", 0, "g0-7", cwd=project)
+    assert "Keep me" in m("wake", cwd=project)
+
+
+def test_a_long_todo_is_not_said_to_be_shortened(m):
+    text = "Mend the gate. " * 30 + "Soon"
+    assert "first 280" not in m("note", text, "--todo") and text in m("wake")

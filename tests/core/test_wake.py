@@ -1,5 +1,6 @@
 """`wake`: one call, within its budgets, that covers everything."""
 
+import json
 import random
 import re
 
@@ -182,3 +183,19 @@ def test_a_wake_that_cannot_hold_the_pins_says_so_and_keeps_the_newest_note(m):
         and "the newest" in text
         and "[pinned]" in text
     )
+
+
+def test_a_part_counts_each_line_of_a_note(m):
+    m("note", "Mend\nthe\ngate", "--todo")
+    m.fill(6)
+    m("config", "PART_LINES=5")
+    assert m("wake").count("\n") == 5
+
+
+def test_the_parts_of_a_wake_are_the_same_in_json(m):
+    m.fill(60, "Fact {} about the shop and its many moving parts")
+    m("config", "PART_CHARS=1000")
+    first = m.json("wake")
+    assert len(first["lines"]) == m("wake").count("\n") - 1 < 60
+    second = m.shell(first["closing"][-1].partition("Run: ")[2]).stdout
+    assert json.loads(second)["lines"][0]["id"] == str(len(first["lines"]))

@@ -312,3 +312,17 @@ def test_export_does_not_replace_a_device_or_a_pipe(m, tmp_path):
     m("note", "something")
     assert "not a plain file" in m.fails("export", tmp_path / "pipe")
     assert (tmp_path / "pipe").is_fifo()
+
+
+def test_the_vault_tells_where_a_note_holds(m):
+    shop = m.repository("shop")
+    (shop / "web").mkdir()
+    m.git(shop, "commit", "--allow-empty", "-m", "Begin")
+    m("note", "Port two", cwd=shop)
+    m("note", "Run pnpm", cwd=shop / "web")
+    m.git(shop, "switch", "-c", "feat")
+    m.git(shop, "commit", "--allow-empty", "-m", "Work")
+    m("note", "Port three", "--replaces", 0, cwd=shop)
+    page = vault(m)["shop/shop"]
+    assert "Port two (replaced by shop:2 on branch feat)" in page.replace("\\#", "")
+    assert "Run pnpm (in web)" in page and "Port three (on branch feat)" in page

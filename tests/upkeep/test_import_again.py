@@ -211,3 +211,49 @@ def test_a_title_above_json_is_left_out_in_a_text_file(m):
     reply = bring(m, 'My notes\n\n{"text": "Use uv"}\n{"text": "Use ruff"}\n', "a.txt")
     assert "left out the title: My notes" in reply
     assert current(m) == {"Use uv", "Use ruff"}
+
+
+@pytest.mark.parametrize("options", [[], ["--dry-run"]])
+def test_the_pins_and_todos_that_a_row_adds_are_counted(m, options):
+    bring(m, TABLE.format(",,"), "notes.csv")
+    (m.home / "notes.csv").write_text(TABLE.format("yes,yes,"))
+    reply = m("import", "notes.csv", *options)
+    assert "pinned." in reply and "marked as todo." in reply
+
+
+@pytest.mark.parametrize("erased, other", [("g0", "g2@"), ("g2", "g0@")])
+def test_erasing_a_line_names_it_under_its_other_heading(m, erased, other):
+    bring(m, FILE)
+    bring(m, FILE.replace("DB", "Storage"))
+    assert other in m("erase", erased).partition("The same words stay in 1")[2]
+
+
+@pytest.fixture
+def moved(m):
+    """Its first line's note has gone to the blog, and then got a new heading."""
+    bring(m, FILE)
+    m("note", "In the blog", cwd=m.repository("blog"))
+    m("move", "g0", "blog")
+    (m.home / "MEMORY.md").write_text(FILE.replace("DB", "Storage"))
+    for options in (["--dry-run"], []):
+        reply = m("import", "MEMORY.md", *options)
+        assert "or moved" in reply and "No longer" not in reply
+    return m
+
+
+def test_a_moved_line_is_erased_under_both_headings(moved):
+    moved("erase", "blog:1", "--yes")
+    assert moved.files_holding("5433") == []
+
+
+def test_a_moved_line_is_followed_under_its_new_heading(moved):
+    edited = FILE.replace("DB", "Storage").replace("5433", "5434")
+    assert "#blog:1: DB: Tests use port 5433" in bring(moved, edited)
+
+
+@pytest.mark.parametrize("port, is_named", [("5434", False), ("5435", True)])
+def test_editing_a_line_that_was_corrected_names_the_correction(m, port, is_named):
+    bring(m, FILE)
+    m("note", "DB: Tests use port 5434", "--replaces", "g0")
+    reply = bring(m, FILE.replace("5433", port))
+    assert ("#2: DB: Tests use port 5434" in reply) == is_named
