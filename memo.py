@@ -124,6 +124,7 @@ Commands start in about the time that Python does, so few modules are imported u
 
 from __future__ import annotations
 
+import io
 import marshal
 import os
 import sys
@@ -136,29 +137,38 @@ if sys.version_info < (3, 9):  # noqa: UP036
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import ast
     import bisect
     import calendar
     import collections
+    import contextlib
     import csv
     import datetime
     import difflib
     import errno
     import functools
+    import getpass
     import glob
     import hashlib
+    import importlib
+    import inspect
     import itertools
     import json
     import math
     import pathlib
     import queue
     import re
+    import shlex
     import shutil
     import signal
     import sqlite3
     import subprocess
+    import tempfile
     import threading
     import unicodedata
     import urllib.parse
+    import uuid
+    import warnings
     import zipfile
     from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from typing import IO, Any, Concatenate, ParamSpec, TextIO, TypedDict, TypeVar
@@ -196,9 +206,10 @@ class LateImport:
         return getattr(package, name)
 
 
-for late_module in """bisect calendar collections csv datetime difflib errno functools
-    glob hashlib itertools json math pathlib queue re shutil signal sqlite3 subprocess
-    threading unicodedata urllib.parse zipfile""".split():
+for late_module in """ast bisect calendar collections contextlib csv datetime difflib
+    errno functools getpass glob hashlib importlib inspect itertools json math pathlib
+    queue re shlex shutil signal sqlite3 subprocess tempfile threading unicodedata
+    urllib.parse uuid warnings zipfile""".split():
     LateImport(late_module)
 
 
@@ -247,7 +258,7 @@ if TYPE_CHECKING:
         forgotten: bool
         moved: bool  # and so forgotten in this log
         branch: str  # that it was written on, if the reader's lacks it
-        changed_on: dict[str, str]  # by branch: what replaces it there, if anything
+        changed_on: Labels  # by branch: what replaces it there, if anything
         conflicts: list[str]  # the other corrections of the note that it corrects
         unshared: bool  # it went to the team's log, but this checkout lacks it
         folder: str  # that it was written in, if that matters
@@ -272,7 +283,7 @@ if TYPE_CHECKING:
         score: float
         relevance: float
         source: str
-        origin: dict[str, str]
+        origin: Labels
 
     class Due(TypedDict):
         """A summary to write: pass `id` to `nap` with a line that condenses `lines`."""
@@ -294,7 +305,7 @@ if TYPE_CHECKING:
         id: str
         added: int
         problems: list[str]
-        failed: dict[str, str]
+        failed: Labels
         config: dict[str, int | str]
         logs: list[Json]
         projects: list[Json]
@@ -1021,11 +1032,11 @@ def add_to_journal(path: str, line: str, most_bytes: int) -> None:
             try_to_save(path, newer_half.encode())
 
 
-def read_pairs(path: str) -> dict[str, str]:
+def read_pairs(path: str) -> Labels:
     return parse_pairs(read_text(path))
 
 
-def parse_pairs(text: str) -> dict[str, str]:
+def parse_pairs(text: str) -> Labels:
     """Return the names and values in a text of `name = value` lines."""
     pairs = {}
     for line in text.splitlines():
@@ -1340,7 +1351,7 @@ class Store:
             self.tended = {}
         return self.write_lock if name == "write" else lock
 
-    def section(self, prefix: str) -> dict[str, str]:
+    def section(self, prefix: str) -> Labels:
         """Return the machine's settings that begin with a prefix, without it."""
         names = [name for name in self.settings if name.startswith(prefix)]
         return {name.removeprefix(prefix): self.settings[name] for name in names}
@@ -1720,7 +1731,7 @@ def run_of(record: bytes) -> int:
     return int(record[RUN_AT], 16)
 
 
-def body_of(record: bytes) -> tuple[str, dict[str, str]]:
+def body_of(record: bytes) -> tuple[str, Labels]:
     """Return the text and the attributes that a record holds."""
     text, *pairs = record[BODY_AT].decode(errors="replace").rstrip().split("\t")
     attributes = (pair.partition("=") for pair in pairs)
@@ -2793,19 +2804,17 @@ class Log:
         self.marks = Marks(self.files, order)
         self.blanked_again = False  # whether a copy tool had put erased text back
         self.long_lines: dict[str, tuple[File, int]] | None = None
-        self.is_for_anyone = is_for_anyone
         if not is_for_anyone:
             self.store.viewpoint(self)
 
     def for_anyone(self) -> Log:
-        """Return this log without what holds only in the reader's checkout."""
+        """Return this log to read, without what holds only in the reader's checkout."""
         is_alike = not self.marks.open_changes and not self.marks.unshared
         return self if is_alike else Log(self.order, is_for_anyone=True)
 
     def update_marks(self) -> None:
         self.marks.update()
-        if not self.is_for_anyone:
-            self.store.viewpoint(self)
+        self.store.viewpoint(self)
 
     @property
     def size(self) -> int:
@@ -3370,11 +3379,10 @@ def follow_erasures(store: Store, opened: Sequence[Log]) -> list[Log]:
 
 def catch_up_with_others(store: Store, logs: Sequence[Log]) -> list[str]:
     """Do the upkeep that goes with a wake, and return what the user should know."""
-    waiting = [
-        log
-        for log in [*logs, *follow_erasures(store, logs)]
-        if log.files.not_downloaded or log.marks.late.keys() - log.marks.erased
-    ]
+    waiting = []
+    for log in [*logs, *follow_erasures(store, logs)]:
+        if log.files.not_downloaded or log.marks.late.keys() - log.marks.erased:
+            waiting.append(log)
     return (FOLLOW_UP(store, waiting) if waiting else []) + start_sync(store)
 
 
@@ -3476,7 +3484,7 @@ class Repository:
             target = read_if_allowed(f"{self.data}/repo/store/git_target") or "git"
             config = os.path.join("repo/store", target, "config")
         self.config = read_if_allowed(os.path.join(self.data, config))
-        self.remotes: dict[str, str] = {}
+        self.remotes: Labels = {}
         for section, remote, name, url in config_entries(self.config):
             if (section, name) == ("remote", "url"):
                 self.remotes.setdefault(remote, url)
@@ -3598,7 +3606,7 @@ class Facts(View):
             newest[fact.subject, fact.target] = fact
         return list(newest.values())
 
-    def values(self, kind: str, subject: str) -> dict[str, str]:
+    def values(self, kind: str, subject: str) -> Labels:
         return {fact.target: fact.value for fact in self.find(kind, subject)}
 
     def add(self, facts: Sequence[Fact]) -> None:
@@ -3751,7 +3759,7 @@ class Projects:
         self.home = os.path.realpath(store.home)
         self.folder = working_folder(cwd)
         self.is_foreign = False  # whether the folder is one of another system
-        self.titles: dict[str, str] = {}
+        self.titles: Labels = {}
         self.project = None if name == GLOBAL else self.project_of(self.folder)
         self.team = ""  # the name of the work tree's team log
         if name != GLOBAL and os.path.isfile(f"{self.work_tree()}/{TEAM_MARKER}"):
@@ -3799,7 +3807,7 @@ class Projects:
         wanted = [log for log in logs[1:] + list(links) if links.get(log, ON)]
         return unique(logs[:1] + [log for log in wanted if log in self.store.logs])
 
-    def links(self, log: str) -> dict[str, str]:
+    def links(self, log: str) -> Labels:
         return self.facts.values("link", log)
 
     def remember(self, *more: Fact) -> None:
@@ -6316,8 +6324,6 @@ class Pattern:
 
     def compile(self) -> list[Clause]:
         """Check the pattern, and return its clauses."""
-        import warnings
-
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
@@ -7059,7 +7065,7 @@ def run_in_background(store: Store, *words: str, cwd: str = ".") -> None:
     start_program([*program(), *words], os.environ | paths, cwd)
 
 
-def synced_folders(store: Store) -> dict[str, str]:
+def synced_folders(store: Store) -> Labels:
     """Return each memory that this machine syncs, by its connection's name."""
     settings = store.section("sync.")
     keys = [key for key in settings if key.endswith(".memory")]
@@ -7645,7 +7651,7 @@ class Branches:
     def main_tips(self) -> list[str]:
         return self.git.tips(*self.main_names())
 
-    def attributes(self) -> dict[str, str]:
+    def attributes(self) -> Labels:
         """Return the branch and the commit for a note that is written now."""
 
         def life_now() -> str:
@@ -7806,7 +7812,7 @@ Listing = dict[str, tuple[int, int]]  # by path: a file's time and size
 class Entry:
     """One file of a team's log. Its first field is its kind and its id."""
 
-    def __init__(self, path: str, text: str, fields: dict[str, str]) -> None:
+    def __init__(self, path: str, text: str, fields: Labels) -> None:
         self.path = path
         self.text = text
         self.fields = fields
@@ -7833,7 +7839,7 @@ def id_in_name(name: str) -> str:
     return name.removesuffix(".txt")[-ENTRY_ID:]
 
 
-def read_entry(path: str) -> tuple[str, dict[str, str]]:
+def read_entry(path: str) -> tuple[str, Labels]:
     """Return a file's text and, if it is as memo writes them, its fields."""
     try:
         handle = os.open(path, READ | NO_LINK)
@@ -8723,7 +8729,7 @@ class Turn(Stored):
         labels = [self.key, self.time, self.agent, self.session, self.turn]
         return [*labels, self.role, self.speaker, self.stored]
 
-    def labels(self) -> dict[str, str]:
+    def labels(self) -> Labels:
         return dict(zip(TURN_LABELS, self.values()))
 
     def fingerprint(self, text: str) -> str:
@@ -10155,6 +10161,10 @@ WAKE_IN_PARTS.add(lambda *arguments: [wake_in_parts(*arguments)])
 # Changing the memory's configuration, and this machine's settings.
 
 
+def settings_in(text: str) -> Labels:
+    return {name.upper(): value for name, value in parse_pairs(text).items()}
+
+
 def with_pairs(text: str, changes: Mapping[str, str]) -> str:
     """Change some `name = value` lines of a text, and leave the rest as it is.
 
@@ -10197,7 +10207,7 @@ def config_command(call: Call, assignments: Sequence[str] = ()) -> Reply:
         path = f"{store.folder}/config"
         with store.lock():
             text = read_text(path)
-            old = {name.upper(): value for name, value in parse_pairs(text).items()}
+            old = settings_in(text)
             changes = {}
             for name, value in values.items():
                 _, sign, comment = old.get(name, "").partition("#")  # which stays
@@ -11098,6 +11108,7 @@ def bytes_in(log: Log) -> int:
 def build_caches(call: Call, logs: Iterable[Log]) -> None:
     def build(job: tuple[Log, type[Index]]) -> None:
         log, kind = job
+        Tree(log)
         index = kind(log, call.caller.progress)
         with Ignoring(NoIndex):
             rebuilding_if_damaged([index], index.catch_up)
@@ -11106,9 +11117,8 @@ def build_caches(call: Call, logs: Iterable[Log]) -> None:
     jobs: list[tuple[Log, type[Index]]] = [(log, Words) for log in logs]
     jobs += [(log, Trigrams) for log in logs if log.size > SCAN_LIMIT]
     list(side_by_side(call, build, jobs, sum(map(bytes_in, logs))))
-    for log, kind in jobs:  # what a worker has built is found up to date
-        Tree(log)
-        build((log, kind))
+    for job in jobs:  # what a worker has built is found up to date
+        build(job)
 
 
 @AFTER_ERASURE.add
@@ -11561,7 +11571,7 @@ class Search:
         self.is_automatic = False  # such a one is made for a prompt, and must be quick
         self.local_weight = 1.0
         self.sources: list[Route] = []
-        self.failed: dict[str, str] = {}  # by source: why it gave no hits
+        self.failed: Labels = {}  # by source: why it gave no hits
 
     def ask_sources(self, project: str = "", profile: str = "") -> None:
         if profile or self.call.store.section("provider."):
@@ -11949,15 +11959,17 @@ class Answer:
     def __iter__(self) -> Iterator[Answer]:
         return map(Answer, [] if self.value is None else self.expect(list))
 
-    def text(self) -> str:
-        return str(self.value) if isinstance(self.value, (str, int, float)) else ""
+    def text(self, name: str | None = None) -> str:
+        """Return its own text or, given a name, that of a field which it may lack."""
+        value = self.value if name is None else self.get(name).value
+        return str(value) if isinstance(value, (str, int, float)) else ""
 
     def number(self) -> float:
         return self.value if isinstance(self.value, (int, float)) else 0.0
 
-    def fields(self) -> dict[str, str]:
+    def fields(self) -> Labels:
         names = self.value if isinstance(self.value, dict) else ()
-        return {name: self.get(name).text() for name in names}
+        return {name: self.text(name) for name in names}
 
 
 def parse_answer(text: str | bytes) -> Answer:
@@ -12042,14 +12054,14 @@ def blocks_of(content: Answer, kind: str) -> list[Answer]:
     """Return a message's blocks of one type. A block without a type is text."""
     blocks = content if isinstance(content.value, list) else ()
     kinds = ("text", "") if kind == "text" else (kind,)
-    return [block for block in blocks if block.get("type").text().lower() in kinds]
+    return [block for block in blocks if block.text("type").lower() in kinds]
 
 
 def texts_of(content: Answer) -> str:
     if not isinstance(content.value, list):
         return content.text()
     blocks = [block for block in blocks_of(content, "text") if not block.get("thought")]
-    return "\n\n".join(filter(None, [block.get("text").text() for block in blocks]))
+    return "\n\n".join(filter(None, [block.text("text") for block in blocks]))
 
 
 def tagged(text: str, tag: str) -> str:
@@ -12096,7 +12108,7 @@ def tool_calls(calls: Iterable[Answer], arguments: str, id: str = "id") -> Said:
     """Yield a trace of each call, given the names of the host's fields for it."""
     for call in calls:
         text = trace(call["name"].text(), call.get(arguments))
-        yield call.get(id).text(), "tool", text
+        yield call.text(id), "tool", text
 
 
 def files_of_command(line: str) -> list[str]:
@@ -12136,9 +12148,6 @@ class Transcript(Saved):
             return open(self.path, "rb", buffering=MEBIBYTE)
         if sys.version_info < (3, 14):
             raise MemoError("a compressed transcript needs Python 3.14 or newer")
-        import importlib
-        import tempfile
-
         zstd = importlib.import_module("compression.zstd")
         unpacked = tempfile.TemporaryFile()
         try:
@@ -12181,11 +12190,9 @@ class Transcript(Saved):
 
 def database_rows(path: str, query: str, *values: object) -> Iterator[Json]:
     """Yield rows from another program's SQLite file, without changing it."""
-    from contextlib import closing
-
     uri = pathlib.Path(path).absolute().as_uri() + "?mode=ro"
     try:
-        with closing(sqlite3.connect(uri, uri=True, timeout=1)) as database:
+        with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=1)) as database:
             database.row_factory = sqlite3.Row
             yield from map(dict, database.execute(query, values))
     except sqlite3.DatabaseError as error:
@@ -12233,8 +12240,8 @@ class Wiring:
         self.server: Json = {"command": executable, "args": [*arguments, "mcp"]}
         if os.environ.get("MEMORY_DIR"):  # some hosts give a server few variables
             self.server["env"] = {"MEMORY_DIR": store.folder}
-        self.files: dict[str, str] = {}  # that are all memo's
-        self.blocks: dict[str, str] = {}  # within the user's Markdown or TOML files
+        self.files: Labels = {}  # that are all memo's
+        self.blocks: Labels = {}  # within the user's Markdown or TOML files
         self.entries: dict[str, list[list[Any]]] = {}  # in JSON files: keys and a value
 
     def path(self, name: str) -> str:
@@ -12359,13 +12366,13 @@ class Host:
         return os.path.join(self.data_folder(store), self.transcripts) if is_one else ""
 
     def transcript_of(self, store: Store, payload: Answer) -> str:
-        return payload.get("transcript_path").text() or self.database(store)
+        return payload.text("transcript_path") or self.database(store)
 
     def shell(self) -> str:
         """Return the shell in which its agent runs commands."""
         return "powershell" if ON_WINDOWS else "sh"
 
-    def choices(self, store: Store) -> dict[str, str]:
+    def choices(self, store: Store) -> Labels:
         """Return what `setup` has turned on for it."""
         return store.section(f"host.{self.name}.")
 
@@ -12460,7 +12467,7 @@ class Claude(Host):
         if kind not in ("user", "assistant", "attachment"):
             return
         transcript.session = row["sessionId"].text()
-        transcript.enter(row.get("cwd").text())
+        transcript.enter(row.text("cwd"))
         name = row["uuid"].text()
         if kind == "attachment":
             yield from self.read_attachment(name, row["attachment"], transcript)
@@ -12500,7 +12507,7 @@ class Claude(Host):
         """
         state = transcript.host_state
         queue = state.setdefault("queue", {})  # by a row's offset: its text's checksum
-        operation = row.get("operation").text()
+        operation = row.text("operation")
         text = checksum(texts_of(row.get("content")))
         if operation == "enqueue":
             queue[transcript.row_offset] = text
@@ -12519,10 +12526,10 @@ class Claude(Host):
             yield f"{name}.{number}", "user", text
 
     def name_in_forks(self, row: Answer, name: str) -> str:
-        if original := row.get("forkedFrom").get("messageUuid").text():
+        if original := row.get("forkedFrom").text("messageUuid"):
             name = name.replace(row["uuid"].text(), original)
         is_unique = len(name) >= SHORTEST_KEY
-        return name if is_unique else f"{row.get('timestamp').text()} {name}"
+        return name if is_unique else f"{row.text('timestamp')} {name}"
 
     def wire(self, wiring: Wiring) -> None:
         store = wiring.store
@@ -12566,13 +12573,13 @@ class Codex(Host):
         return "" if status in b"0n" else raw.text("tool_response")
 
     def read(self, row: Answer, transcript: Transcript) -> Said:
-        kind, payload = row.get("type").text(), row["payload"]
-        event = payload.get("type").text() if kind == "event_msg" else ""
+        kind, payload = row.text("type"), row["payload"]
+        event = payload.text("type") if kind == "event_msg" else ""
         if kind == "session_meta":  # a fork repeats its parents', and all they said
-            transcript.parents += filter(None, [payload.get("forked_from_id").text()])
+            transcript.parents += filter(None, [payload.text("forked_from_id")])
         if kind == "session_meta" and not transcript.session:
             transcript.session = payload["id"].text()
-            transcript.cwd = payload.get("cwd").text()
+            transcript.cwd = payload.text("cwd")
             transcript.is_subagent = payload.get("thread_source").value == "subagent"
         elif event in self.older_roles:
             transcript.host_state["is_older"] = True  # so no item tells of its calls
@@ -12584,7 +12591,7 @@ class Codex(Host):
             yield from self.read_older_call(payload)
 
     def read_older_call(self, call: Answer) -> Said:
-        kind = call.get("type").text()
+        kind = call.text("type")
         if kind == "function_call":
             arguments = parse_answer(call["arguments"].text())
         elif kind == "custom_tool_call":  # a patch
@@ -12601,7 +12608,7 @@ class Codex(Host):
         elif kind in self.tools:
             changed = ", ".join(item.get("changes").fields())
             target = Answer({"path": changed}) if changed else item
-            name = item.get("tool").text() or kind
+            name = item.text("tool") or kind
             yield item["id"].text(), "tool", trace(name, target)
 
     def paths(self, store: Store) -> list[str]:
@@ -12667,10 +12674,10 @@ class Gemini(Host):
         yield held
 
     def read(self, row: Answer, transcript: Transcript) -> Said:
-        kind = row.get("type").text()
+        kind = row.text("type")
         if row.get("sessionId"):
             transcript.session = row["sessionId"].text()
-            transcript.cwd = self.folder_of(transcript, row.get("projectHash").text())
+            transcript.cwd = self.folder_of(transcript, row.text("projectHash"))
             transcript.is_subagent = row.get("kind").value == "subagent"
         elif kind in ("user", "gemini"):
             text = texts_of(row["content"])
@@ -12855,22 +12862,22 @@ class Pi(Host):
         return "sh"
 
     def read(self, row: Answer, transcript: Transcript) -> Said:
-        kind = row.get("type").text()
+        kind = row.text("type")
         if kind == "session":
             transcript.session = row["id"].text()
-            transcript.cwd = row.get("cwd").text()
-            parent = row.get("parentSession").text() or row.get("branchedFrom").text()
+            transcript.cwd = row.text("cwd")
+            parent = row.text("parentSession") or row.text("branchedFrom")
             transcript.parents = [parent] if parent else []
         elif kind == "message":
             role, content = row["message"]["role"].text(), row["message"].get("content")
             if role in ("user", "assistant"):
-                yield row.get("id").text(), role, texts_of(content)
+                yield row.text("id"), role, texts_of(content)
                 yield from tool_calls(blocks_of(content, "toolcall"), "arguments")
 
     def name_in_forks(self, row: Answer, name: str) -> str:
         """Go by a row's time, since Pi gives an older row a random id on opening it."""
-        is_rows_own = name == row.get("id").text()
-        return row.get("timestamp").text() + ("" if is_rows_own else name)
+        is_rows_own = name == row.text("id")
+        return row.text("timestamp") + ("" if is_rows_own else name)
 
     def wire(self, wiring: Wiring) -> None:
         wiring.add_prompt("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", "AGENTS.md")
@@ -12891,10 +12898,10 @@ class Copilot(Host):
     tool_events = ("PostToolUse",)
 
     def read(self, row: Answer, transcript: Transcript) -> Said:
-        kind, data = row.get("type").text(), row.get("data")
+        kind, data = row.text("type"), row.get("data")
         if kind == "session.start":
             transcript.session = data["sessionId"].text()
-            transcript.cwd = data.get("context").get("cwd").text()
+            transcript.cwd = data.get("context").text("cwd")
         elif kind in ("user.message", "assistant.message") and not row.get("agentId"):
             yield row["id"].text(), kind.partition(".")[0], data["content"].text()
             yield from tool_calls(data.get("toolRequests"), "arguments", "toolCallId")
@@ -12904,7 +12911,7 @@ class Copilot(Host):
         if payload.get("hookName").value != "permissionRequest":
             return payload
         request = {"hook_event_name": "PermissionRequest"}
-        request["tool_name"] = payload.get("toolName").text()
+        request["tool_name"] = payload.text("toolName")
         return Answer({**request, "tool_input": payload.get("toolInput").value})
 
     def error_of(self, raw: RawJson) -> str:
@@ -12945,14 +12952,14 @@ class Qwen(Host):
         return "cmd" if ON_WINDOWS and "MSYSTEM" not in os.environ else "sh"
 
     def read(self, row: Answer, transcript: Transcript) -> Said:
-        role = row.get("type").text()
+        role = row.text("type")
         is_typed = row.get("provenance").value in (None, "real_user")
         if role != "assistant" and not (role == "user" and is_typed):
             return
         transcript.session = row["sessionId"].text()
-        transcript.enter(row.get("cwd").text())
+        transcript.enter(row.text("cwd"))
         parts = list(row["message"].get("parts"))
-        own = [p.value for p in parts if not p.get("text").text().startswith("<qwen:")]
+        own = [p.value for p in parts if not p.text("text").startswith("<qwen:")]
         yield row["uuid"].text(), role, texts_of(Answer(own))
         calls = filter(None, (part.get("functionCall") for part in parts))
         yield from tool_calls(calls, "args")
@@ -13035,7 +13042,7 @@ class Cline(Host):
         return home_folder(store, "CLINE_DATA_DIR", f"{self.folder(store)}/data")
 
     def transcript_of(self, store: Store, payload: Answer) -> str:
-        name = self.transcripts.replace("*", payload.get("session_id").text())
+        name = self.transcripts.replace("*", payload.text("session_id"))
         return os.path.join(self.data_folder(store), name)
 
     def rows(self, transcript: Transcript) -> Iterator[Answer]:
@@ -13043,8 +13050,8 @@ class Cline(Host):
         whole = parse_answer(read_text(transcript.path))
         beside = transcript.path.replace(".messages.json", ".json")
         about = parse_answer(read_text(beside))
-        transcript.session = whole.get("sessionId").text() or about["session_id"].text()
-        transcript.cwd = about.get("cwd").text()
+        transcript.session = whole.text("sessionId") or about["session_id"].text()
+        transcript.cwd = about.text("cwd")
         transcript.is_subagent = whole.get("agent").value not in (None, "lead")
         return iter(whole.get("messages"))
 
@@ -13093,7 +13100,7 @@ class Cursor(Host):
         """Read the output of a command, which is JSON within a text."""
         text = raw.text("tool_output")
         result = parse_answer(text if text.startswith("{") else "")
-        streams = [result.get(name).text() for name in ("output", "stdout", "stderr")]
+        streams = [result.text(name) for name in ("output", "stdout", "stderr")]
         return "\n".join(streams) if result.get("exitCode") else super().error_of(raw)
 
     def read_payload(self, raw: RawJson) -> Answer:
@@ -13779,7 +13786,7 @@ class Session(Saved):
         self.store = call.store
         self.host = host
         self.payload = payload
-        self.id = payload.get("session_id").text() or "unknown"
+        self.id = payload.text("session_id") or "unknown"
         self.transcript = host.transcript_of(self.store, payload)
         self.captures = "capture" in host.choices(self.store)
         path = self.path_of(self.id)
@@ -13817,7 +13824,7 @@ class Session(Saved):
 
     def start(self, with_prompt: bool = False) -> str:
         stamp = self.notes_stamp()
-        source = self.payload.get("source").text()
+        source = self.payload.text("source")
         is_fork = source in ("startup", "fork") and self.inherit()
         goes_on = is_fork or source == "resume"
         if goes_on and self.woke_at == stamp and self.host.keeps_wake_on_resume:
@@ -13849,7 +13856,7 @@ class Session(Saved):
         return count > 0
 
     def prompt(self, wakes: bool) -> str:
-        text = public(self.payload.get("prompt").text())
+        text = public(self.payload.text("prompt"))
         if text.startswith(NOTICES):
             return ""
         parts = []
@@ -13966,10 +13973,10 @@ class Session(Saved):
             rows.append(f"{left:,} more may bear on it: {inert(more)}")
         return rows
 
-    def new_files(self) -> dict[str, str]:
+    def new_files(self) -> Labels:
         """Return the files that a tool touches for the first time, by a checksum."""
-        tool = self.payload.get("tool_name").text()
-        paths: dict[str, str] = {}
+        tool = self.payload.text("tool_name")
+        paths: Labels = {}
         for name in map(Answer.text, self.payload.get("files")):
             if "\0" in name:
                 continue
@@ -13982,7 +13989,7 @@ class Session(Saved):
 
     def after_tool(self) -> str:
         """Recall what bears on a command's error, or else on the files of a call."""
-        error, paths = self.payload.get("error").text(), self.new_files()
+        error, paths = self.payload.text("error"), self.new_files()
         if not (error or paths) or self.call.projects.ignored_as():
             return ""
         logs = self.call.open_logs()
@@ -14056,9 +14063,9 @@ def event_of(host: Host, payload: Answer) -> str:
 
 def asks_for_memo(payload: Answer) -> bool:
     """Say whether a request for permission is for something that `setup` allows."""
-    tool = payload.get("tool_name").text().lower()
+    tool = payload.text("tool_name").lower()
     if shell := {"bash": "sh", "powershell": "powershell"}.get(tool):
-        return is_approved(payload.get("tool_input").get("command").text(), shell)
+        return is_approved(payload.get("tool_input").text("command"), shell)
     return tool in [f"memo/{name}" for name in (*APPROVED, "status")]
 
 
@@ -14102,9 +14109,9 @@ def answer_hook(
     event = event_of(host, payload)
     if event not in ("start", "prompt", "tool", "compaction", "end"):
         return ""
-    memory = Memory(memory.folder, cwd=payload.get("cwd").text(), home=memory.home)
+    memory = Memory(memory.folder, cwd=payload.text("cwd"), home=memory.home)
     memory.caller = HookCaller()
-    memory.caller.join(AGENTS[host.name], payload.get("session_id").text())
+    memory.caller.join(AGENTS[host.name], payload.text("session_id"))
     os.environ["MEMO_SHELL"] = host.shell()  # what it prints is for the agent to run
     return run_call(memory, ANY_LOG, answer)
 
@@ -14209,8 +14216,6 @@ main()
 
 def compile_part(source: str, path: str) -> bytes:
     """Compile a part without its types, which only slow its loading."""
-    import ast
-
     tree = ast.parse(source.replace("from __future__ import annotations", "", 1))
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
@@ -14336,8 +14341,6 @@ OTHER_WORDS = {
 @HELP.add
 def help_for(word: str) -> Iterator[str]:
     """Yield a command's help, the command to use for another word, or all commands."""
-    import inspect
-
     if row := COMMANDS.get(word):
         example = f"Example: {command_line(word)} {row.example}".rstrip()
         yield f"Usage: {row.usage()}\n\n{inspect.getdoc(row.function)}\n\n{example}"
@@ -14824,6 +14827,7 @@ a:not([href]) {
 .card > hgroup,
 .row {
   padding: 0.55rem 0.8rem;
+  outline: 0;
 }
 .card > * + *,
 .parts > * {
@@ -14832,9 +14836,6 @@ a:not([href]) {
 .parts {
   margin-left: min(1rem, 1.2vw);
   border-left: 2px solid var(--tint);
-}
-.row {
-  outline: 0;
 }
 .row.opened {
   box-shadow: inset 3px 0 var(--accent);
@@ -15741,7 +15742,7 @@ setTimeout(prepareSearch, 100);
 """
 
 
-def page_commands(call: Call, log: Log) -> dict[str, str]:
+def page_commands(call: Call, log: Log) -> Labels:
     """Return the commands by label. The script fills in ID@KEY and DESTINATION."""
     is_installed = os.path.exists(launcher_of(call.store)) and shell_in_use() == "sh"
     launcher = "~/.memo/memo" if is_installed else "memo"
@@ -15928,9 +15929,7 @@ class Reading:
 
     def lines(self, data: IO[bytes]) -> Iterator[str]:
         """Yield the lines of a file, and close it. A very long one comes in parts."""
-        from io import TextIOWrapper
-
-        with TextIOWrapper(data, "utf-8-sig", "surrogateescape") as stream:
+        with io.TextIOWrapper(data, "utf-8-sig", "surrogateescape") as stream:
             lines = iter(functools.partial(stream.readline, LINE_BYTES), "")
             for self.number, line in enumerate(lines, 1):
                 if "\0" in line or line.encode(errors="ignore").decode() != line:
@@ -16049,13 +16048,13 @@ GENERIC_WORDS = """agent agents auto claude diary gemini guidelines index instru
     journal log md memories memory my notes project readme rules the""".split()
 
 
-def front_matter(lines: Iterator[str]) -> tuple[dict[str, str], int, Iterator[str]]:
+def front_matter(lines: Iterator[str]) -> tuple[Labels, int, Iterator[str]]:
     """Return the fields at the top of a file, their count of lines, and the rest.
 
     Nested fields count as plain ones, and a list is joined with commas.
     """
     start = list(itertools.islice(lines, 1))
-    fields: dict[str, str] = {}
+    fields: Labels = {}
     name = ""
     if start and as_typed(start[0]) == "---":
         for line in itertools.islice(lines, MOST_FRONT_LINES):
@@ -16161,7 +16160,7 @@ class Prose:
         self.leave(0)
         yield from self.rows
 
-    def take_fields(self, fields: dict[str, str]) -> None:
+    def take_fields(self, fields: Labels) -> None:
         names = () if fields.get("alwaysapply") == "true" else SCOPE_FIELDS
         scopes = [fields.pop(name, "").strip("[]") for name in names]
         if files := ", ".join(filter(None, scopes)).replace('"', ""):
@@ -16479,14 +16478,14 @@ def format_of(path: str, name: str = "") -> Format:
     return FORMATS[name or ["text", *known][-1]]
 
 
-def is_topic_file(path: str, fields: dict[str, str]) -> bool:
+def is_topic_file(path: str, fields: Labels) -> bool:
     """Say whether a file claims to be one memory, as those of Claude Code do."""
     is_in_memory = os.path.abspath(path).split(os.sep)[-2] == "memory"
     is_typed = fields.get("type") in ("user", "feedback", "project", "reference")
     return bool(fields.get("description")) and (is_typed or is_in_memory)
 
 
-def topic_note(reading: Reading, fields: dict[str, str], body: str) -> Iterator[Json]:
+def topic_note(reading: Reading, fields: Labels, body: str) -> Iterator[Json]:
     row: Json = {"line": 1, "session": fields.pop("originsessionid", "")}
     if reading.source:
         row["written"] = local_time(os.path.getmtime(reading.path))
@@ -17511,7 +17510,7 @@ CLAUDE_MEM_ITSELF = "observer-sessions"
 
 
 def mcp_entity(reading: Reading, entity: Answer) -> Iterator[Json]:
-    subject = f"{entity.get('name').text()} ({entity.get('entityType').text()})"
+    subject = f"{entity.text('name')} ({entity.text('entityType')})"
     facts = [fact.text() or to_json(fact.value) for fact in entity.get("observations")]
     for name, value in entity.expect(dict).items():
         if name not in ("type", "name", "entityType", "observations"):
@@ -17541,28 +17540,28 @@ def chat_turns(reading: Reading, text: str, name: str, **labels: Any) -> Iterato
 def chatgpt_conversation(reading: Reading, talk: Answer) -> Iterator[Json]:
     """Yield the turns of the branch that the user went on with."""
     began = talk.get("create_time").value
-    session = talk.get("conversation_id").text() or talk.get("id").text() or str(began)
+    session = talk.text("conversation_id") or talk.text("id") or str(began)
     labels = {"agent": "chatgpt", "session": session, "time": began}
-    title = talk.get("title").text()
+    title = talk.text("title")
     yield from chat_turns(reading, title, "title", role="system", **labels)
     nodes = talk["mapping"]
     branch = set()
-    name = talk.get("current_node").text()
+    name = talk.text("current_node")
     while nodes.get(name) and name not in branch:
         branch.add(name)
-        name = nodes[name].get("parent").text()
+        name = nodes[name].text("parent")
     for name in nodes.fields():
         message = nodes[name].get("message")
         content = message.get("content")
         parts = [*content.get("parts"), content]
-        texts = [part.get("text").text() or part.text() for part in parts]
+        texts = [part.text("text") or part.text() for part in parts]
         text = "\n\n".join(filter(None, texts))
-        role = message.get("author").get("role").text()
+        role = message.get("author").text("role")
         is_hidden = message.get("metadata").get("is_visually_hidden_from_conversation")
         labels["time"] = message.get("create_time").value or labels["time"]
         if text and branch and name not in branch:
             reading.leave_out("a message of an abandoned branch")
-        elif message.get("recipient").text() not in ("", "all"):
+        elif message.text("recipient") not in ("", "all"):
             reading.leave_out("a call of a tool, such as the canvas")
         elif text and role in ("user", "assistant") and not is_hidden:
             yield from chat_turns(reading, text, name, role=role, **labels)
@@ -17571,20 +17570,20 @@ def chatgpt_conversation(reading: Reading, talk: Answer) -> Iterator[Json]:
 
 
 def claude_conversation(reading: Reading, talk: Answer) -> Iterator[Json]:
-    labels = {"agent": "claude.ai", "session": talk.get("uuid").text()}
-    labels["time"] = talk.get("created_at").text()
-    title = "\n".join([talk.get("name").text(), talk.get("summary").text()]).strip()
+    labels = {"agent": "claude.ai", "session": talk.text("uuid")}
+    labels["time"] = talk.text("created_at")
+    title = "\n".join([talk.text("name"), talk.text("summary")]).strip()
     yield from chat_turns(reading, title, "title", role="system", **labels)
     for number, message in enumerate(talk.get("chat_messages")):
         blocks = message.get("content")
-        texts = [texts_of(blocks) if list(blocks) else message.get("text").text()]
+        texts = [texts_of(blocks) if list(blocks) else message.text("text")]
         for file in message.get("attachments"):
-            texts += [file.get(n).text() for n in ("file_name", "extracted_content")]
-        if any(block.get("type").text() != "text" for block in blocks):
+            texts += [file.text(n) for n in ("file_name", "extracted_content")]
+        if any(block.text("type") != "text" for block in blocks):
             reading.leave_out("reasoning, and the use of tools")
-        labels["time"] = message.get("created_at").text() or labels["time"]
-        role = "user" if message.get("sender").text() == "human" else "assistant"
-        name = message.get("uuid").text() or str(number)
+        labels["time"] = message.text("created_at") or labels["time"]
+        role = "user" if message.text("sender") == "human" else "assistant"
+        name = message.text("uuid") or str(number)
         text = "\n\n".join(filter(None, texts))
         yield from chat_turns(reading, text, name, role=role, **labels)
 
@@ -17598,22 +17597,22 @@ def prose_of(reading: Reading, text: str, scope: str = "") -> Iterator[Json]:
 
 
 def claude_memories(reading: Reading, memories: Answer) -> Iterator[Json]:
-    yield from prose_of(reading, memories.get("conversations_memory").text())
+    yield from prose_of(reading, memories.text("conversations_memory"))
     for file in memories.get("memory_files"):
-        scope = file.get("path").text().strip("/").removesuffix(".md")
-        for row in prose_of(reading, file.get("content").text(), scope):
-            yield row | {"time": row.get("time") or file.get("updated_at").text()}
+        scope = file.text("path").strip("/").removesuffix(".md")
+        for row in prose_of(reading, file.text("content"), scope):
+            yield row | {"time": row.get("time") or file.text("updated_at")}
     projects = memories.get("project_memories")
     for name in projects.fields():
         yield from prose_of(reading, str(projects[name].value), f"Project {name[:8]}")
 
 
 def claude_project(reading: Reading, project: Answer) -> Iterator[Json]:
-    scope = f"Project {project.get('uuid').text()[:8]}, {project.get('name').text()}"
+    scope = f"Project {project.text('uuid')[:8]}, {project.text('name')}"
     for name in ("description", "prompt_template"):
-        yield from prose_of(reading, project.get(name).text(), scope)
+        yield from prose_of(reading, project.text(name), scope)
     for document in project.get("docs"):
-        reading.leave_out("a project's document", document.get("filename").text())
+        reading.leave_out("a project's document", document.text("filename"))
 
 
 JSON_SHAPES["entityType", "name"] = mcp_entity
@@ -17696,7 +17695,7 @@ def claude_folder(project: str) -> str:
     for name in list_folder(project):
         if name.endswith(".jsonl"):
             rows = itertools.islice(Transcript(f"{project}/{name}").json_rows(), 20)
-            for cwd in filter(None, (row.get("cwd").text() for row in rows)):
+            for cwd in filter(None, (row.text("cwd") for row in rows)):
                 for folder in ancestors(cwd):
                     if claude_slug(folder) == spelling:
                         return folder
@@ -18596,10 +18595,6 @@ def own_config(store: Store) -> str:
     return "" if os.path.islink(path) else read_text(path)
 
 
-def settings_in(text: str) -> dict[str, str]:
-    return {name.upper(): value for name, value in parse_pairs(text).items()}
-
-
 def holds_lines_of(data: bytes, other: bytes) -> bool:
     """Say whether it has each sound line of another version. Either may be blanked."""
     if data.startswith(other):
@@ -18858,8 +18853,6 @@ class Sync(Saved):
 
     def run(self) -> None:
         """Do rounds until one works. The caller holds the lock of syncing."""
-        from random import random
-
         folder = self.remote.folder
         if not os.path.exists(f"{folder}/config"):
             raise MemoError(f"{folder} is gone. Connect again, with the URL.")
@@ -18868,7 +18861,7 @@ class Sync(Saved):
             for number in range(ROUNDS):
                 if self.round():
                     return
-                time.sleep(random() * number / 4)
+                time.sleep(os.urandom(1)[0] / 1000 * number)  # so that rivals part
             raise MemoError("Other machines kept pushing first. Try again.")
         except (MemoError, OSError):
             self.remote.close()
@@ -19198,8 +19191,6 @@ def in_url(text: str) -> str:
 
 def split_command(text: str) -> list[str]:
     """Split a text as a shell would. On Windows a backslash is a part of a path."""
-    import shlex
-
     words = shlex.shlex(text, posix=True)
     words.whitespace_split = True
     words.commenters = ""
@@ -19314,7 +19305,7 @@ class Adapter:
         self.key = key.strip()
 
     @classmethod
-    def destination(cls, options: dict[str, str]) -> str:
+    def destination(cls, options: Labels) -> str:
         """Check the options as it is added, and say where it is, with no password."""
         if not cls.url and "url" not in options:
             return ", ".join(options[need] for need in cls.needs)
@@ -19432,8 +19423,6 @@ class Zep(Adapter, name="zep"):
 
     def send(self, route: str, body: object = None, once: str = "") -> Answer:
         """Send a request with a key. Those with the same `once` share one."""
-        import uuid
-
         once = once or new_key()
         key = uuid.UUID(content_key(once) + content_key(once, 1), version=4)
         return self.call(route, body, **{"Idempotency-Key": str(key)})
@@ -19486,7 +19475,7 @@ class MemOS(Adapter, name="memos"):
 
     def data(self, action: str, **body: object) -> Answer:
         answer = self.call(f"POST /product/{action}", body)
-        status = answer["data"].get("status").text()
+        status = answer["data"].text("status")
         if answer["code"].number() != 200 or status == "failure":
             raise Failure("MemOS reported a failure", 500)
         return answer["data"]
@@ -19495,7 +19484,7 @@ class MemOS(Adapter, name="memos"):
         for hit in (hit for cube in data["text_mem"] for hit in cube["memories"]):
             meta = hit["metadata"]
             fields = (meta.get("info") or meta).fields()
-            when = meta.get("created_at").text()
+            when = meta.text("created_at")
             yield Item(hit["memory"].text(), fields, hit["id"].text(), when)
 
     def health(self) -> None:
@@ -19602,7 +19591,7 @@ class OpenViking(Adapter, name="openviking"):
         for hit in self.call("POST /api/v1/search/find", body)["result"]["resources"]:
             pairs = [tag.text().partition("=") for tag in hit.get("tags")]
             meta = {name: urllib.parse.unquote(value) for name, _, value in pairs}
-            item = Item(hit.get("content").text(), meta, hit["uri"].text())
+            item = Item(hit.text("content"), meta, hit["uri"].text())
             item.score = 2 * hit["score"].number() - 1  # the cosine
             yield item
 
@@ -19624,10 +19613,10 @@ class ClaudeMem(Adapter, name="claude-mem"):
         path = f"/api/search?query={in_url(word)}&type=observations&format=json"
         path += f"&limit={limit}&dateStart=2000-01-01"
         for hit in self.call(f"GET {path}")["observations"]:
-            meta = {"project": hit.get("project").text()}
-            meta |= parse_answer(hit.get("metadata").text()).fields()
+            meta = {"project": hit.text("project")}
+            meta |= parse_answer(hit.text("metadata")).fields()
             text = hit["narrative"] or hit["title"]
-            when = hit.get("created_at").text()
+            when = hit.text("created_at")
             yield Item(text.text(), meta, hit["id"].text(), when)
 
     def health(self) -> None:
@@ -19679,7 +19668,7 @@ class Postgres(Adapter, name="postgres"):
         CREATE INDEX IF NOT EXISTS memo_words ON memo USING gin(words);"""
 
     @classmethod
-    def destination(cls, options: dict[str, str]) -> str:
+    def destination(cls, options: Labels) -> str:
         if not options["url"].startswith(("postgres://", "postgresql://")):
             raise MemoError("url looks like postgresql://USER@HOST:PORT/DATABASE.")
         if "sslpassword=" in options["url"]:
@@ -19746,7 +19735,7 @@ class JsonRpc(Adapter, name="jsonrpc"):
     bad_parameters = -32602
 
     @classmethod
-    def destination(cls, options: dict[str, str]) -> str:
+    def destination(cls, options: Labels) -> str:
         path = os.path.expanduser(options["command"])
         options["command"] = os.path.abspath(shutil.which(path) or path)
         options["folder"] = os.getcwd()
@@ -19815,11 +19804,11 @@ class JsonRpc(Adapter, name="jsonrpc"):
         for hit in self.rpc("search", **params).get("hits"):
             origin = hit.get("origin").fields().items()
             meta = {f"memo_{name.removesuffix('_id')}": id for name, id in origin}
-            if hit.get("expires_at").text() > "1":  # Go spells "never" as the year 0001
+            if hit.text("expires_at") > "1":  # Go spells "never" as the year 0001
                 meta["memo_expires"] = hit["expires_at"].text()
             item = item_of(hit, "text", "id", "relevance", "created_at", **meta)
             labelled = item.meta.get("memo_team") or item.meta.get("paxm_scope_id")
-            team = hit.get("scope").get("id").text() or labelled or self.team
+            team = hit.get("scope").text("id") or labelled or self.team
             if team == self.team:
                 yield item
 
@@ -19843,7 +19832,7 @@ class Folder(Adapter, name="folder"):
     quick_work = 200  # items to index
 
     @classmethod
-    def destination(cls, options: dict[str, str]) -> str:
+    def destination(cls, options: Labels) -> str:
         options["path"] = os.path.abspath(os.path.expanduser(options["path"]))
         return options["path"]
 
@@ -20044,7 +20033,7 @@ class Pause(Saved):
 class Provider:
     """One named instance of an adapter, as the machine's settings describe it."""
 
-    def __init__(self, store: Store, name: str, options: dict[str, str]) -> None:
+    def __init__(self, store: Store, name: str, options: Labels) -> None:
         self.store = store
         self.name = name
         self.options = options
@@ -20546,8 +20535,6 @@ def check_name(name: str) -> None:
 
 
 def add_provider(call: Call, name: str, type_name: str, words: Sequence[str]) -> Reply:
-    import getpass
-
     store = call.store
     check_name(name)
     if not (kind := ADAPTERS.get(type_name)):
@@ -21535,7 +21522,7 @@ class Tool:
         elif parameter.is_pairs:
             pairs = list(Answer(given)) if isinstance(given, list) else [Answer(None)]
             if all(isinstance(pair.get("text").value, str) for pair in pairs):
-                return [(pair.get("id").text(), pair["text"].text()) for pair in pairs]
+                return [(pair.text("id"), pair["text"].text()) for pair in pairs]
         elif parameter.is_repeated and isinstance(given, list):
             return list(map(str, given))
         elif type(given) in (str, int):
@@ -21667,7 +21654,7 @@ class Server:
             return
         from urllib.request import url2pathname
 
-        uris = [urllib.parse.urlsplit(root.get("uri").text()) for root in roots]
+        uris = [urllib.parse.urlsplit(root.text("uri")) for root in roots]
         folders = [url2pathname(uri.path) for uri in uris if uri.scheme == "file"]
         start = working_folder(self.start_folder)
         around = [each for each in folders if is_within(start, os.path.realpath(each))]
@@ -21676,7 +21663,7 @@ class Server:
 
     def meet(self, client: Answer, capabilities: Answer) -> None:
         caller = self.memory.caller
-        words = slug(client.get("name").text()).split("-")
+        words = slug(client.text("name")).split("-")
         for name, agent in AGENTS.items():
             if name in words and not caller.session:
                 caller.agent = agent
@@ -21694,7 +21681,7 @@ class Server:
 
     def call_tool(self, params: Answer) -> Json:
         tools = mcp_tools()
-        if not (tool := tools.get(params.get("name").text())):
+        if not (tool := tools.get(params.text("name"))):
             raise RpcError(INVALID_PARAMETERS, f"The tools are {', '.join(tools)}.")
         try:
             if self.has_roots and not self.roots_are_known:
@@ -21710,7 +21697,7 @@ class Server:
         method, params = request.get("method").value, request.get("params")
         if not isinstance(method, str) or not isinstance(params.value or {}, dict):
             raise RpcError(-32600, "Invalid request")
-        version = params.get("_meta").get(META + "protocolVersion").text()
+        version = params.get("_meta").text(META + "protocolVersion")
         if version == STATELESS:
             result = self.stateless_result(method, params)
             meta = {META + "serverInfo": SERVER_INFO}
@@ -21720,7 +21707,7 @@ class Server:
             raise RpcError(-32022, "Unsupported protocol version", data=data)
         if method == "initialize":
             self.meet(params.get("clientInfo"), params.get("capabilities"))
-            asked = params.get("protocolVersion").text()
+            asked = params.text("protocolVersion")
             agreed = {"protocolVersion": asked if asked in PROTOCOLS else PROTOCOLS[-1]}
             return {**agreed, "serverInfo": SERVER_INFO, **self.greeting()}
         return {} if method == "ping" else self.tools_result(method, params)

@@ -60,12 +60,10 @@ def storage(home, folder, texts):
     """Fill the memory from OptMem's folder. Builds and returns the baseline's index."""
     table("Import and indexes", "One run each.", "Step", "ms", "Peak MB", "Disk MB")
     done = home("import", folder)
-    row(
-        "`import` of an OptMem folder, indexing included",
-        ms(done),
-        mb(done.peak),
-        mb(disk(home.memory)),
-    )
+    row("`import` of an OptMem folder", ms(done), mb(done.peak), mb(disk(home.memory)))
+    done = home("search", "zanzibar")
+    row("A `search` at once, which waits for the index", ms(done), mb(done.peak), None)
+    home("index")  # so that none is still being built in the background
     home.drop_caches()
     done = home("index")
     row(
