@@ -5429,6 +5429,9 @@ def nap_lines(call: Call, tree: Tree, spans: list[Span], above: set[Span]) -> li
             for correction in line.get("corrections", ()):
                 if "expires" in correction:
                     correction["text"] = "(leave out both)"
+                elif "key" in correction and "forgotten" not in correction:
+                    if new := tree.log.note_with_key(correction["key"]):
+                        call.place.add_tags(new, correction, for_anyone=True)
             lines.append(show(line))
     return lines
 

@@ -7,7 +7,7 @@ import pytest
 from support.simulation import branches
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, 2, 28])
 def test_history(seed):
     counts = branches.play(seed).counts
     assert counts["summaries shown"] and any("merged by" in name for name in counts)

@@ -356,7 +356,12 @@ class History:
                 and place_of(row) in (place_of(old), "global")
             ),
         )
-        memo.forget(machine.memory, [id], replaced_by=new[1] if new else "")
+        try:
+            memo.forget(machine.memory, [id], replaced_by=new[1] if new else "")
+        except memo.MemoError as error:  # a sync has retired it since it was shown
+            assert new and "can replace nothing" in str(error), error
+            assert new[0]["key"] in self.retired, error
+            return
         self.replaced.add(name)
         self.retired.add(old["key"])
         if new and place_of(new[0]) == place_of(old):
