@@ -4362,6 +4362,7 @@ def find_block(call: Call, text: str) -> Located:
 
 MOST_CORRECTIONS = 8  # beside one summary
 ECHO_WIDTH = 300  # characters of a note that a reply repeats
+AWAKE = "You are awake."
 NO_AUTHOR = "unknown"
 SENTENCE_BYTES = 300  # at most, for one sentence of a reply
 
@@ -4710,9 +4711,9 @@ def in_parts(
     rest = lines[::direction][skip:]
 
     def part_of(count: int) -> Reply:
-        closing = (
-            [more(skip + count)] if count < len(rest) else reply.get("closing", [])
-        )
+        closing = reply.get("closing", [])
+        if count < len(rest):
+            closing = [each for each in closing if each != AWAKE] + [more(skip + count)]
         return reply | {"lines": rest[:count][::direction], "closing": closing}
 
     def fits(count: int) -> bool:
@@ -6122,7 +6123,6 @@ def forget_command(call: Call, id: Ids, *, replaced_by: str = "") -> Reply:
 # fits its reply. Only a user who has asked for more than that gets it in parts.
 
 LEAST_WAKE_BYTES = 200
-AWAKE = "You are awake."
 
 
 def news_of_project(call: Call, logs: Sequence[Log]) -> list[str]:
@@ -17302,10 +17302,8 @@ class LogImport:
                 self.raised["pinned"] += 1
             else:  # it must not take over a pin either
                 own_pin = None if own_pin else False
-        for saved in self.log.current(
-            [position] if note.stated and position >= 0 else []
-        ):
-            self.differing += [saved] if note.differs_from(saved) else []
+        if note.stated and position >= 0:
+            self.differing += filter(note.differs_from, self.log.current([position]))
         if "todo" in note.flags and position not in marks.own_todos:
             self.raised["marked as todo"] += 1
             yield Mark("todo", key, position)

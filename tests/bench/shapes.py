@@ -69,6 +69,7 @@ class Shapes:
         )
         texts = [text.encode()[:260].decode(errors="ignore").rstrip() for text in texts]
         home("import", write_optmem(home.path, texts))
+        home("index")
         return home
 
     def jobs(self, home, prose=None, scope=(), writes=True):
@@ -208,6 +209,7 @@ class Shapes:
     def turns(self):
         home, count = self.filled(1000), self.scaled(100_000)
         done = home.load(self.prose.turns(count))
+        home("index")
         self.measure(
             f"{count:,} turns (imported in {done.seconds:.1f} s, {mb(done.peak)} MB)",
             home,
