@@ -4952,8 +4952,9 @@ def showings(call: Call, given: Id, log: str, reader: str) -> Iterator[Showing]:
     """Yield, newest first, each showing of an id that is in `log`, or bare in any."""
     name = span_name(*given.span())
     call.shown = call.shown or read_text(f"{call.store.state}/shown").split("\n")
-    for row in reversed(call.shown):
-        if row.startswith(reader) and row.count("\t") == 3:  # a name, or its start
+    clue = f":{name}@"
+    for row in reversed(call.shown):  # `reader` is a name, or the start of some
+        if row.startswith(reader) and clue in row and row.count("\t") == 3:
             _, asked, bare_log, ids = row.split("\t")
             for each in unique([log] if given.project else [bare_log, log]):
                 anchor = f" {ids}".partition(f" {each}:{name}@")[2].partition(" ")[0]
