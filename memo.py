@@ -124,7 +124,6 @@ Commands start in about the time that Python does, so few modules are imported u
 
 from __future__ import annotations
 
-import io
 import marshal
 import os
 import sys
@@ -152,6 +151,7 @@ if TYPE_CHECKING:
     import hashlib
     import importlib
     import inspect
+    import io
     import itertools
     import json
     import math
@@ -207,9 +207,9 @@ class LateImport:
 
 
 for late_module in """ast bisect calendar collections contextlib csv datetime difflib
-    errno functools getpass glob hashlib importlib inspect itertools json math pathlib
-    queue re shlex shutil signal sqlite3 subprocess tempfile threading unicodedata
-    urllib.parse uuid warnings zipfile""".split():
+    errno functools getpass glob hashlib importlib inspect io itertools json math
+    pathlib queue re shlex shutil signal sqlite3 subprocess tempfile threading
+    unicodedata urllib.parse uuid warnings zipfile""".split():
     LateImport(late_module)
 
 

@@ -61,8 +61,10 @@ def test_each_section_uses_only_names_from_those_above_it():
     later = set()
     for name, code in reversed(list(zip(SECTIONS[1::2], SECTIONS[2::2]))):
         table = symtable.symtable(without_types(code), name, "exec")
-        assert not globals_used(table) & later, name
-        later |= {each.get_name() for each in table.get_symbols() if each.is_assigned()}
+        # From Python 3.12 on, these include the variables of comprehensions.
+        own = {each.get_name() for each in table.get_symbols() if each.is_assigned()}
+        assert not (globals_used(table) - own) & later, name
+        later |= own
 
 
 def test_no_local_name_hides_a_function_or_a_class():
