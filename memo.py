@@ -8531,9 +8531,12 @@ class Checkout(Place):
 
     def record_outcomes(self, logs: Sequence[Log]) -> None:
         follow_team(self.store, logs)
-        for log in logs if self.branches else ():
-            if log.name in self.logs and (verdicts := list(self.verdicts_of_git(log))):
-                mark_in_passing(log, verdicts)
+        for log in [log for log in logs if self.branches and log.name in self.logs]:
+            verdicts = list(self.verdicts_of_git(log))
+            if verdicts and mark_in_passing(log, verdicts):
+                # A note that is merged may have been changed on its own branch.
+                log = read_log(self.store, log.name)
+                mark_in_passing(log, list(self.verdicts_of_git(log)))
 
     def question_about_branches(self, logs: Sequence[Log]) -> Iterator[str]:
         """Ask about the changes of branches that are gone with no sign of a merge."""
@@ -15838,6 +15841,7 @@ def export_command(
     all_: bool = True,
 ) -> Reply:
     """Write out the memory as JSON lines, an HTML page or a Markdown vault."""
+    call.place.record_outcomes(call.open_logs())  # which only this clone may know
     call.look_as_anyone()
     names = [call.projects.find(project)] if project else call.store.logs
     logs = [tended_log(call.store, name) for name in names]
@@ -16796,6 +16800,7 @@ PLAIN_FIELDS = {"time", "text", "line", "key"}
 LINES_OF_DRY_RUN = 5000
 MOST_LEFT_OUT = 500  # that a reply names
 MOST_MARKS = 10**12  # a higher count would leave no room for those after it
+CHECKOUTS_KEPT = 10  # of one file, whose lines are recorded
 
 
 def records_in(row: Json, name: str, width: int) -> Iterator[list[str]]:
@@ -17076,6 +17081,11 @@ class LogImport:
         self.store = stage.call.store
         self.dry_run = stage.dry_run
         self.name = name
+        place = stage.call.place
+        branch = place.branch_attributes()
+        self.checkout = f"{place.root} {branch.get('branch', '')}"
+        # A file that is imported again on a branch may have changed only there.
+        self.origin = branch if name in place.logs and origin_of(branch) else {}
         self.take_snapshot(read_log(self.store, name))
         self.notes = 0
         self.summaries = 0
@@ -17087,6 +17097,7 @@ class LogImport:
         self.differing: list[Note] = []  # from their rows, in a pin, todo or expiry
         self.earlier: dict[str, list[Note]] = {}  # by source: what it held before
         self.present: dict[str, list[StagedNote]] = {}  # and what those hold now
+        self.held_here: dict[str, int] = {}  # by key: one's lines, at its last import
         self.replaced: list[Note] = []
         self.vanished: list[Note] = []  # from their files, and not replaced
         self.still_retired: list[Note] = []  # though they are under new headings
@@ -17123,14 +17134,7 @@ class LogImport:
             replace_file(unfinished, [str(self.log.size).encode()])
         self.add_notes()
         for source, lines in self.present.items():
-            path = f"{self.store.state}/imported-{source}"  # the order of its lines
-            order = load_cache(path, any_version=True) or {}
-            notes = self.earlier[source]
-            notes = [n for n in notes if n.is_current() or n.key in order or not order]
-            notes.sort(key=lambda note: order.get(note.key, UNLIMITED))
-            self.follow_edits(notes, lines)
-            if not self.dry_run:
-                save_cache(path, {line.key: at for at, line in enumerate(lines)})
+            self.import_again(source, lines)
         if not self.dry_run:
             remove_file(unfinished)
         self.carry_over([mark for mark in given if mark.kind in CARRIED])
@@ -17169,9 +17173,6 @@ class LogImport:
     def add_notes(self) -> None:
         chunks = self.log.order.chunks(0, self.log.size)
         known = {hash(key) for _, chunk in chunks for key in keys_in(chunk)}
-        # A file that is imported again on a branch may have changed only there.
-        is_here = self.name in self.call.place.logs
-        branch = self.call.place.branch_attributes() if is_here else {}
         barred = self.log.marks.barred
         for batch in self.stage.notes(self.name):
             new = []
@@ -17187,9 +17188,10 @@ class LogImport:
                     self.erased += 1
                 if note.has_own_key:  # only a key that was given can come twice
                     known.add(hash(note.key.encode()))
-                elif (source := note.attributes.get("src", "")) in self.earlier:
-                    self.present.setdefault(source, []).append(note)
-                    note.attributes |= branch if origin_of(branch) else {}
+                elif source := note.attributes.get("src"):
+                    if source in self.earlier or self.stage.count <= BATCH:
+                        self.present.setdefault(source, []).append(note)
+                    note.attributes |= self.origin if source in self.earlier else {}
                 self.has_more |= note.has_more
             self.write(new)
 
@@ -17207,6 +17209,20 @@ class LogImport:
                     log.add(new, imported=True)
         self.notes += len(new)
         self.call.caller.progress(f"Imported {self.notes:,}")
+
+    def import_again(self, source: str, lines: list[StagedNote]) -> None:
+        """Follow a file's edits, and record the order of its lines in this checkout."""
+        path = f"{self.store.state}/lines-{source}"
+        orders = load_cache(path, any_version=True) or {}  # by checkout, newest last
+        self.held_here = orders.pop(self.checkout, {})
+        order: dict[str, int] = self.held_here or [{}, *orders.values()][-1]
+        notes = self.earlier.get(source, [])
+        notes = [n for n in notes if n.is_current() or n.key in order or not order]
+        notes.sort(key=lambda note: order.get(note.key, UNLIMITED))
+        self.follow_edits(notes, lines)
+        orders[self.checkout] = {line.key: at for at, line in enumerate(lines)}
+        if not self.dry_run:
+            save_cache(path, dict(list(orders.items())[-CHECKOUTS_KEPT:]))
 
     def follow_edits(self, earlier: list[Note], lines: list[StagedNote]) -> None:
         """Replace the notes of a file's edited lines, and list the vanished ones."""
@@ -17229,6 +17245,10 @@ class LogImport:
             positions = self.catch_up().order.locate(hints)
             marks: list[Mark] = []
             found = [positions[key] for key in gone if positions[key] >= 0]
+            marked = (
+                at for key, at in self.log.marks.positions.items() if key in by_key
+            )
+            successors = set(map(self.log.marks.latest, marked))  # of the file's lines
             for note in self.log.notes(found, even_moved=True):
                 if line := edits.get(note.key):
                     line.position = positions[line.key]
@@ -17237,7 +17257,8 @@ class LogImport:
                 elif line and note.is_retired() and not 0 <= line.position < first_new:
                     marks += self.retire_like(note, line)
                 elif (now := standing_for(self.call, note)).is_current():
-                    self.vanished += [] if now.stored in texts else [now]
+                    is_in_file = now.stored in texts or note.position in successors
+                    self.vanished += [] if is_in_file else [now]
             self.mark(marks)
 
     def retire_like(self, old: Note, line: StagedNote) -> list[Mark]:
@@ -17249,14 +17270,27 @@ class LogImport:
             return [link, new.forgetting().with_id_of(link)]
         return self.call.place.retire(new, old.successor() or new) if new else []
 
+    def is_edited_back(self, old: Note, new: Note) -> bool:
+        """Say whether this checkout had one note's line, and went back to another's.
+
+        Any other may only be out of date. A branch restores only what it has changed.
+        """
+        branches = [None, *(each.attributes.get("branch") for each in (old, new))]
+        is_ours = self.origin.get("branch") in branches
+        has_changed = old.key in self.held_here and new.key not in self.held_here
+        is_undone = self.log.marks.latest(new.position) == old.position
+        return is_ours and has_changed and (is_undone or new.standing() == FORGOTTEN)
+
     def replace(self, old: Note, line: StagedNote) -> Iterator[Mark]:
         """Yield the marks by which an edited line takes over from its old note."""
         marks = self.log.marks
         new = self.log.note(line.position) if line.position >= 0 else None
-        is_edited_back = new and marks.latest(new.position) == old.position
+        is_edited_back = new and self.is_edited_back(old, new)
         is_current = new.is_current() if new else self.dry_run
         if not is_current and not is_edited_back:
-            self.vanished.append(old)
+            self.still_retired += [new] if new and new.may_be_shown() else []
+            if not new or marks.latest(new.position) != old.position:
+                self.vanished.append(old)
             return
         self.replaced.append(old)
         if new and not self.dry_run:
@@ -18992,6 +19026,7 @@ def sync_command(
     if background:  # a later sync may be planned, which this one does not wait for
         turn = min(next_sync(call.store), last_start(call.store) + SYNC_SECONDS)
         time.sleep(max(0.0, turn - time.time()))
+    call.place.record_outcomes(call.open_logs())  # which only this clone may know
     asked_at = time.time()
     may_prompt = call.caller.owns_process and os.isatty(0) and not background
     left_behind = what_stays_unsent(call.store) if off else []
@@ -21564,15 +21599,20 @@ class Tool:
 
     def run(self, memory: Memory, arguments: object) -> str:
         keywords = self.keywords(arguments)
+        text = ""
         if project := keywords.pop("project", ""):
             is_named = not os.path.isabs(os.path.expanduser(project))
-            if is_named and ONLY_READS in self.row.traits and self.row.name != "wake":
-                with Call(memory, ANY_LOG) as call:
-                    call.projects.find(project)  # a slip must not look like no match
+            try:  # a slip must not look like no match
+                if is_named and ONLY_READS in self.row.traits:
+                    run_call(memory, ANY_LOG, lambda call: call.projects.find(project))
+            except MemoError as error:
+                if self.row.name != "wake":
+                    raise
+                text = f"{error}\nIf it is new, its first note starts it.\n"
             memory = in_project(memory, project)
             if self.has_own_project and memory.project:
                 keywords["project"] = project
-        text = render(self.row.run(memory, **keywords))
+        text += render(self.row.run(memory, **keywords))
         if size_of(text) <= MCP_BYTES:
             return text
         return cut(text, MCP_BYTES - 100) + "\nThere is more than one reply can hold."

@@ -139,6 +139,14 @@ def test_a_note_is_forgotten_replaced_and_restored_with_tools(m):
     assert "note 0" in wake and "note 1" in wake
 
 
+def test_a_wake_says_that_a_project_is_unknown_and_goes_on(m):
+    m("note", "Ada prefers tabs")
+    use(m, tool("note", text="Port 5433", project="shop"))
+    known, text = use(m, tool("wake", project="shop"), tool("wake", project="shpo"))
+    assert "There is no project" not in known
+    assert "no project 'shpo'. Did you mean shop?" in text and "prefers tabs" in text
+
+
 def test_a_note_with_no_project_says_where_it_went(m):
     meant = tool("note", text="Likes tabs", **{"global": True})
     plain, meant = use(m, tool("note", text="Use uv"), meant)
