@@ -11294,6 +11294,7 @@ class Match:
         self.score = score
         self.relevance = 0.0  # the share of the question that it or its context holds
         self.own_share = 0.0  # and that it alone holds
+        self.terms: set[str] = set()  # of the question, that it holds
         self.closeness = 0.0
         self.is_weak = False
 
@@ -11455,6 +11456,7 @@ def matches_in(index: Words, question: Question) -> Iterator[Match]:
         match = Match(index, id, question.prior(id, day, speaker, flags))
         match.relevance = question.share_of(context)
         match.own_share = own_shares[id]
+        match.terms = set(strengths[id])
         match.closeness = closeness.get(id, 0.0)
         match.score += IN_ITEM * own[id] + IN_CONTEXT * question.weigh(context)
         match.score += IN_REPLY * own.get(id if is_note else id + 1, 0.0)
@@ -13585,12 +13587,14 @@ UNSPACED_WORTH = 1 / 3  # a word of two characters gives three terms
 # What a memory must hold, in words that occur once, as `Cue.fit` measures it.
 NOTE_BAR = 0.45
 TURN_BAR = 0.4
-ERROR_BAR = 1.1
-QUOTED_ERROR_BAR = 0.6  # if it has two of the words side by side
+LINE_BAR = 1.25  # for one line of an error
+TURNS_LINE_BAR = 2.0
+ERROR_BAR = 2.6  # a plain sum, over all its lines
 
 ERROR_WORDS = ("error", "fail", "fatal", "panic", "exception")
 ERROR_LINES = 12  # that are looked for, of a command's output
 ERROR_CHARS = 20_000  # from the end of that
+MOST_ERROR_TERMS = 64
 
 
 class Cue(Question):
@@ -13606,6 +13610,7 @@ class Cue(Question):
                 worths[word] *= EVERYDAY_WORTH
             elif character_kind(word[0]) == "unspaced":
                 worths[word] *= UNSPACED_WORTH
+        self.worths = worths
         self.specificity = sum(worths.values())
         self.shares = {word: worths[word] / self.specificity for word in self.shares}
 
@@ -13649,21 +13654,22 @@ def rest_of_exchange(match: Match) -> tuple[list[Match], list[Match]]:
 def error_lines(output: str) -> list[str]:
     """Return the lines of a command's output that are likeliest to tell its error.
 
-    Those that speak of one come first, and then those nearest to either end. A path is
-    cut down to its last part, and the frames of a stack are left out.
+    They begin at the first that speaks of one, since a banner is the same for every
+    failure. Paths and dotted names lose all but their end, and frames are left out.
     """
     lines = []
     for line in unique(clean(output[-ERROR_CHARS:]).splitlines()):
-        line = " ".join(map(last_part, one_line(line).split()))[:300]
-        if any(map(str.isalpha, line)) and not line.startswith(("at ", 'File "')):
-            lines.append(line)
+        words = [last_part(word.rstrip(".").replace(".", "/")) for word in line.split()]
+        is_frame = line.lstrip().startswith(("at ", 'File "'))
+        if any(map(str.isalpha, line)) and not is_frame:
+            lines.append(" ".join(words)[:300])
+    telling = (at for at, line in enumerate(lines) if speaks_of_error(line))
+    lines = lines[next(telling, -ERROR_LINES) :]
+    return unique(lines[: ERROR_LINES // 2] + lines[-ERROR_LINES // 2 :])
 
-    def rank(at: int) -> tuple[bool, int]:
-        lead = lines[at - 1] if at and lines[at - 1].endswith(":") else ""
-        is_telling = any(word in (lead + lines[at]).lower() for word in ERROR_WORDS)
-        return not is_telling, min(at, len(lines) - 1 - at)
 
-    return [lines[at] for at in sorted(range(len(lines)), key=rank)[:ERROR_LINES]]
+def speaks_of_error(line: str) -> bool:
+    return any(word in line.lower() for word in ERROR_WORDS)
 
 
 def error_codes(line: str) -> list[str]:
@@ -13678,45 +13684,42 @@ def error_codes(line: str) -> list[str]:
     ]
 
 
-def text_of_match(match: Match) -> str:
-    item = match.index.item(match.id)
-    return item.text if isinstance(item, Turn) else item.stored if item else ""
-
-
-def whole_words(text: str) -> str:
-    """Return a text with no short numbers, and with each identifier as one word."""
-    joined = text.lower().replace("_", "").replace("-", "")
-    words = joined.encode(errors="replace").translate(NO_SIGNS).decode().split()
-    return " ".join(word for word in words if len(word) > 2 or not word.isdigit())
-
-
-def shares_phrase(line: str, match: Match) -> bool:
-    """Say whether two terms that are side by side in a line are so in a memory too."""
-    terms = terms_of(line).split()
-    others = " " + terms_of(whole_words(text_of_match(match)))
-    return any(f" {one} {two} " in others for one, two in zip(terms, terms[1:]))
+def whole_terms(text: str) -> set[str]:
+    """Return a text's terms, without the parts of its identifiers."""
+    return term_set(text.lower().replace("_", "").replace("-", ""))
 
 
 def matches_for_error(indexes: Sequence[Words], lines: list[str]) -> list[Match]:
-    """Return the notes, and then the turns, that fit a line of an error.
+    """Return the notes, and then the turns, that hold most of one line of an error.
 
-    For a note, the error's code is enough.
+    A note may instead have the error's code, or enough words from all of its lines.
     """
-    found = []
-    for line in unique(map(whole_words, lines)):
-        cue = Cue(indexes, line)
-        cue.period = None  # a date in it says nothing of when it was met before
-        for match in ranked(indexes, cue)[:8]:
-            fit = cue.fit(match)
-            is_quoted = fit >= QUOTED_ERROR_BAR and shares_phrase(line, match)
-            if is_quoted or fit >= ERROR_BAR:
-                found.append((fit, match))
-    for code in unique(code for line in lines for code in error_codes(line)):
-        for match in ranked(indexes, Cue(indexes, code))[:MOST_REMINDERS]:
-            if match.id < FIRST_TURN and code in error_codes(text_of_match(match)):
-                found.append((0.0, match))
-    found.sort(key=lambda each: (each[1].id < FIRST_TURN, each[0]), reverse=True)
-    return [match for _, match in found]
+
+    def worth(terms: Iterable[str]) -> float:
+        words = (term for term in terms if len(term) > 2 or not term.isdigit())
+        return sum(cue.worths.get(word, 0.0) for word in words)
+
+    def total(match: Match) -> float:
+        """Add up the words that it holds. A part of an identifier counts half."""
+        return (worth(match.terms) + worth(match.terms & whole)) / 2
+
+    def is_found(match: Match) -> bool:
+        fits = [worth(line & match.terms) ** 2 / worth(line) for line in by_line]
+        if match.id >= FIRST_TURN:
+            return max(fits, default=0) >= TURNS_LINE_BAR
+        notes = match.index.log.notes([match.id] if codes else [])
+        has_code = any(codes.intersection(error_codes(each.stored)) for each in notes)
+        return has_code or max(fits, default=0) >= LINE_BAR or total(match) >= ERROR_BAR
+
+    text = "\n".join(lines)
+    whole, codes = whole_terms(text), set(error_codes(text))
+    cue = Cue(indexes, text)
+    cue.period = None  # a date in it says nothing of when it was met before
+    cue.weigh_words(MOST_ERROR_TERMS)
+    telling = [*lines[:2], *filter(speaks_of_error, lines)]
+    by_line = list(filter(worth, map(whole_terms, telling)))
+    found = filter(is_found, ranked(indexes, cue))
+    return sorted(found, key=lambda match: (match.id >= FIRST_TURN, -total(match)))
 
 
 # == Hooks ==

@@ -220,6 +220,26 @@ def test_an_error_is_found_amid_long_output(agent):
     assert agent.fails("\n".join([*steps[:99], NO_STRIPE, *steps[99:]])) == [STRIPE]
 
 
+def test_an_error_brings_a_note_whose_words_are_spread_over_its_lines(agent):
+    agent.knows(note := "ARM builds need cross, or the linker says wrong format")
+    output = """error: linking with `cc` failed for the ARM target
+        = note: some arguments of the linker are omitted
+        = note: crt1.o: adding symbols: file in wrong format"""
+    assert agent.fails(output) == [note]
+
+
+def test_what_every_failure_of_a_command_prints_brings_nothing(agent):
+    agent.knows(
+        "npm test sets TZ=UTC, and calling vitest directly skips that",
+        "The projects are Warehouse.Api, Warehouse.Domain and Warehouse.Tests",
+    )
+    outputs = [
+        "> TZ=UTC vitest run\n\n FAIL  cart.test.ts > adds up\nexpected 3 to be 4",
+        "Failed Warehouse.Tests.Domain.PalletTests.Has_a_tare [6 ms]",
+    ]
+    assert [agent.fails(output) for output in outputs] == [[], []]
+
+
 def test_an_error_that_only_shares_words_brings_nothing(agent):
     agent.knows(
         "Exit code 137 means that the runner is out of memory",
