@@ -104,7 +104,7 @@ Part seven: upkeep
     Completion  completion
 
 Part eight: the optional commands
-    Outside     threads, HTTP and other programs
+    Outside     threads and HTTP
     Adapters    outside memory systems, one class each
     Embeddings  search by meaning
     Delivery    sending them the log
@@ -872,17 +872,6 @@ def fields_of(line: bytes) -> list[str]:
 
 def payload_of(fields: Iterable[object]) -> bytes:
     return "\t".join(map(str, fields)).encode()
-
-
-def in_chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """Join lines, so that writing them takes few system calls and little memory."""
-    chunk = bytearray()
-    for line in lines:
-        chunk += line
-        if len(chunk) > MEBIBYTE:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk)
 
 
 def write_all(handle: int, data: bytes) -> None:
@@ -3229,10 +3218,8 @@ class Tree(LogView):
         return int.from_bytes(self.pointers[cell(number)], "big")
 
     def lines_for(self, spans: list[Span]) -> int:
-        outdated = (
-            map(self.log.is_retired_note, spans) if self.log.marks.replaced else ()
-        )
-        return len(spans) - sum(outdated)
+        may_be_retired = spans if self.log.marks.replaced else []
+        return len(spans) - sum(map(self.log.is_retired_note, may_be_retired))
 
     def summary_at(self, pointer: int) -> Summary | None:
         return parse_summary(self.fields_at(pointer))
@@ -3793,9 +3780,8 @@ class Projects:
             is_catch_all = os.path.basename(each).lower() in CATCH_ALLS
             if each != folder and (is_catch_all or is_within(self.home, each)):
                 break
-            if any(
-                ON in self.facts.values("home", i).values() for i in identities(each)
-            ):
+            homes = (self.facts.values("home", name) for name in identities(each))
+            if any(ON in logs.values() for logs in homes):
                 return Project(self.facts, each, None)
         return Project(self.facts, folder, None)
 
@@ -4057,9 +4043,6 @@ class Caller:
         else:
             self.name = f"{SHELL} {os.getsid(0)}"
 
-    def is_agent(self) -> bool:
-        return self.agent is not None
-
     def say(self, store: Store, words: Sequence[str]) -> str:
         """Return a command as this caller should run it."""
         if self.agent and self.agent["hides_path_if"] in store.settings:
@@ -4157,12 +4140,6 @@ class Call:
         """Open the logs in scope. If a scope is given, ids will name their logs."""
         self.names_logs = all_ or bool(project)
         return [tended_log(self.store, name) for name in self.scope(project, all_)]
-
-    def scope_options(self, project: str, all_: bool) -> list[str]:
-        """Return the options with which a command reads these logs in any folder."""
-        if all_:
-            return ["--all"]
-        return ["--project", project or self.projects.title(self.here)]
 
     def look_as_anyone(self) -> None:
         """Open logs from now on without what holds only in this checkout."""
@@ -4775,10 +4752,8 @@ class Wake:
         self.teams = {tree: size for tree, size in shared.items() if tree.log.is_teams}
         self.own = {t: size for t, size in self.sizes.items() if t not in self.teams}
         self.width = call.config["ENTRY_CHARS"]
-        on_top = (
-            note for log in logs for note in log.on_top() + call.place.unshared(log)
-        )
-        notes = {(note.log, note.key): note for note in on_top}
+        on_top = (log.on_top() + call.place.unshared(log) for log in logs)
+        notes = {(note.log, note.key): note for group in on_top for note in group}
         pins = [note for note in notes.values() if note.is_pinned() or note.is_todo()]
         self.pins = [note_line(call, note) for note in pins]  # and the todos
         self.short_term = [note for note in notes.values() if note not in pins]
@@ -6418,9 +6393,10 @@ def recall_command(
     logs = call.open_logs(project, all_)
     pattern = Pattern(regex)
     caller = call.caller
+    is_tool = caller.most_bytes < UNLIMITED
     most = limit or UNLIMITED
     if limit is None and caller.reads_text:
-        most = MATCHES_FOR_AGENTS if caller.is_agent() else MATCHES_FOR_PEOPLE
+        most = MATCHES_FOR_AGENTS if is_tool or caller.agent else MATCHES_FOR_PEOPLE
     notes: list[Note] = []
     count = 0
     for log in logs:
@@ -6433,8 +6409,7 @@ def recall_command(
     if len(notes) > most:
         notes = sorted(notes, key=lambda note: instant(note.time))[-most:]
     hits = [note_line(call, note) for note in notes]
-    is_bounded = caller.most_bytes < UNLIMITED or (limit is None and caller.is_agent())
-    if is_bounded and caller.reads_text:
+    if caller.reads_text and (is_tool or (limit is None and caller.agent)):
         hits = first_that_fit(reversed(hits), call.room() - 3 * SENTENCE_BYTES)[::-1]
         hits = hits or [note_line(call, notes[-1], call.room() // 8)]
     if caller.wants_colour:
@@ -7033,9 +7008,18 @@ def clauses_of(source: str) -> list[Clause]:
 
 # ==== Part three: git, branches and teams ====
 # == Background ==
-# Work that is left to a process in the background, such as a sync.
+# Running other programs, and leaving work such as a sync to one in the background.
 
 SYNC_SECONDS = 60  # between two syncs in the background
+
+
+class Failure(MemoError):
+    """Something outside did not do as asked."""
+
+    def __init__(self, message: str, status: int = 0, wait: float = 0) -> None:
+        super().__init__(message)
+        self.status = status  # of HTTP, or the nearest to it; 0 for silence
+        self.wait = wait  # seconds, if it said when to try again
 
 
 def find_program(name: str) -> str:
@@ -7049,6 +7033,26 @@ def find_program(name: str) -> str:
             if os.path.isfile(path := os.path.join(folder, name + ending)):
                 return os.path.abspath(path)
     raise FileNotFoundError(0, "There is no such program", name)
+
+
+def run_program(
+    words: Sequence[str], text: str, seconds: float, env: Mapping[str, str]
+) -> tuple[int, str, str]:
+    """Run a program on a text, with no shell. Return its status, stdout and stderr."""
+    try:
+        done = subprocess.run(
+            [find_program(words[0]), *words[1:]],
+            input=text.encode(errors="surrogateescape"),
+            capture_output=True,
+            timeout=seconds,
+            env={**os.environ, **env},
+        )
+    except subprocess.TimeoutExpired:
+        raise Failure(f"no answer within {seconds:g} s") from None
+    except OSError as error:
+        raise Failure(f"cannot run {words[0]}: {error.strerror}") from None
+    output = done.stdout.decode(errors="surrogateescape")
+    return done.returncode, output, done.stderr.decode(errors="replace")
 
 
 def start_program(words: Sequence[str], env: Mapping[str, str], cwd: str = ".") -> None:
@@ -7282,17 +7286,10 @@ def ask_git(folder: str, *words: str, given: str = "", wait: float = 1) -> str |
     """
     options = ["-C", folder, "-c", "log.showSignature=false", "-c", "core.fsmonitor="]
     offline = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
-    try:
-        done = subprocess.run(
-            [find_program("git"), *options, *words],
-            input=given.encode(errors="surrogateescape"),
-            capture_output=True,
-            env=os.environ | offline,
-            timeout=wait,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if done.returncode else done.stdout.decode(errors="surrogateescape")
+    with Ignoring(Failure):
+        status, answer, _ = run_program(["git", *options, *words], given, wait, offline)
+        return None if status else answer
+    return None
 
 
 class GitFailed(Exception):
@@ -9260,10 +9257,8 @@ def follow_links(log: Log) -> list[str]:
     for link in (each for each in copies if each.is_private):
         there = read_log(store, link.log).marks
         at = there.positions.get(link.key, -1)
-        decided = (
-            there.overtaken if at in there.moved else {*there.replaced, *there.returned}
-        )
-        if at not in decided:  # that is, neither retired nor restored there
+        retired_or_restored = {*there.replaced, *there.returned}
+        if at not in (there.overtaken if at in there.moved else retired_or_restored):
             forgetting = Mark("replace", link.key, 0, link.key)
             marks.setdefault(link.log, []).append(forgetting)
     for name, new in marks.items():
@@ -9330,6 +9325,17 @@ def news_of_late_items(store: Store, logs: Iterable[Log]) -> list[str]:
     return new
 
 
+def in_chunks(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Join lines, so that writing them takes few system calls and little memory."""
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) > MEBIBYTE:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
+
+
 def lacks_lines(file: File | None, spare: File) -> bool:
     """Say whether a spare has a sound line that its file lacks."""
     starts = range(0, spare.size, MEBIBYTE)
@@ -9374,9 +9380,8 @@ def reconcile(files: LogFiles, name: str) -> None:
 def tend(log: Log) -> None:
     """Tend a log under the write lock, and then the others that this has changed."""
     store = log.store
-    others = (
-        obey_tombstones(log) if log.marks.has_tombstones or log.marks.duties else []
-    )
+    must_obey = log.marks.has_tombstones or log.marks.duties
+    others = obey_tombstones(log) if must_obey else []
     files = LogFiles(store, log.name)
     for name in files.changed_by_others:
         reconcile(files, name)
@@ -9594,9 +9599,8 @@ def erase_items(call: Call, targets: list[Erasable], all_files: bool) -> list[st
             left = (each for each in group if not marks.is_destroyed(each.item.key))
             lines = imported_lines(group) - marks.barred
             bars = [Mark("pass", key, value="turn") for key in sorted(lines)]
-            log = add_marks(
-                call.store, name, bars + [each.tombstone() for each in left]
-            )
+            tombstones = [each.tombstone() for each in left]
+            log = add_marks(call.store, name, bars + tombstones)
             if isinstance(log, TeamLog):
                 log.remove_erased_text()
         # In every log, since what an earlier command has erased is no target now.
@@ -10121,6 +10125,12 @@ def project_command(
 # A wake that is longer than one reply, for a user who has asked for that.
 
 
+def scope_options(call: Call, project: str, all_: bool) -> list[str]:
+    """Return the options with which a command reads its logs in any folder."""
+    name = project or call.projects.title(call.here)
+    return ["--all"] if all_ else ["--project", name]
+
+
 def wake_in_parts(call: Call, logs: list[Log], part: int, t: str, all_: bool) -> Reply:
     """Return one part of a wake that is as long as the user has asked for.
 
@@ -10143,7 +10153,7 @@ def wake_in_parts(call: Call, logs: list[Log], part: int, t: str, all_: bool) ->
         page = wake_in_parts(call, logs, 1, "", all_)
         page["messages"].insert(0, "The memory has changed, so this wake starts again.")
         return page
-    scope = call.scope_options(call.title(logs[-1]), all_) if logs[1:] else []
+    scope = scope_options(call, call.title(logs[-1]), all_) if logs[1:] else []
     scope += option_words(json=not call.caller.reads_text)
 
     def not_awake(done: int) -> str:
@@ -11776,15 +11786,14 @@ def search_command(
         asked.focus(hit, OUTSIDE_HIT_WIDTH if "source" in hit else HIT_WIDTH)
         hit.setdefault("source", "local")
         if call.caller.wants_colour:
-            hit["matched"] = [
-                w for w in hit["text"].split() if asked.terms & term_set(w)
-            ]
+            tokens = hit["text"].split()
+            hit["matched"] = [each for each in tokens if asked.terms & term_set(each)]
     closing = [f"{name} gave no hits: {why}." for name, why in asked.failed.items()]
     reply: Reply = {"hits": hits, "messages": remarks_on(asked, hits)}
     reply |= {"closing": closing, "failed": asked.failed}
     if context and call.caller.reads_text:
         reply["hits"] = in_order_spoken(hits)
-    again = ["search", *call.scope_options(project, all_)]
+    again = ["search", *scope_options(call, project, all_)]
     again += option_words(limit=limit, context=context, role=role, profile=profile)
     again += [*option_words(since=since, until=until), *as_argument(asked.text)]
     return in_parts(call, reply, skip, more_with(call, *again))
@@ -11913,7 +11922,7 @@ def timeline_command(
         reply["messages"] = [f"{said} Narrow the range, or give a limit of 0 for all."]
     if not limit and call.caller.most_bytes == UNLIMITED:
         return reply
-    options = ["--limit", str(limit), *call.scope_options(project, all_)]
+    options = ["--limit", str(limit), *scope_options(call, project, all_)]
     more = more_with(call, "timeline", period, *options)
     return in_parts(call, reply, skip, more, newest_first=True)
 
@@ -11930,15 +11939,6 @@ def from_json(text: str | bytes) -> Any:
         return json.loads(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-
-
-class Failure(MemoError):
-    """Something outside did not do as asked."""
-
-    def __init__(self, message: str, status: int = 0, wait: float = 0) -> None:
-        super().__init__(message)
-        self.status = status  # of HTTP, or the nearest to it; 0 for silence
-        self.wait = wait  # seconds, if it said when to try again
 
 
 class Answer:
@@ -14373,8 +14373,8 @@ def help_for(word: str) -> Iterator[str]:
 # == Export ==
 # Every format is written from the same rows, which `import` reads back whole.
 
-# The marks that an export holds as they are, since no field of a note can say as much.
 FACT_KINDS = ("home", "seen", "link", "name", "ignore")
+# The marks that an export holds as they are, since no field of a note can say as much.
 CARRIED = "replace restore pin unpin todo expire link branch settle".split()
 
 
@@ -14493,9 +14493,8 @@ def top_spans(log: Log) -> list[Span]:
     spans = unique(pins + [part for span in spans for part in tile(*span)])
     now = utc_time()
     expired = {(at, at + 1) for at, until in log.marks.expiry.items() if until <= now}
-    return [
-        span for span in spans if span not in expired and not log.is_retired_note(span)
-    ]
+    live = (span for span in spans if span not in expired)
+    return [span for span in live if not log.is_retired_note(span)]
 
 
 def markdown(text: str) -> str:
@@ -16568,9 +16567,7 @@ class Csv(Format):
         mark = max(",;\t|", key=lambda mark: fit_of_separator(start, mark))
         header_at, names = header_of(csv.reader(start, delimiter=mark))
         has_turns = "session" in map(column_name, names)
-        empty = {
-            name: "" for name in map(column_name, names) if name in STANDING_COLUMNS
-        }
+        empty = dict.fromkeys({*map(column_name, names)} & {*STANDING_COLUMNS}, "")
         has_rows = False
         lines = itertools.chain(start, lines)
         reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
@@ -16661,9 +16658,7 @@ class JsonFormat(Format):
             else:
                 names = safe_excerpt(", ".join(fields), 100)
                 fault = f'An entry needs a "text". This one has: {names}.'
-                cure = (
-                    f"To read a coding agent's transcripts: {command_line('backfill')}"
-                )
+                cure = f"For a coding agent's transcripts: {command_line('backfill')}"
                 raise MemoError(f"{fault} {cure}\n")
 
 
@@ -16869,11 +16864,11 @@ class StagedNote(NewNote):
 
     def differs_from(self, saved: Note) -> bool:
         """Say whether its row asks for less than a note has, or for another expiry."""
+        until = saved.attributes.get("expires")
         differs = {
             "pinned": saved.is_pinned() and "pinned" not in self.flags,
             "todo": saved.is_todo() and "todo" not in self.flags,
-            "expires": saved.attributes.get("expires")
-            != self.attributes.get("expires"),
+            "expires": until != self.attributes.get("expires"),
         }
         return any(map(differs.get, self.stated))
 
@@ -17248,10 +17243,8 @@ class LogImport:
             positions = self.catch_up().order.locate(hints)
             marks: list[Mark] = []
             found = [positions[key] for key in gone if positions[key] >= 0]
-            marked = (
-                at for key, at in self.log.marks.positions.items() if key in by_key
-            )
-            successors = set(map(self.log.marks.latest, marked))  # of the file's lines
+            state = self.log.marks
+            successors = {state.latest(state.positions.get(key, -1)) for key in by_key}
             for note in self.log.notes(found, even_moved=True):
                 if line := edits.get(note.key):
                     line.position = positions[line.key]
@@ -19239,26 +19232,6 @@ def split_command(text: str) -> list[str]:
         return list(words)
     except ValueError as error:
         raise MemoError(f"Cannot read {cite(text)} as a command: {error}.") from None
-
-
-def run_program(
-    words: Sequence[str], text: str, seconds: float, env: Mapping[str, str]
-) -> tuple[int, str, str]:
-    """Run a program on a text, with no shell. Return its status, stdout and stderr."""
-    try:
-        done = subprocess.run(
-            [find_program(words[0]), *words[1:]],
-            input=text.encode(),
-            capture_output=True,
-            timeout=seconds,
-            env={**os.environ, **env},
-        )
-    except subprocess.TimeoutExpired:
-        raise Failure(f"no answer within {seconds:g} s") from None
-    except OSError as error:
-        raise Failure(f"cannot run {words[0]}: {error.strerror}") from None
-    output = done.stdout.decode(errors="replace")
-    return done.returncode, output, done.stderr.decode(errors="replace")
 
 
 # == Adapters ==
@@ -21637,9 +21610,6 @@ class ToolCaller(Caller):
         if self.session:
             self.join(self.agent, self.session)
 
-    def is_agent(self) -> bool:
-        return True
-
     def say(self, store: Store, words: Sequence[str]) -> str:
         name, *rest = words
         if not (tool := mcp_tools().get(name)):
@@ -21655,9 +21625,7 @@ class Server:
         self.memory = Memory(memory.folder, cwd=self.start_folder, home=memory.home)
         self.memory.caller = ToolCaller()
         self.write = memory.caller.write
-        self.lines: queue.SimpleQueue[bytes] = (
-            queue.SimpleQueue()
-        )  # an empty one ends them
+        self.lines = queue.SimpleQueue[bytes]()  # an empty one ends them
         self.postponed: list[bytes] = []
         self.has_roots = False  # whether the client tells which folders are open
         self.roots_are_known = False
