@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -195,6 +196,45 @@ def test_colour_is_for_terminals_that_want_it(m):
         ):
             assert "\x1b" not in plain
     assert json.loads(on_terminal(m, "wake", "--json"))
+
+
+def test_a_terminal_dims_a_note_that_is_no_longer_true(m):
+    m("note", "a pelican")
+    m("note", "two pelicans", "--replaces", 0)
+    old, new = on_terminal(m, "recall", "pelican").splitlines()
+    assert old.endswith("\x1b[2m[replaced by #1] a pelican\x1b[0m")
+    assert new.endswith(" two \x1b[1;33mpelican\x1b[0ms")
+
+
+def test_ctrl_c_ends_a_command_quietly_with_status_130(m):
+    with subprocess.Popen(
+        [m.launcher, "import", "-"],
+        env=m.env,
+        cwd=m.cwd,
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as job:
+        job.stdin.write(b" " * 200_000)  # more than a pipe holds, so memo has started
+        job.stdin.flush()
+        job.send_signal(signal.SIGINT)
+        _, errors = job.communicate(timeout=60)
+    assert (job.returncode, errors) == (130, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_output_to_a_full_disk_fails_and_says_what_to_do(m):
+    m("note", "a pelican")
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(
+            [m.launcher, "export"],
+            env=m.env,
+            cwd=m.cwd,
+            stdout=full,
+            stderr=subprocess.PIPE,
+        )
+    assert done.returncode == 1
+    assert done.stderr.endswith(b"Free some space, then try again.\n")
 
 
 def test_a_slow_import_shows_progress_on_a_terminal(m):

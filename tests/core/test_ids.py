@@ -244,6 +244,16 @@ def test_forget_after_a_sync(m, sync):
     refused(m, "forget", "0-7")
 
 
+def test_a_range_whose_ends_were_shown_in_two_projects_is_refused(m, shop, blog):
+    for folder in (shop, blog):
+        m.fill(4, folder.name + " {}", cwd=folder)
+    m("zoom", 0, cwd=shop)
+    m("zoom", 2, cwd=blog)
+    (printed,) = commands(m, refused(m, "erase", "0-2", "--yes", cwd=blog))
+    run_printed(m, printed)
+    assert standing(m, "blog 0") is None and standing(m, "shop 0")
+
+
 # When plain ids work
 
 

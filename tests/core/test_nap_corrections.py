@@ -156,3 +156,13 @@ def test_a_summary_is_written_again_only_if_a_wake_shows_it(m):
         rewritten |= {(at, id) for id in names(reply["due"]) if id in known}
         shown |= {(at, id) for id in agent.shown}
     assert rewritten and len(rewritten - shown) <= 0.1 * len(rewritten)
+
+
+def test_a_request_does_not_give_a_temporary_correction_as_a_fact(summarised):
+    m = summarised
+    m("note", "Only for today.", "--replaces", 3, "--expires", "1d")
+    correct(m, [9, 17, 25, 33, 41, 49])
+    (request,) = [item for item in m.json("nap")["due"] if name(item) == "0-63"]
+    text = "\n".join(request["lines"])
+    assert "[#3 is replaced by #256: (leave out both)]" in text
+    assert "Only for today." not in text

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.branching import let_days_pass
 
 import memo
 
@@ -202,6 +203,25 @@ def test_an_expired_correction_leaves_wake(m):
 @pytest.mark.parametrize("period", ["7", "d", "0d", "-1d", "soon", "99999999w"])
 def test_a_bad_expiry_is_refused(m, period):
     assert "7d" in m.fails("note", "x", "--expires", period)
+
+
+def test_a_correction_repeated_with_an_expiry_ends_and_nothing_returns(m):
+    m("note", "The freeze ends on Monday", "--expires", "3d")
+    m("note", "The freeze ends on Friday", "--replaces", 0)
+    m("note", "The freeze ends on Friday", "--replaces", 1, "--expires", "7d")
+    assert [line["id"] for line in m.json("wake")["lines"]] == ["2"]
+    let_days_pass(m, 8)
+    assert texts(m.json("wake")) == []
+
+
+def test_a_note_repeated_as_a_todo_leaves_its_summary(m):
+    m("note", "Rotate the keys")
+    m.fill(8)
+    m("nap", "0-7", "The keys are to be rotated")
+    assert "Already noted as #0" in m("note", "Rotate the keys", "--todo")
+    assert "[todo] Rotate the keys" in m("wake")
+    (request,) = m.json("nap", "--every")["due"]
+    assert request["id"].startswith("0-7@") and "keys" not in str(request["lines"])
 
 
 # Pins

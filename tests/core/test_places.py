@@ -220,3 +220,15 @@ def test_a_note_is_a_repeat_only_in_its_own_folder(m, shop, text):
     m("note", text, cwd=shop / "packages/web")
     assert "Already noted" in m("note", text, cwd=shop / "packages/web")
     assert "Saved as #1" in m("note", text, cwd=shop)
+
+
+def test_a_note_with_too_many_attributes_gives_up_its_folder_before_its_branch(m, shop):
+    branch, deep = "b" * 140, shop / ("d" * 80)
+    deep.mkdir()
+    m.git(shop, "checkout", "-b", branch)
+    commit(m, shop, "work")
+    m("note", "The cache is warm.", cwd=deep, env={"CLAUDE_CODE_SESSION_ID": "s" * 36})
+    m.git(shop, "checkout", "main")
+    (line,) = m.json("wake", cwd=shop)["lines"]
+    assert (line["text"], line["branch"]) == ("The cache is warm.", branch)
+    assert deep.name not in m("zoom", 0, cwd=shop)

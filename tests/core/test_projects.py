@@ -372,6 +372,23 @@ def test_a_copy_stays_apart_from_an_original_that_has_moved(m):
     assert texts(m, original) == {"original", "moved"}
 
 
+@pytest.mark.parametrize("is_made_anew", [False, True])
+def test_a_log_with_no_facts_goes_to_the_repository_that_wrote_it(
+    m, machine, is_made_anew
+):
+    folder = m.repository("w")
+    m("note", "first client", cwd=folder)
+    other = machine("other")
+    (log,) = m.memory.glob("project-*")
+    shutil.copytree(log, other.memory / log.name, ignore=lambda *_: ["sizes"])
+    for path in other.memory.rglob("facts-*"):
+        path.unlink()
+    if is_made_anew:
+        shutil.rmtree(folder)
+        m.repository("w")
+    assert texts(other, folder) == (set() if is_made_anew else {"first client"})
+
+
 # Folders that are not git's
 
 
@@ -408,6 +425,44 @@ def test_mercurial_and_jujutsu_go_by_their_origin_and_follow_a_move(m, shop, kin
     folder = by_hand(m, "draft", kind)
     m("note", "drafted", cwd=plain(m, "draft/src"))
     assert "drafted" in texts(m, folder.rename(m.home / "final"))
+
+
+@pytest.mark.parametrize("is_colocated", [False, True])
+def test_a_further_jujutsu_workspace_shares_the_log_and_has_no_branch(m, is_colocated):
+    first, second = by_hand(m, "first", "jj"), plain(m, "second/.jj").parent
+    (second / ".jj/repo").write_text("../../first/.jj/repo")
+    if is_colocated:
+        m.git(first, "init")
+        m.git(first, "commit", "--allow-empty", "-m", "Start")
+    m("note", "Port 5433", cwd=first)
+    if is_colocated:
+        m.git(first, "checkout", "-b", "feat")
+        m.git(first, "commit", "--allow-empty", "-m", "Work")
+        m("note", "Tried Redis", cwd=first)
+        assert "[on branch feat] Tried Redis" in m("wake", cwd=second)
+    m("note", "Port 5544", "--replaces", 0, cwd=second)
+    if is_colocated:
+        m.git(first, "checkout", "main")
+    for folder in (first, second):
+        lines = m.json("wake", cwd=folder)["lines"]
+        (port,) = [line for line in lines if "Port" in line["text"]]
+        assert port["text"] == "Port 5544" and "branch" not in port
+
+
+def test_a_repository_made_without_gits_templates_is_a_project(m):
+    for name in ("draft", "other"):
+        m.git(m.home, "init", "--template=", name)
+    m("note", "drafted", cwd=plain(m, "draft/src"))
+    assert texts(m, m.home / "draft") == {"drafted"}
+    assert texts(m, m.home / "other") == set()
+
+
+def test_a_log_that_began_in_a_subfolder_is_named_and_not_read(m):
+    m("note", "deep", cwd=plain(m, "acme/src"))
+    reply = m("wake", cwd=m.home / "acme")
+    assert "The log src" in reply and texts(m, m.home / "acme") == set()
+    run_offered(m, reply, m.home / "acme")
+    assert texts(m, m.home / "acme") == {"deep"}
 
 
 def test_only_the_home_folder_the_root_and_the_option_write_to_the_global_log(m):

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import Machine
@@ -209,3 +210,18 @@ def test_two_plus_signs_after_a_letter_are_text(m, pattern):
     m("note", "The core is in C++")
     m("note", "The cache is cold")
     assert [hit["id"] for hit in m.json("recall", pattern)["hits"]] == ["0"]
+
+
+def test_a_limit_keeps_the_newest_matches_of_all_the_logs_together(m):
+    shop = m.repository("shop")
+    for month, options in (1, {"cwd": shop}), (2, {}), (3, {"cwd": shop}), (4, {}):
+        m.fill(1, f"month {month}", day=f"2026-0{month}-01", **options)
+    hits = m.json("recall", "month", "--limit", 2, cwd=shop)["hits"]
+    assert [hit["text"] for hit in hits] == ["month 3", "month 4"]
+
+
+def test_recall_works_outside_the_main_thread(m):
+    m.fill(3)
+    with ThreadPoolExecutor() as pool:
+        hits = pool.submit(memo.recall, m.api(), "note [12]").result()["hits"]
+    assert [hit["text"] for hit in hits] == ["note 1", "note 2"]

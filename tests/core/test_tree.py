@@ -239,3 +239,9 @@ def test_zoom(m, words, expected):
 )
 def test_a_bad_id_is_explained(m, name):
     assert m.fails("zoom", name)
+
+
+def test_zoom_says_why_a_block_has_nothing_to_show(m):
+    m.fill(9)
+    m("erase", "0-7", "--yes")
+    assert m("zoom", "0-7") == "These notes have expired, moved or were erased.\n"

@@ -312,3 +312,20 @@ def test_a_turn_that_was_masked_otherwise_is_not_stored_again(m, monkeypatch):
     shutil.rmtree(m.home / ".memo/state")
     m("backfill")
     assert stored(m) == before
+
+
+def test_a_message_taken_back_from_the_queue_is_not_stored(m):
+    back = queue("enqueue", content="Use pip"), queue("popAll", content="Use pip")
+    sent = queue("enqueue", content="Use uv"), queue("remove")
+    answer = claude("z", "Ok", "assistant")
+    put(m, CLAUDE.format(1), claude("a", "Go"), *back, *sent, answer)
+    assert backfilled(m) == ["Go", "Ok", "Use uv"]
+
+
+def test_a_secret_where_a_long_command_is_cut_leaves_no_part_behind(m):
+    command = "echo " + "so " * 56 + "ghp_" + "aB3d" * 9 + " and more" * 9
+    call = {"type": "tool_use", "name": "Bash", "input": {"command": command}}
+    put(m, CLAUDE.format(1), claude("a", [call], "assistant"))
+    (text,) = backfilled(m)
+    assert text.startswith("Bash: echo so") and len(text) <= 200
+    assert m.files_holding("aB3d") == []

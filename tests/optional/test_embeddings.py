@@ -5,6 +5,7 @@ import random
 import pytest
 from support.provider_fakes import Models
 from support.reading import hit_texts
+from support.waiting import wait_until
 
 import memo
 
@@ -61,3 +62,15 @@ def test_search_survives_useless_embeddings(m, vector):
         server.vector = lambda text: vector
         use_embeddings(m, server)
         assert hit_texts(m.json("search", "car")) == ["red car"]
+
+
+def test_a_search_has_the_rest_of_a_lost_cache_embedded_in_the_background(m, start):
+    m.fill(100)
+    server = start(Models())
+    use_embeddings(m, server, "timeout=30")
+    m("provider", "push")
+    m.drop_caches()
+    server.requests.clear()
+    m("search", "note")
+    wanted = {f"note {n}" for n in range(100)}
+    wait_until(lambda: wanted <= {t for r in server.requests for t in r.body["input"]})

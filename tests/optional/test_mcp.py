@@ -1,7 +1,12 @@
 """`memo mcp`, spoken to in raw JSON-RPC."""
 
+import json
+import subprocess
+import threading
+
 import pytest
 from support.mcp import TOOLS, request, serve, tool, use
+from support.reading import rows
 
 
 @pytest.mark.parametrize(
@@ -152,3 +157,52 @@ def test_a_note_with_no_project_says_where_it_went(m):
     plain, meant = use(m, tool("note", text="Use uv"), meant)
     (inside,) = use(m, tool("note", text="Use ruff"), cwd=m.repository("shop"))
     assert "global log" in plain and "global log" not in meant + inside
+
+
+def test_a_list_is_taken_where_a_command_takes_several_values(m):
+    m.fill(3)
+    use(m, tool("note", text="merged", replaces=[0, "1"]))
+    wake = m("wake")
+    assert "note 0" not in wake and "note 1" not in wake and "note 2" in wake
+
+
+def test_a_note_for_another_project_stays_out_of_this_folders_team_log(m):
+    shop = m.repository("shop")
+    m("share", cwd=shop)
+    m("note", "Shop has a till", cwd=shop)
+    use(m, tool("note", text="Blog uses Hugo", project="blog"), cwd=shop)
+    shared = tool("note", text="Blog is on port 80", project="blog", team=True)
+    use(m, shared, fails=True, cwd=shop)
+    use(m, tool("note", text="Shop uses uv", project="shop", team=True), cwd=shop)
+    (blog,) = use(m, tool("wake", project="blog"), cwd=shop)
+    assert "Blog uses Hugo" in blog and "Shop uses uv" not in blog
+    wake = m("wake", cwd=shop)
+    assert "Shop uses uv" in wake and "Blog" not in wake
+
+
+@pytest.mark.parametrize(
+    "env, origin",
+    [({}, ("codex", None)), ({"CLAUDE_CODE_SESSION_ID": "s7"}, ("claude", "s7"))],
+    ids=["the client's name", "the session that started the server"],
+)
+def test_a_note_records_which_agent_wrote_it(m, env, origin):
+    hello = request("initialize", clientInfo={"name": "codex-mcp-client"})
+    serve(m, hello, tool("note", text="Use uv"), env=env)
+    (row,) = rows(m)
+    assert (row["agent"], row.get("session")) == origin
+
+
+def test_a_client_that_never_names_its_roots_is_served_all_the_same(m):
+    shop = m.repository("shop")
+    hello = request("initialize", capabilities={"roots": {}})
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([m.launcher, "mcp"], cwd=shop, env=m.env, **pipes) as server:
+        for message in (hello, tool("note", text="Use uv"), request("ping", 2)):
+            print(json.dumps(message), file=server.stdin, flush=True)
+        limit = threading.Timer(60, server.kill)
+        limit.start()
+        lines = [server.stdout.readline() for _ in range(4)]
+        limit.cancel()
+    _, asked, saved, pong = map(json.loads, lines)
+    assert asked["method"] == "roots/list" and pong["id"] == 2
+    assert "the project shop" in saved["result"]["content"][0]["text"]

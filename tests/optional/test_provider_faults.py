@@ -19,6 +19,7 @@ from support.provider_fakes import (
     Zep,
 )
 from support.providers import report
+from support.reading import rows
 
 import memo
 
@@ -565,3 +566,75 @@ def test_a_provider_that_timed_out_is_skipped_until_it_answers_again(m, start):
     server.delay = 0
     m("status")
     assert m.json("search", "walrus")["failed"] == {} and server.searches == 2
+
+
+def test_a_plugin_is_told_when_a_note_expires(m, plugin):
+    add(m, plugin)
+    with no_delivery(m):
+        m("note", RULE, "--expires", "7d")
+    push(m)
+    (item,) = plugin.items.values()
+    assert item["tier"] == "stm" and item["expires_at"] == rows(m)[0]["expires"]
+
+
+def test_a_plugins_hit_is_shown_only_until_it_expires(m, plugin):
+    for name, year in [("past", "2020"), ("future", "2999"), ("never", "0001")]:
+        plugin.put(f"walrus {name}", expires_at=f"{year}-01-01T00:00:00Z")
+    assert remote_texts(add(m, plugin), "walrus") == ["walrus future", "walrus never"]
+
+
+def test_a_teammates_turn_comes_back_as_a_turn(machine, server):
+    ada = add(machine("ada"), server, "turns=on")
+    turn = {"session": "s1", "turn": "7", "role": "assistant", "agent": "codex"}
+    with no_delivery(ada):
+        ada("import", "-", stdin=json.dumps(turn | {"text": RULE}))
+    push(ada)
+    (hit,) = remote_hits(add(machine("bob"), server), "walrus")
+    assert {name: hit[name] for name in turn} == turn and hit["kind"] == "turn"
+
+
+def test_a_forgotten_note_is_hidden_where_hits_have_no_keys(m, machine, start):
+    server = start(MemosCloud())
+    add(m, server)
+    queue(m, RULE)
+    push(m)
+    mate = add(machine("mate"), server)
+    queue(mate, "The walrus eats fish")
+    push(mate)
+    with no_delivery(m):
+        m("forget", "0")
+    assert RULE not in str(remote_texts(m, "walrus"))
+    push(m)
+    assert remote_texts(m, "walrus") == ["The user said: The walrus eats fish"]
+
+
+def test_an_item_that_breaks_a_healthy_server_is_set_aside_in_the_end(m, start):
+    class Choking(Doubling):
+        def add(self, messages, **more):
+            if messages[0]["content"] == "poison":
+                return 500, {}
+            return super().add(messages, **more)
+
+    server = start(Choking())
+    add(m, server)
+    queue(m, "before", "poison", "after")
+    m.run("provider", "push")
+    assert report(m)["refused"] == 0 and "after" not in held(server)
+    for _ in range(memo.SERVER_FAILURES):
+        m.run("provider", "push")
+    assert held(server) == ["after", "before"] and report(m)["refused"] == 1
+
+
+def test_a_server_that_is_broken_as_a_whole_has_no_item_set_aside(m, server):
+    add(m, server)
+    queue(m, RULE)
+    server.dispatch = lambda request: (500, {})
+    for _ in range(memo.SERVER_FAILURES + 1):
+        m.fails("provider", "push")
+    assert (report(m)["backlog"], report(m)["refused"]) == (1, 0)
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1:port", "http://[::1"])
+def test_a_url_that_cannot_be_parsed_adds_no_provider(m, url):
+    assert "url looks like" in m.fails("provider", "add", NAME, "mem0", f"url={url}")
+    assert m.json("provider", "list")["providers"] == []

@@ -147,3 +147,13 @@ def test_new_wiring_keeps_what_the_user_added_to_a_json_entry(m, host):
 
     m("setup", host, "--remove")
     assert not path.exists() or "mcpServers" not in path.read_text()
+
+
+def test_setup_puts_back_a_json_entry_that_the_user_deleted(m):
+    m("setup", "gemini", "--mcp")
+    path = m.home / ".gemini/settings.json"
+    wired = json.loads(path.read_text())
+    other = {"other": {"command": "other"}}
+    path.write_text(json.dumps(wired | {"mcpServers": other}))
+    m("setup", "gemini")
+    assert json.loads(path.read_text())["mcpServers"] == wired["mcpServers"] | other

@@ -116,3 +116,29 @@ def test_files_that_came_from_another_machines_setup_are_taken_over(m):
     m("setup", "cline")
     m("setup", "cline", "--remove")
     assert not (m.home / ".cline/rules/memo.md").exists()
+
+
+def test_a_file_that_is_not_utf8_is_named_and_left_alone(m):
+    write(m, {".claude/CLAUDE.md": ""})
+    (m.home / ".claude/CLAUDE.md").write_bytes("Zoë likes tabs.".encode("latin-1"))
+    before = snapshot(m)
+    assert "CLAUDE.md is not UTF-8" in m.fails("setup", "claude")
+    assert snapshot(m) == before
+
+
+def test_a_file_that_is_not_valid_toml_is_named_and_left_alone(m):
+    pytest.importorskip("tomllib")
+    write(m, {".codex/config.toml": "model = gpt five\n"})
+    before = snapshot(m)
+    assert "config.toml is not valid TOML" in m.fails("setup", "codex", "--mcp")
+    assert snapshot(m) == before
+
+
+def test_doctor_names_a_spoilt_settings_file_and_checks_the_other_hosts(m):
+    m("setup", "claude")
+    m("setup", "gemini")
+    write(m, {".claude/settings.json": "{oops", ".gemini/settings.json": "{}"})
+    done = m.run("doctor", "--json")
+    spoilt, emptied = json.loads(done.stdout)["problems"]
+    assert done.returncode == 1 and ".claude/settings.json is not JSON" in spoilt
+    assert ".gemini/settings.json is out of date" in emptied

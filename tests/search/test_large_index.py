@@ -58,3 +58,11 @@ def test_where_no_index_can_be_kept_search_finds_the_same_notes(m):
     for question, fact in facts.items():
         assert m.json("search", question)["hits"][0]["text"][-15:] == fact[-15:]
     assert answers(m, facts) == indexed
+
+
+def test_the_oldest_note_is_found_if_it_alone_holds_all_of_some_common_words(m):
+    words = "amber birch cedar delta ember fjord grove".split()
+    others = [words[: n % 7] + words[n % 7 + 1 :] for n in range(6000)]
+    lines = [f"2026-06-01 {' '.join(some)} {n}" for n, some in enumerate(others)]
+    m("import", "-", stdin="\n".join([f"2026-05-01 {' '.join(words)}", *lines]))
+    assert m.json("search", *words)["hits"][0]["text"] == " ".join(words)

@@ -595,3 +595,36 @@ def test_a_language_with_signs_in_its_name_is_told_from_the_others(m, name):
     notes = [f"The {each} part is slow" for each in ("C++", "F#", "C#", "C", "F")]
     add(m, *(f"2026-06-01 {note}" for note in notes))
     assert m.json("search", name)["hits"][0]["text"].lower().split()[1] == name.lower()
+
+
+def test_the_speaker_that_a_question_names_comes_first(m):
+    for name, food in [("Ada", "figs"), ("Bob", "plums")]:
+        add(m, talk(f"I like to eat {food}", session=name)[0] | {"speaker": name})
+    for name in ("Ada", "Bob"):
+        hits = m.json("search", f"what does {name} like to eat?")["hits"]
+        assert hits[0]["speaker"] == name
+
+
+def test_a_note_about_a_speaker_counts_as_theirs(m):
+    add(m, talk("Good morning")[0] | {"speaker": "Ada"})
+    add(m, "2026-06-01 Cook says Ada eats figs", "2026-06-02 Cook says Bob eats plums")
+    hits = hit_texts(m.json("search", "what does Ada eat?"))
+    assert hits == ["Cook says Ada eats figs", "Cook says Bob eats plums"]
+
+
+def test_a_question_that_asks_when_prefers_a_word_of_time(m):
+    dated, plain = "we moved the server yesterday", "we moved the server upstairs"
+    add(m, f"2026-06-01 {dated}", f"2026-06-02 {plain}")
+    assert hit_texts(m.json("search", "why did we move the server?"))[0] == plain
+    assert hit_texts(m.json("search", "when did we move the server?"))[0] == dated
+
+
+def test_two_conversations_that_the_index_would_number_alike_stay_apart(m):
+    seen = {}
+    for second in map(str, range(1 << 17)):
+        if (first := seen.setdefault(memo.checksum(second)[:4], second)) != second:
+            break
+    add(m, *talk("Where is the walrus?", "On the ice.", session=first))
+    add(m, *talk("Where is the camel?", "In the sand.", session=second))
+    for word, answer in [("walrus", "On the ice."), ("camel", "In the sand.")]:
+        assert hit_texts(m.json("search", word)) == [f"Where is the {word}?", answer]

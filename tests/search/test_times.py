@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from support.branching import run_first
 
 import memo
 
@@ -182,3 +183,34 @@ def test_29_february_with_no_year_is_the_last_one():
     first, last = map(datetime.date.fromordinal, memo.period_of("29 February"))
     assert first == last and (first.month, first.day) == (2, 29)
     assert -29 < (datetime.date.today() - first).days < 4 * 366
+
+
+def test_a_day_may_be_eight_digits(m):
+    days = ["2026-01-06", "2026-06-01", "2026-06-02"]
+    load(m, [{"time": day, "text": word} for day, word in zip(days, WORDS)])
+    assert order(m("timeline", "20260601")) == ["birch"]
+    m.fails("timeline", "20260230")
+
+
+@pytest.mark.parametrize(
+    "when, first, last",
+    [
+        ("this month", "2024-01-01", "2024-01-31"),
+        ("last month", "2023-12-01", "2023-12-31"),
+        ("13 months ago", "2022-12-01", "2022-12-31"),
+        ("last year", "2023-01-01", "2023-12-31"),
+        ("two years ago", "2022-01-01", "2022-12-31"),
+    ],
+)
+def test_a_month_or_a_year_counted_from_today_is_the_calendars(m, when, first, last):
+    first, last = map(datetime.date.fromisoformat, (first, last))
+    day = datetime.timedelta(1)
+    days = [first - day, first, last, last + day]
+    load(m, [{"time": str(day), "text": word} for day, word in zip(days, WORDS)])
+    now = datetime.datetime(2024, 1, 31, 12, tzinfo=datetime.timezone.utc).timestamp()
+    run_first(
+        m,
+        f"time.time = lambda: {now}\n"
+        f"time.localtime = lambda at=None, real=time.localtime: real(at or {now})",
+    )
+    assert order(m("timeline", when)) == ["birch", "cedar"]

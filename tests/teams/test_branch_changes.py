@@ -266,6 +266,32 @@ def test_an_agent_settles_with_a_tool(shop, verdict, then):
     assert said(use("wake")) == then
 
 
+@pytest.mark.parametrize("verdict, left", [("keep", ["#2 Use Bun"]), ("undo", [])])
+def test_a_branchs_note_that_corrects_nothing_can_be_settled(shop, verdict, left):
+    shop.git("checkout", "feat")
+    shop("note", "Use Bun")
+    shop.git("checkout", "main")
+    assert shop.wake() == [*BOTH, "#2 [on branch feat] Use Bun"]
+    reply = shop("settle", verdict, 2)
+    assert reply.startswith("Now holds on every" if left else "Forgotten on every")
+    assert shop.wake() == [*BOTH, *left]
+    shop.git("checkout", "feat")
+    assert shop.wake() == [*NEW, *left]
+    shop("restore", 2)
+    assert "Use Bun" in shop("wake")
+
+
+def test_main_vouches_for_a_branchs_note_by_naming_it_as_a_correction(m):
+    shop = new_shop(m)
+    shop.git("checkout", "-b", "feat")
+    shop.commit("work")
+    shop("note", "Port 5544")
+    shop.git("checkout", "main")
+    assert shop.wake() == [*OLD, BOTH[1]]
+    shop("forget", 0, "--replaced-by", 1)
+    assert shop.wake() == NEW
+
+
 def import_rules(shop, port):
     shop.commit("RULES.md", f"- Sign each commit\n- The cache is on port {port}")
     shop("import", "RULES.md")

@@ -244,6 +244,14 @@ def test_the_default_branch_may_be_called_develop(m, machine, is_cloned):
     assert shop.wake() == ["#2 Port 6000"]
 
 
+def test_a_branch_that_becomes_the_origins_default_counts_as_merged(shop):
+    shop.correct_on("feat")
+    assert shop.wake() == BOTH
+    shop.git("update-ref", "refs/remotes/origin/feat", "feat")
+    shop.git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/feat")
+    assert shop.wake() == NEW
+
+
 # Worktrees
 
 
@@ -286,6 +294,16 @@ def test_a_detached_checkout_has_the_changes_of_its_commit(shop):
         tree = shop.worktree(f"at-{start}", "--detach")
         tree.git("checkout", "--detach", start)
         assert tree.wake() == shown
+
+
+def test_what_is_left_of_a_half_removed_worktree_decides_nothing(shop):
+    shop.correct_on("feat")
+    shop.worktree("review", "--detach")
+    for name in ("HEAD", "commondir", "gitdir"):
+        (shop.folder / ".git/worktrees/review" / name).unlink()
+    assert shop.wake() == BOTH
+    shop.merge("--squash")
+    assert shop.wake() == NEW
 
 
 # Through GitHub, and on two machines

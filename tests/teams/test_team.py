@@ -314,3 +314,14 @@ def test_the_script_alone_prints_a_nap_that_works(ada):
 
 def test_a_mistyped_memory_is_still_an_error(ada):
     assert "no memory" in ada.fails("wake", env={"MEMORY_DIR": str(ada.home / "typo")})
+
+
+def test_the_list_of_projects_counts_the_teams_notes(ada):
+    tell(ada, "One", "Two")
+    assert "team (this repository's .memo): 2 notes" in ada("project").splitlines()
+
+
+def test_with_no_memory_and_no_team_log_a_wake_says_to_run_init(machine):
+    ci = machine("ci", init=False)
+    assert " init" in ci.fails("wake", cwd=ci.repository("shop"))
+    assert not ci.memory.exists()

@@ -2,6 +2,7 @@
 
 import pytest
 from support.branching import Checkout, new_shop, said, summarise
+from support.projects import offered
 
 DEAD_END = "Dead end: Bun breaks Prisma"
 LACKING = f"[team note, not in this checkout] {DEAD_END}"
@@ -118,6 +119,18 @@ def test_erasure_takes_the_authors_copy_too(m, ada):
     assert "Prisma" not in ada("wake") and m.files_holding("Prisma") == []
 
 
+def test_a_wake_counts_the_lost_notes_that_it_has_no_room_for(ada):
+    for n in range(14):
+        ada("note", "--team", f"Finding {n}:" + " and so on" * 20)
+    ada.git("clean", "-fd")
+    ada("config", "WAKE_LINES=2")
+    reply = ada("wake")
+    assert "Finding 13:" in reply and "Finding 1:" not in reply
+    assert "This checkout lacks 14 of your team notes." in reply
+    listing = ada.m.shell(offered(ada.m, reply)[0], cwd=ada.folder).stdout
+    assert listing.count("[team note, not in this checkout] Finding") == 14
+
+
 # What a reviewer sees
 
 
@@ -219,4 +232,15 @@ def test_parallel_branches_of_one_author_do_not_carry_the_same_summary(ada):
     ada.git("checkout", "-b", "two", "main")
     assert due(ada) == [] and files(ada, "summary") == []
     ada.git("branch", "-D", "one")
+    assert due(ada) == ["team:0-7"]
+
+
+def test_a_branch_is_asked_for_no_summary_while_git_cannot_read_main(ada):
+    tell(ada, 8)
+    tree = ada.git("rev-parse", "main:.memo")
+    ada.git("checkout", "-b", "work")
+    path = ada.folder / ".git/objects" / tree[:2] / tree[2:]
+    aside = path.rename(ada.m.home / "aside")
+    assert due(ada) == []
+    aside.rename(path)
     assert due(ada) == ["team:0-7"]

@@ -203,6 +203,12 @@ def test_an_ignored_plain_folder_stays_ignored_when_it_moves(m):
         m.fails("note", "hush", cwd=folder)
 
 
+def test_the_list_of_projects_says_that_this_folder_is_ignored(m, shop, blog):
+    m("project", "ignore", cwd=shop)
+    assert m("project", cwd=shop).endswith("This folder is ignored.\n")
+    assert "ignored" not in m("project", cwd=blog)
+
+
 # project erase
 
 

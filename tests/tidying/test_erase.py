@@ -334,3 +334,24 @@ def test_all_files_blanks_what_an_earlier_command_has_erased(machine, words):
     assert other.files_holding("walrus")
     other(*words, "--yes", "--all-files")
     assert other.files_holding("walrus") == []
+
+
+def test_a_long_preview_shows_the_first_notes_and_the_last_and_counts_them(m):
+    m.fill(14, "more {}")
+    reply = m("erase", "0-29")
+    shown = [row.split()[0] for row in reply.splitlines() if row.startswith("#")]
+    assert shown == [f"#{n}" for n in (*range(19), 29)]
+    assert "Those are 20 of 30." in reply
+    assert len(m.json("erase", "0-29")["lines"]) == 30
+
+
+def test_a_turn_that_is_erased_already_can_be_erased_from_all_files(m, machine):
+    gone = machine("gone")
+    gone("import", "-", stdin=json.dumps({**TURN, "text": "the walrus sleeps"}))
+    overwrite(gone, m)
+    (hit,) = m.json("search", "walrus")["hits"]
+    m("erase", hit["id"], "--yes")
+    assert m.files_holding("walrus")
+    assert "may have been erased" in m.fails("zoom", hit["id"])
+    m("erase", hit["id"], "--yes", "--all-files")
+    assert m.files_holding("walrus") == []

@@ -201,3 +201,23 @@ def test_importing_a_file_again_does_not_bring_back_what_has_moved(m):
     m("move", "shop:1", "global")
     assert m.json("import", path)["added"] == 0
     assert current(m) == ["g0"]
+
+
+def test_a_restored_original_that_moves_again_revives_its_forgotten_copy(m):
+    original, copy = travel(m, ["shop", "global"])
+    m("forget", copy)
+    m("restore", original)
+    m("move", original, "global")
+    lines = m.json("wake")["lines"]
+    assert [line["id"] for line in lines if line["text"] == TEXT] == [copy]
+
+
+def test_a_note_that_has_moved_outlives_a_project_that_the_release_erases(
+    m, machine, released_launcher
+):
+    travel(m, ["shop", "global"])
+    old = machine("old", memory=m.memory, init=False)
+    old.launcher = released_launcher
+    old("project", "erase", "shop", "--yes")
+    reply = m("wake")
+    assert TEXT in reply and "In the shop" not in reply

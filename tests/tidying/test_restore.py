@@ -4,6 +4,7 @@ import shutil
 import time
 
 import pytest
+from support.branching import let_days_pass
 from support.folder_sync import overwrite
 from support.reading import due
 
@@ -135,6 +136,18 @@ def test_a_summary_that_left_the_note_out_is_due_again(m):
     assert m.pay_naps() == 2
 
 
+def test_a_restored_note_loses_its_pin_if_the_pins_have_filled_up(m):
+    rule = RULE + " and so on" * 20
+    m("note", rule, "--pin")
+    m("forget", 0)
+    for n in range(12):
+        m("note", f"Rule {n:02} of the deployment" + " and so on" * 19, "--pin")
+    pins = {text for text, is_pinned in current(m).items() if is_pinned}
+    assert "not pinned" in m("restore", 0)
+    assert current(m)[rule] is False
+    assert {text for text, is_pinned in current(m).items() if is_pinned} == pins
+
+
 # Exceptions
 
 
@@ -209,3 +222,11 @@ def test_a_rule_returns_when_the_last_of_its_exceptions_ends(m, rule):
     assert current(m) == {EXCEPTION: True}
     m("erase", 1, "--yes")
     assert current(m) == {RULE: True}
+
+
+def test_correcting_an_exception_that_has_ended_corrects_its_rule(m, rule):
+    m("note", EXCEPTION, "--replaces", 0, "--expires", "1d")
+    let_days_pass(m, 2)
+    assert current(m) == {RULE: True}
+    assert f"It replaces #0: {RULE}" in m("note", NEW, "--replaces", 1)
+    assert current(m) == {NEW: True}

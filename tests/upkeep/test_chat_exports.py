@@ -99,3 +99,47 @@ def test_zips_that_are_nested_too_deeply_are_refused(m):
         data = zipped({"inner.zip": data})
     (m.home / "deep.zip").write_bytes(data)
     assert "not an export" in m.fails("import", "deep.zip")
+
+
+def test_claudes_attachments_are_kept_and_its_reasoning_is_not(m):
+    file = {"file_name": "soil.txt", "extracted_content": "The pH is 6.5"}
+    blocks = [
+        {"type": "thinking", "thinking": "Let me ponder"},
+        {"type": "tool_use", "name": "web_search", "input": {"query": "figs"}},
+        {"type": "text", "text": "It suits figs."},
+    ]
+    messages = [
+        {"uuid": "m1", "sender": "human", "text": "Any good?", "attachments": [file]},
+        {"uuid": "m2", "sender": "assistant", "text": "Ponder", "content": blocks},
+    ]
+    talk = CLAUDE_TALK | {"chat_messages": messages}
+    (m.home / "export.zip").write_bytes(zipped({"conversations.json": [talk]}))
+    assert "left out reasoning, and the use of tools" in m("import", "export.zip")
+    asked = "Any good?\n\nsoil.txt\n\nThe pH is 6.5"
+    assert texts(m, "turn") == [asked, "It suits figs."]
+
+
+def test_a_claude_projects_memory_is_kept_and_its_documents_are_named(m):
+    document = {"filename": "pruning.md", "content": "Cut in March"}
+    files = {
+        "memories.json": [{"project_memories": {"p1": "- Has nine trees"}}],
+        "projects.json": [PROJECT | {"docs": [document]}],
+    }
+    (m.home / "export.zip").write_bytes(zipped(files))
+    assert "a project's document: pruning.md" in m("import", "export.zip")
+    notes = ["Project p1: Has nine trees", "Project p1, Orchard: Be brief."]
+    assert texts(m, "note") == notes
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda data: data[:-30], lambda data: data[:60] + b"\xff" * 20 + data[80:]],
+    ids=["cut short", "garbled"],
+)
+def test_a_damaged_zip_is_named_and_nothing_is_imported(m, spoil):
+    whole = zipped({"conversations.json": [CLAUDE_TALK]})
+    (m.home / "whole.zip").write_bytes(whole)
+    (m.home / "bad.zip").write_bytes(spoil(whole))
+    error = m.fails("import", "whole.zip", "bad.zip")
+    assert "cannot be read" in error and "bad.zip" in error and "whole" not in error
+    assert m("export") == ""

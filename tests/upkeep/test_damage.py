@@ -465,3 +465,28 @@ def test_status_gives_the_size_on_disk(machine):
     on_disk = sum(path.stat().st_size for path in m.memory.rglob("*") if path.is_file())
     assert m.json("status")["bytes"]["memory"] == on_disk
     assert "(2.0 MB, and " in m("status")
+
+
+@pytest.mark.parametrize("state", ["missing", "cut short"])
+def test_repair_says_which_file_it_took_from_the_spare(m, state):
+    m.fill(3)
+    path = file_of(m, "notes")
+    before = m("export")
+    os.truncate(path, memo.RECORD)
+    if state == "missing":
+        path.unlink()
+    assert f"Restored from the spare: {path} is {state}" in m("doctor", "--repair")
+    shutil.rmtree(m.state)
+    assert m("export") == before
+
+
+def test_repair_blanks_erased_text_that_a_copy_tool_put_back(m):
+    m.fill(3, "walrus{}")
+    path = file_of(m, "notes")
+    older = path.read_bytes()
+    m("erase", "1", "--yes")
+    path.write_bytes(older)
+    assert "rsync -au" in m.fails("doctor")
+    m("doctor", "--repair")
+    assert m.files_holding("walrus1") == []
+    assert "put erased text back" in m("doctor")

@@ -63,3 +63,15 @@ def test_a_count_that_leaves_no_room_for_later_marks_is_refused(m, machine):
     assert "not as `export` writes it" in machine("b").fails(
         "import", "-", stdin=backup
     )
+
+
+def test_a_backup_without_its_marks_rows_still_retires_notes(m, machine):
+    m("forget", "g2")
+    m("note", "newer", "--replaces", "g3")
+    lines = m("export").splitlines(keepends=True)
+    backup = "".join(line for line in lines if json.loads(line)["kind"] != "marks")
+    other = machine("other")
+    other("import", "-", stdin=backup)
+    wake = other("wake")
+    assert "note 2" not in wake and "note 3" not in wake and "newer" in wake
+    assert "[replaced by #6]" in other("zoom", "g3")

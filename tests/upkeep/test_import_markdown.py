@@ -136,3 +136,20 @@ def test_memos_own_prompt_is_skipped_and_the_rest_is_not(m):
 )
 def test_a_cursor_rule_carries_its_globs(m, fields, expected):
     assert notes(m, f"---\n{fields}\n---\n- No any\n", "ts.mdc") == [expected]
+
+
+def test_a_date_in_front_matter_dates_the_notes(m):
+    assert notes(m, "---\ndate: 2026-04-28\n---\n- Use uv\n") == ["Use uv"]
+    assert rows(m)[0]["time"].startswith("2026-04-28")
+
+
+def test_a_long_lead_in_is_said_once_in_full_and_then_by_its_last_sentence(m):
+    lead = "We lost a week of work last spring. " * 4 + "Never do these:"
+    made = notes(m, f"{lead}\n- Push\n- Rebase\n")
+    assert made == [lead, "Never do these: Push", "Never do these: Rebase"]
+
+
+def test_a_long_lead_in_of_one_sentence_is_repeated_from_a_whole_word(m):
+    lead = "On " + "production, " * 12 + "never do these:"
+    end = "…" + "production, " * 8 + "never do these:"
+    assert notes(m, f"{lead}\n- Push\n") == [lead, f"{end} Push"]

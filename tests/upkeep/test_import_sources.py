@@ -87,3 +87,61 @@ def test_namesakes_in_subfolders_carry_their_folders(m):
         put(m, f"docs/{name}/db.md", "- Port 5433\n")
     m("import", "docs")
     assert texts(m) == ["production > db: Port 5433", "staging > db: Port 5433"]
+
+
+def test_each_file_of_a_folder_is_read_in_its_own_format(m):
+    put(m, "notes/a.csv", "date,text\n2026-06-01,Use uv\n")
+    put(m, "notes/b.jsonl", '{"time": "2026-06-02", "text": "Use ruff"}\n')
+    put(m, "notes/c.txt", "2026-06-03 Use tabs\n")
+    m("import", "notes")
+    assert texts(m) == ["Use uv", "Use ruff", "Use tabs"]
+
+
+def test_what_is_hidden_in_a_folder_is_named_and_read_only_on_request(m):
+    put(m, "notes/a.md", "- Use uv\n")
+    put(m, "notes/.drafts/b.md", "- Use pip\n")
+    put(m, "notes/.git/c.md", "- Use conda\n")
+    reply = m("import", "notes")
+    assert "hidden" in reply and ".drafts" in reply and ".git" not in reply
+    assert texts(m) == ["a: Use uv"]
+    m("import", "notes/.drafts")
+    assert texts(m) == ["a: Use uv", "b: Use pip"]
+
+
+def test_json_that_is_nested_too_deeply_is_refused(m):
+    deep = '{"text": "b", "more": ' + "[" * 200_000 + "]" * 200_000 + "}"
+    error = m.fails("import", put(m, "a.jsonl", f'{{"text": "a"}}\n{deep}\n'))
+    assert "Line 2" in error and "nested too deeply" in error
+    assert texts(m) == []
+
+
+def test_a_reply_names_500_things_left_out_and_json_names_all(m):
+    lines = [f"2026-06-01 <fact {n}>\n" for n in range(503)]
+    name = put(m, "a.txt", "".join(lines) + "2026-06-01 Use uv\n")
+    reply = m("import", name)
+    assert reply.count("left out a placeholder") == 500
+    assert reply.endswith("--json names 3 more.\n")
+    assert len(m.json("import", name)["closing"]) == 503
+    assert texts(m) == ["Use uv"]
+
+
+def test_a_dry_run_says_that_it_shows_only_5000_notes(m):
+    lines = "".join(f"2026-06-01 note {n}\n" for n in range(5001))
+    reply = m("import", put(m, "a.txt", lines), "--dry-run")
+    assert "Would import 5,001 notes" in reply and "the first 5,000" in reply
+    assert reply.count("#new ") == 5000 and "note 5000" not in reply
+
+
+def test_the_mcp_memory_servers_graph_is_read_as_one_object(m):
+    ada = {"name": "Ada", "entityType": "person", "observations": ["Likes tea"]}
+    job = {"from": "Ada", "relationType": "works_at", "to": "Acme"}
+    graph = json.dumps({"entities": [ada], "relations": [job]}, indent=2)
+    m("import", put(m, "graph.json", graph))
+    assert texts(m) == ["Ada (person): Likes tea", "Ada works_at Acme"]
+
+
+def test_a_file_in_claudes_memory_that_holds_no_notes_is_named(m):
+    put(m, "memory/MEMORY.md", "- Use uv\n")
+    put(m, "memory/tidy.sh", "echo tidy\n")
+    assert "tidy.sh: left out this file" in m("import", "memory")
+    assert texts(m) == ["Use uv"]
