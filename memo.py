@@ -3052,12 +3052,10 @@ def digest(log: Log, start: int, end: int) -> str:
     return f"{total % LINKS:012x}"
 
 
-def mark_to_drop_summary(
-    log: Log, start: int, end: int, for_good: bool = False
-) -> Mark:
+def mark_to_drop_summary(log: Log, at: int, size: int, for_good: bool = False) -> Mark:
     """Return the mark that voids a block's summary and those above it."""
-    key = log.order.keys_sum(start, end)
-    return Mark("forget", key, start, DESTROY if for_good else "", end - start)
+    key = log.order.keys_sum(at, at + size)
+    return Mark("forget", key, at, DESTROY if for_good else "", size)
 
 
 def marks_to_drop_summaries(log: Log, positions: Iterable[int]) -> list[Mark]:
@@ -3065,11 +3063,8 @@ def marks_to_drop_summaries(log: Log, positions: Iterable[int]) -> list[Mark]:
     told = set(positions)
     told.update(old for old in log.marks.replaced if log.marks.latest(old) in told)
     starts = sorted({position - position % LEAF for position in told})
-    return [
-        mark_to_drop_summary(log, at, at + LEAF)
-        for at in starts
-        if at + LEAF <= log.size
-    ]
+    full = (at for at in starts if at + LEAF <= log.size)
+    return [mark_to_drop_summary(log, at, LEAF) for at in full]
 
 
 def sum_of_ids(corrections: Iterable[Correction]) -> int:
@@ -5601,7 +5596,7 @@ def summaries_to_drop(tree: Tree, block: Span) -> tuple[list[Summary], Mark]:
     above = [top for top in tree.blocks_over(start) if top[1] - top[0] >= end - start]
     dropped = [summary for each in above if (summary := tree.summary(*each))]
     holds_secret = any(summary.text != summary.stored for summary in dropped)
-    mark = mark_to_drop_summary(tree.log, start, end, holds_secret)
+    mark = mark_to_drop_summary(tree.log, start, end - start, holds_secret)
     return dropped, mark
 
 
@@ -8119,10 +8114,8 @@ def drop_caches(store: Store, start: str) -> None:
 
 
 def voids_for_quotes(log: Log) -> list[Mark]:
-    return [
-        mark_to_drop_summary(log, at, at + LEAF, True)
-        for at in log.marks.quoting_erased
-    ]
+    starts = log.marks.quoting_erased
+    return [mark_to_drop_summary(log, at, LEAF, for_good=True) for at in starts]
 
 
 def git_author(folder: str) -> str:
@@ -9490,11 +9483,10 @@ def wordings(text: str) -> list[str]:
     return [text, text.partition(": ")[2] or text]
 
 
-def line_keys(note: Note | NewNote) -> set[str]:
+def line_keys(note: Note | NewNote, *old_sources: str) -> set[str]:
     """Return the keys that an imported line keeps under any heading of its file."""
-    source = note.attributes.get("src")
-    texts = wordings(note.text) if source else []
-    return {content_key("line", source, text) for text in texts}
+    sources = filter(None, [note.attributes.get("src"), *old_sources])
+    return {content_key("line", s, t) for s in sources for t in wordings(note.text)}
 
 
 def imported_lines(targets: Iterable[Erasable]) -> set[str]:
@@ -15917,22 +15909,26 @@ class Reading:
         self.names_files = False  # whether there are several
         self.number = 0
         self.source = ""  # what the notes of this file have in common
+        self.old_sources: list[str] = []  # what those that 0.2.0 made of it may have
         self.scope = ""  # the subfolder that they are about
         self.left_out = collections.Counter[str]()
         self.projects: dict[str, Projects] = {}  # by folder
 
     def begin(self, path: str) -> None:
-        """Start on a file. One in a repository is the same source in every clone."""
+        """Start on a file. One in a repository goes by its project and its path."""
         self.path = path
         self.number = 0
         self.source = self.scope = ""
         if path != "-" and os.path.isfile(path):
             real, home = os.path.realpath(path), self.call.projects.home
             repository = find_repository(os.path.dirname(real), home)
-            root = repository.folder if repository else home
-            origin = repository.addresses("origin")[:1] if repository else ["~"]
+            root, owners = home, ["~"]
+            if repository:
+                project = Project(self.call.projects.facts, repository.root, repository)
+                root = repository.folder
+                owners = [project.logs[0], *project.addresses[:1], root]
             name = real.removeprefix(root).replace(os.sep, "/")
-            self.source = checksum("".join(origin or [root]) + name)
+            self.source, *self.old_sources = (checksum(each + name) for each in owners)
             folder, _, last = name.strip("/").rpartition("/")
             if repository and last in FOLDER_RULES and folder[:1] not in ("", "."):
                 self.scope = f"In {folder}"
@@ -16893,7 +16889,7 @@ class Stage:
         self.count = 0
         self.logs: dict[str, list[Mark]] = {}  # each that has rows, and its marks
         self.facts: list[list[str]] = []
-        self.sources: set[str] = set()
+        self.sources: dict[str, list[str]] = {}  # each file's, and its old ones
         self.database = sqlite3.connect("")
         self.database.execute("CREATE TABLE row(log, data, kind, dmy, mdy, is_keyless)")
         self.database.create_function("instant", 1, instant)
@@ -16984,9 +16980,9 @@ class Stage:
         if (given := clean(row["text"]).strip()) != text:
             # An older memo may have kept it whole, and so under another key.
             note.other_keys = [content_key(when, given, 1) for when in times]
-        if self.reading.source:
-            note.attributes["src"] = self.reading.source
-            self.sources.add(self.reading.source)
+        if source := self.reading.source:
+            note.attributes["src"] = source
+            self.sources[source] = self.reading.old_sources
         return note
 
     def batches(self, log: str, kind: str) -> Iterator[list[tuple[str, Any]]]:
@@ -17155,15 +17151,15 @@ class LogImport:
 
     def find_earlier_imports(self, end: int) -> None:
         """List each file's notes in their first order, each as it was last edited."""
-        log, sources = self.log, self.stage.sources
-        clue = "".join(sources) if len(sources) == 1 else ""
-        found = log.order.positions_with(f"\tsrc={clue}".encode()) if sources else ()
+        log, files = self.log, self.stage.sources
+        sources = {name: new for new in files for name in (new, *files[new])}
+        clues = ["\tsrc="] if len(files) > 1 else [f"\tsrc={name}" for name in sources]
+        found = sorted(at for c in clues for at in log.order.positions_with(c.encode()))
         by_source: dict[str, dict[int, Note]] = {}
         for note in log.notes(found, even_moved=True):
-            source = note.attributes.get("src", "")
-            by_source.setdefault(source, {})[note.position] = note
-        for source in sources.intersection(by_source):
-            notes = by_source[source]
+            if source := sources.get(note.attributes.get("src", "")):
+                by_source.setdefault(source, {})[note.position] = note
+        for source, notes in by_source.items():
             latest = [log.marks.latest(position) for position in notes]
             order = [at if at in notes else own for own, at in zip(notes, latest)]
             self.earlier[source] = [notes[at] for at in unique(order) if at < end]
@@ -17177,7 +17173,8 @@ class LogImport:
             for note in batch:
                 keys = [note.key, *note.other_keys]
                 is_new = known.isdisjoint([hash(key.encode()) for key in keys])
-                if is_new and barred and not barred.isdisjoint(line_keys(note)):
+                old_sources = self.stage.sources.get(note.attributes.get("src", ""), [])
+                if is_new and barred and barred & line_keys(note, *old_sources):
                     self.stage.removed.add(WERE_ERASED)
                     continue
                 if is_new:
@@ -17216,7 +17213,9 @@ class LogImport:
         order: dict[str, int] = self.held_here or [{}, *orders.values()][-1]
         notes = self.earlier.get(source, [])
         notes = [n for n in notes if n.is_current() or n.key in order or not order]
-        notes.sort(key=lambda note: order.get(note.key, UNLIMITED))
+        marks = self.log.marks  # an edit made elsewhere stands where its old line did
+        edits = {marks.latest(marks.positions.get(k, -1)): order[k] for k in order}
+        notes.sort(key=lambda n: order.get(n.key, edits.get(n.position, UNLIMITED)))
         self.follow_edits(notes, lines)
         orders[self.checkout] = {line.key: at for at, line in enumerate(lines)}
         if not self.dry_run:

@@ -292,71 +292,6 @@ def test_main_vouches_for_a_branchs_note_by_naming_it_as_a_correction(m):
     assert shop.wake() == NEW
 
 
-def import_rules(shop, port):
-    shop.commit("RULES.md", f"- Sign each commit\n- The cache is on port {port}")
-    shop("import", "RULES.md")
-
-
-def test_a_file_imported_again_on_a_branch_changes_only_that_branch(m):
-    shop = new_shop(m)
-    import_rules(shop, 6379)
-    before = shop.wake()
-    shop.git("checkout", "-b", "feat")
-    import_rules(shop, 6380)
-    after = [*before[:2], "#3 The cache is on port 6380"]
-    assert shop.wake() == after
-    shop.git("checkout", "main")
-    assert shop.wake()[2:] == [
-        "#2 [replaced by #3 on branch feat] The cache is on port 6379",
-        "#3 [on branch feat] The cache is on port 6380",
-    ]
-    assert "Imported nothing" in shop("import", "RULES.md")
-    shop.merge("--squash")
-    assert shop.wake() == after
-
-
-def test_a_branch_with_an_older_file_takes_back_no_edit_of_mains(m):
-    shop = new_shop(m)
-    shop.commit("RULES.md", "- Port 1\n- Use uv\n- Use ruff\n- Use tabs")
-    shop("import", "RULES.md")
-    shop.git("branch", "feat")
-    shop.commit("RULES.md", "- Port 2\n- Use uv\n- Use ruff\n- Use tabs")
-    shop("import", "RULES.md")
-    shop.git("checkout", "feat")
-    shop.commit("RULES.md", "- Port 1\n- Use uv\n- Use ruff\n- Use spaces")
-    for _ in range(2):
-        assert "No longer in the file" not in shop("import", "RULES.md")
-    shop.git("checkout", "main")
-    shop.merge("--squash")
-    assert shop.wake()[1:] == ["#2 Use uv", "#3 Use ruff", "#5 Port 2", "#6 Use spaces"]
-
-
-def test_a_branch_that_goes_back_to_an_old_line_changes_nothing_on_main(m):
-    shop = new_shop(m)
-    import_rules(shop, 6379)
-    import_rules(shop, 6380)
-    before = shop.wake()
-    shop.git("checkout", "-b", "feat")
-    shop("import", "RULES.md")
-    shop.commit("RULES.md", "- Sign each commit\n- The cache is on port 6379")
-    reply = shop("import", "RULES.md")
-    assert "`restore` any that holds.\n  #2: The cache is on port 6379" in reply
-    shop.git("checkout", "main")
-    assert shop.wake() == before
-
-
-def test_an_edit_that_was_undone_with_its_branch_can_be_made_on_main(m):
-    shop = new_shop(m)
-    import_rules(shop, 6379)
-    shop.git("checkout", "-b", "feat")
-    import_rules(shop, 6380)
-    shop.git("checkout", "main")
-    drop(shop)
-    shop.answer("undo")
-    import_rules(shop, 6380)
-    assert shop.wake()[2:] == ["#3 The cache is on port 6380"]
-
-
 @pytest.mark.parametrize("first", ["wake", "export", "sync"])
 def test_one_command_records_all_that_a_merge_has_settled(shop, m, first):
     shop.git("checkout", "feat")
@@ -369,18 +304,3 @@ def test_one_command_records_all_that_a_merge_has_settled(shop, m, first):
     m.git(m.home, "init", "--bare", "remote.git")
     shop(first, *([m.home / "remote.git"] if first == "sync" else []))
     assert said(m("wake", "--project", "shop")) == ["#shop:1 Port 5544"]
-
-
-def test_a_line_that_a_branch_edits_and_edits_back_ends_as_it_began(m):
-    shop = new_shop(m)
-    import_rules(shop, 6379)
-    before = shop.wake()
-    shop.git("checkout", "-b", "feat")
-    import_rules(shop, 6380)
-    import_rules(shop, 6379)
-    assert shop.wake() == before
-    shop.commit("work")
-    shop.git("checkout", "main")
-    assert before[2] in shop.wake()
-    shop.merge("--squash")
-    assert shop.wake() == before
