@@ -13219,7 +13219,7 @@ class Capture:
         self.writer = TurnWriter(call.store, dry_run)
         self.only_session = ""  # for a hook
         self.since = 0  # a day
-        self.projects: dict[str, Projects] = {}  # by folder
+        self.projects_at = functools.cache(self.find_projects)
         self.last_role = ""
         self.deadline = float("inf")  # the rest is left for the next time
         seen = call.projects.facts.find("seen")
@@ -13271,14 +13271,10 @@ class Capture:
                     turn.key = content_key(turn.agent, shared, turn.role, turn.stored)
                 yield turn
 
-    def projects_at(self, folder: str) -> Projects:
-        store = self.call.store
-        if folder and folder not in self.projects:
-            self.projects[folder] = projects_of_history(store, folder)
-        elif folder not in self.projects:  # it is nobody's but the host's
-            name = f"{self.host.name}-unknown-folder"
-            self.projects[folder] = Projects(store, os.sep, name)
-        return self.projects[folder]
+    def find_projects(self, folder: str) -> Projects:
+        if not folder:  # it is nobody's but the host's
+            return Projects(self.call.store, os.sep, f"{self.host.name}-unknown-folder")
+        return projects_of_history(self.call.store, folder)
 
     def log_of(self, projects: Projects, first: Turn, is_fork: bool) -> str:
         """Return the log that has a conversation already, or else its folder's."""
@@ -13496,12 +13492,9 @@ class OpenedFile:
         The spelling counts only if the note recorded no file of that name.
         """
         found = [BY_DEFINITION] if self.names & names_in(note.stored) else []
-        namesakes = [
-            path
-            for _, path in files_recorded_by(note)
-            if last_part(path).lower() == self.name
-            if os.path.exists(os.path.join(self.root, path))
-        ]
+        recorded = (path for _, path in files_recorded_by(note))
+        alike = (path for path in recorded if last_part(path).lower() == self.name)
+        namesakes = [p for p in alike if os.path.exists(os.path.join(self.root, p))]
         if self.inside in map(str.lower, namesakes):
             return BY_PATH
         if not namesakes:
@@ -13585,7 +13578,8 @@ ERROR_BAR = 2.6  # a plain sum, over all its lines
 
 ERROR_WORDS = ("error", "fail", "fatal", "panic", "exception")
 ERROR_LINES = 12  # that are looked for, of a command's output
-ERROR_CHARS = 20_000  # from the end of that
+CAUSE_LINES = 3  # above the first that speaks of an error, as a linker's are
+ERROR_CHARS = 20_000  # from the end of the output
 MOST_ERROR_TERMS = 64
 
 
@@ -13646,17 +13640,19 @@ def rest_of_exchange(match: Match) -> tuple[list[Match], list[Match]]:
 def error_lines(output: str) -> list[str]:
     """Return the lines of a command's output that are likeliest to tell its error.
 
-    They begin at the first that speaks of one, since a banner is the same for every
-    failure. Paths and dotted names lose all but their end, and frames are left out.
+    They begin in the first paragraph that speaks of one, since every failure has the
+    same banner. Paths and dotted names lose all but their end, and frames are left out.
     """
     lines = []
-    for line in unique(clean(output[-ERROR_CHARS:]).splitlines()):
+    for line in clean(output[-ERROR_CHARS:]).splitlines():
         words = [last_part(word.rstrip(".").replace(".", "/")) for word in line.split()]
-        is_frame = line.lstrip().startswith(("at ", 'File "'))
-        if any(map(str.isalpha, line)) and not is_frame:
+        if not line.lstrip().startswith(("at ", 'File "')):
             lines.append(" ".join(words)[:300])
     telling = (at for at, line in enumerate(lines) if speaks_of_error(line))
-    lines = lines[next(telling, -ERROR_LINES) :]
+    first = next(telling, -ERROR_LINES)
+    cause = list(itertools.takewhile(bool, reversed(lines[:first][-CAUSE_LINES:])))
+    lines = lines[first - len(cause) :]
+    lines = unique(line for line in lines if any(map(str.isalpha, line)))
     return unique(lines[: ERROR_LINES // 2] + lines[-ERROR_LINES // 2 :])
 
 
@@ -13667,13 +13663,9 @@ def speaks_of_error(line: str) -> bool:
 def error_codes(line: str) -> list[str]:
     """Return the words of a line that are like EACCES, ERR_REQUIRE_ESM or TS2322."""
     words = line.encode(errors="replace").translate(ONLY_NAMES).decode().split()
-    return [
-        word
-        for word in words
-        if word.isupper() and len(word) > 4 and word[0].isalpha()
-        if word[0] == "E" or "ERR_" in word or word[-4:].isdigit()
-        if not word.startswith("ERROR")
-    ]
+    in_capitals = (w for w in words if w.isupper() and len(w) > 4 and w[0].isalpha())
+    codes = (w for w in in_capitals if w[0] == "E" or "ERR_" in w or w[-4:].isdigit())
+    return [code for code in codes if not code.startswith("ERROR")]
 
 
 def whole_terms(text: str) -> set[str]:
@@ -13681,10 +13673,18 @@ def whole_terms(text: str) -> set[str]:
     return term_set(text.lower().replace("_", "").replace("-", ""))
 
 
+def quoted_terms(text: str) -> set[str]:
+    """Return the terms of the names that a text has in quotes."""
+    words = (word.strip("(),.:;") for word in text.split())
+    names = (word for word in words if word[:1] + word[-1:] in ("''", '""', "‘’"))
+    return whole_terms(" ".join(names))
+
+
 def matches_for_error(indexes: Sequence[Words], lines: list[str]) -> list[Match]:
     """Return the notes, and then the turns, that hold most of one line of an error.
 
     A note may instead have the error's code, or enough words from all of its lines.
+    One that quotes other names than the error does is about another error of its kind.
     """
 
     def worth(terms: Iterable[str]) -> float:
@@ -13699,17 +13699,20 @@ def matches_for_error(indexes: Sequence[Words], lines: list[str]) -> list[Match]
         fits = [worth(line & match.terms) ** 2 / worth(line) for line in by_line]
         if match.id >= FIRST_TURN:
             return max(fits, default=0) >= TURNS_LINE_BAR
-        notes = match.index.log.notes([match.id] if codes else [])
-        has_code = any(codes.intersection(error_codes(each.stored)) for each in notes)
-        return has_code or max(fits, default=0) >= LINE_BAR or total(match) >= ERROR_BAR
+        is_close = max(fits, default=0) >= LINE_BAR or total(match) >= ERROR_BAR
+        notes = match.index.log.notes([match.id] if is_close or codes else [])
+        said = "".join(note.stored for note in notes)
+        if names and names.isdisjoint(match.terms) and quoted_terms(said):
+            return False
+        return is_close or not codes.isdisjoint(error_codes(said))
 
     text = "\n".join(lines)
     whole, codes = whole_terms(text), set(error_codes(text))
+    names = quoted_terms("\n".join(filter(speaks_of_error, lines)))
     cue = Cue(indexes, text)
     cue.period = None  # a date in it says nothing of when it was met before
     cue.weigh_words(MOST_ERROR_TERMS)
-    telling = [*lines[:2], *filter(speaks_of_error, lines)]
-    by_line = list(filter(worth, map(whole_terms, telling)))
+    by_line = list(filter(worth, map(whole_terms, lines)))
     found = filter(is_found, ranked(indexes, cue))
     return sorted(found, key=lambda match: (match.id >= FIRST_TURN, -total(match)))
 
@@ -13722,6 +13725,7 @@ QUIET_PROMPTS = 20  # with no note, after which the agent is reminded
 NOW = "It is %A %Y-%m-%d %H:%M %Z (UTC%z)."  # as the agent is told the time
 CLOCK_GAP = 12 * SECONDS["h"]  # after which the agent is told the time again
 SESSION_LIFE = 30 * SECONDS["d"]
+HOOK_JOURNAL = "state/hooks.log"
 HOOK_JOURNAL_BYTES = 1 << 16
 RECENT_HOOKS = 100
 MOST_FILES_OF_CALL = 8
@@ -14127,10 +14131,6 @@ def true_host(store: Store, named: Host, data: bytes) -> Host | None:
     return named
 
 
-def hook_journal(store: Store) -> str:
-    return f"{store.root}/state/hooks.log"
-
-
 @command("HOST", example="claude < payload.json", traits=[NO_MEMORY, NEVER_FAILS])
 def hook_command(
     call: Call, host: str, *, wake: bool = False, prompt: bool = False
@@ -14162,7 +14162,7 @@ def hook_command(
     milliseconds = round((time.perf_counter() - started) * 1000)
     fields = [local_time(), slug(host), event, milliseconds, size_of(text), outcome]
     line = "\t".join(map(str, fields))
-    add_to_journal(hook_journal(call.store), line, HOOK_JOURNAL_BYTES)
+    add_to_journal(f"{call.store.root}/{HOOK_JOURNAL}", line, HOOK_JOURNAL_BYTES)
     return {"messages": [spell_json(output)]} if output else {}
 
 
@@ -21395,7 +21395,7 @@ def report_hooks(call: Call, report: Report) -> None:
         if choices := host.choices(call.store):
             report.messages.append(f"Host {name}: {', '.join(choices)}")
     names = ("time", "host", "event", "ms", "bytes", "outcome")
-    lines = read_text(hook_journal(call.store)).splitlines()[-RECENT_HOOKS:]
+    lines = read_text(f"{call.store.root}/{HOOK_JOURNAL}").splitlines()[-RECENT_HOOKS:]
     calls = [dict(zip(names, line.split("\t"))) for line in lines]
     calls = [each for each in calls if "outcome" in each and is_number(each["ms"])]
     report.data["hooks"] = list(calls)

@@ -387,3 +387,26 @@ def test_a_tests_id_names_its_file(agent):
     agent.knows(note := "test_cart.py needs Redis")
     command = {"command": "pytest tests/test_cart.py::test_total"}
     assert agent.hook("PostToolUse", tool_name="Bash", tool_input=command) == [note]
+
+
+def test_an_error_is_known_by_the_cause_that_is_printed_above_it(agent):
+    agent.knows(note := "An undefined reference to `sqrt' is fixed by adding -lm")
+    output = """/usr/bin/ld: /tmp/ccQ2.o: in function `main':
+        m.c:(.text+0x1d): undefined reference to `sqrt'
+        collect2: error: ld returned 1 exit status"""
+    assert agent.fails(output) == [note]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "AttributeError: '{}' object has no attribute '{}'",
+        "ModuleNotFoundError: No module named '{1}'",
+        "TypeError: Cannot read properties of undefined (reading '{1}')",
+    ],
+)
+def test_an_error_of_the_same_kind_about_another_name_brings_nothing(agent, error):
+    known = error.format("Basket", "total")
+    agent.knows(note := f"{known} means that the basket has expired")
+    assert agent.fails(error.format("list", "walrus")) == []
+    assert agent.fails(known) == [note]
